@@ -8,7 +8,8 @@ kernel void saxpy(global const float *x, global float *y, float alpha, int n) {
 }
 
 kernel void scale_strided(global float *x, float alpha, int stride) {
-  x[get_global_id(0) * stride] *= alpha;
+  int i = get_global_id(0);
+  x[i * stride] *= alpha;
 }
 
 kernel void swap_vectors(global float *x, global float *y) {
