@@ -66,6 +66,10 @@ class Confinement:
         """The guards that do not hold."""
         return tuple(guard for guard in self.guards if not guard.holds)
 
+    def without(self, name: str) -> Self:
+        """For a worker that is meant to lack that guard."""
+        return type(self)(tuple(guard for guard in self.guards if guard.name != name))
+
     def describe_missing(self) -> str:
         """Each missing guard with its fix, those that share one together."""
         names = _grouped([(guard.fix, guard.name) for guard in self.missing])

@@ -9,9 +9,9 @@ import logging
 import os
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from kcode.errors import InputError
 from kcode.execution.confinement import Confinement
@@ -82,7 +82,7 @@ class Sandbox:
 def probe(settings: SandboxSettings | None = None) -> Confinement:
     """Each confinement, whether it holds and its fix. If no worker starts, none holds."""
     try:
-        pool, confinement = _start(settings or SandboxSettings())
+        pool, confinement = start_pool(settings or SandboxSettings())
     except InputError as error:
         return Confinement.none(str(error))
     pool.close()
@@ -93,7 +93,13 @@ def confined_pool(
     settings: SandboxSettings, java_home: str | None = None, hash_seed: int = 0
 ) -> tuple[Pool, Confinement]:
     """Started workers, for Java if given a JDK. Refuses a machine that cannot confine them."""
-    pool, confinement = _start(settings, java_home, hash_seed)
+    pool, confinement = start_pool(settings, java_home, hash_seed)
+    require(confinement, pool, settings)
+    return pool, confinement
+
+
+def require(confinement: Confinement, pool: Pool, settings: SandboxSettings) -> None:
+    """If a guard is missing, closes the pool and raises, or with `--allow-unconfined` warns."""
     if missing := confinement.describe_missing():
         if not settings.allow_unconfined:
             pool.close()
@@ -103,7 +109,6 @@ def confined_pool(
             )
         names = ", ".join(guard.name for guard in confinement.missing)
         logger.warning("Generated programs are not confined in: %s.", names)
-    return pool, confinement
 
 
 def worker_count(settings: SandboxSettings) -> int:
@@ -138,13 +143,18 @@ def _judge(program: Program) -> Job[Outcome]:
     return Outcome(Verdict.PASSED, "", seconds)
 
 
-def _start(
-    settings: SandboxSettings, java_home: str | None = None, hash_seed: int = 0
+def start_pool(
+    settings: SandboxSettings,
+    java_home: str | None = None,
+    hash_seed: int = 0,
+    opencl: Mapping[str, Any] | None = None,
 ) -> tuple[Pool, Confinement]:
+    """Started workers, whatever holds. `opencl` has the arguments of `worker.opencl.Driver`."""
     if os.name != "posix":
         raise InputError("The sandbox does not run on Windows; run kcode in WSL 2 or in Docker.")
     python = _interpreter(settings.python)
-    setup = {"seconds": settings.timeout, "memory_mb": settings.memory_mb, "java_home": java_home}
+    limits = {"seconds": settings.timeout, "memory_mb": settings.memory_mb}
+    setup = {**limits, "java_home": java_home, "opencl": opencl}
     command = [python, "-B", "-c", _BOOTSTRAP, str(_WORKER_PACKAGE), json.dumps(setup)]
     # Some interpreters do not start without it. The worker removes it before any program runs.
     loader = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
@@ -156,6 +166,8 @@ def _start(
         fix = "give --python a working Python 3.9 or later, or its virtual environment"
         if java_home and java_home in str(error):  # The loader names the library that failed.
             fix = "install a JDK with the HotSpot JVM, built for the same system as this Python"
+        if opencl:
+            fix = "install pyopencl again, and check the driver with `clinfo`"
         raise InputError(f"The sandbox did not start in {python} ({error}); {fix}.") from None
 
 

@@ -12,7 +12,7 @@ import struct
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from . import libc, limits
 from .landlock import Landlock
@@ -33,6 +33,21 @@ class Mechanism(Protocol):
         """Binds the calling process."""
 
 
+class Allowance(NamedTuple):
+    """What an OpenCL driver is allowed beyond a program. By default, nothing."""
+
+    programs: Sequence[str] = ()
+    """Files that it may execute. With any, it may start processes, which are bound as it is."""
+    devices: Sequence[str] = ()
+    """Device files that it may write and control."""
+    threads: int = 0
+    unconfined: bool = False
+    """No mechanism is used, and the resource limits alone bind it."""
+
+
+_NOTHING_MORE = Allowance()
+
+
 class Jail:
     """`mechanisms` are those that work here, and `absent` says why each other one does not."""
 
@@ -43,9 +58,11 @@ class Jail:
         memory_mb: int,
         runtime_paths: Sequence[str] = (),
         runtime_mb: int = 0,
+        allowance: Allowance = _NOTHING_MORE,
     ) -> None:
         """A runtime other than Python needs paths to read, and address space of its own."""
         self.address_space_mb = memory_mb + runtime_mb
+        self.allowance, self.threads = allowance, limits.THREADS + allowance.threads
         self.folder, self.seconds, self.memory_mb = folder, seconds, memory_mb
         self.scratch, root = os.path.join(folder, "scratch"), os.path.join(folder, "root")
         os.mkdir(self.scratch)
@@ -53,12 +70,13 @@ class Jail:
         self.mechanisms: dict[str, Mechanism] = {}
         self.absent: dict[str, str] = {}
         self._worker = os.getpid()
-        readable = readable_paths(runtime_paths)
+        programs, devices = allowance.programs, allowance.devices
+        readable = readable_paths([*runtime_paths, *programs, *devices])
         # In the order of entering: the filter comes last, as it forbids entering the others.
         self._add("namespaces", lambda: Namespaces(readable, self.scratch, root))
-        self._add("Landlock", lambda: Landlock(readable, self.scratch))
-        self._add("seccomp", Seccomp)
-        self._limits = _resource_limits(seconds, self.address_space_mb)
+        self._add("Landlock", lambda: Landlock(readable, self.scratch, programs, devices))
+        self._add("seccomp", lambda: Seccomp(bool(programs), bool(devices)))
+        self._limits = _resource_limits(seconds, self.address_space_mb, bool(devices))
 
     def enter(self) -> None:
         """Binds a process just forked from the worker."""
@@ -86,7 +104,9 @@ class Jail:
             namespaces.close()
 
     def _add(self, name: str, prepare: Callable[[], Mechanism]) -> None:
-        if reason := _rehearse(prepare) if sys.platform == "linux" else "needs Linux":
+        if self.allowance.unconfined:
+            self.absent[name] = "not used"
+        elif reason := _rehearse(prepare) if sys.platform == "linux" else "needs Linux":
             self.absent[name] = reason
         else:
             self.mechanisms[name] = prepare()
@@ -122,7 +142,8 @@ def _rehearse(prepare: Callable[[], Mechanism]) -> str:
     return (reason or "the attempt was killed") if os.waitpid(child, 0)[1] else ""
 
 
-def _resource_limits(seconds: float, memory_mb: int) -> dict[int, int]:
+def _resource_limits(seconds: float, memory_mb: int, reserves_freely: bool) -> dict[int, int]:
+    """A GPU's driver reserves gigabytes that it never touches, so only its data is counted."""
     wanted = {
         # A backstop that must come well after the worker's watch. The kernel counts it in ticks,
         # which on a loaded virtual machine run more than a tenth ahead of the true CPU time.
@@ -132,9 +153,10 @@ def _resource_limits(seconds: float, memory_mb: int) -> dict[int, int]:
         resource.RLIMIT_CORE: 1,  # Unlike 0, this also stops a dump to a crash reporter.
     }
     if sys.platform == "linux":
-        wanted[resource.RLIMIT_AS] = memory_mb << 20
+        kind, column = (resource.RLIMIT_DATA, 5) if reserves_freely else (resource.RLIMIT_AS, 0)
+        wanted[kind] = memory_mb << 20
         with contextlib.suppress(OSError), open("/proc/self/statm") as file:
-            wanted[resource.RLIMIT_AS] += int(file.read().split()[0]) * resource.getpagesize()
+            wanted[kind] += int(file.read().split()[column]) * resource.getpagesize()
     else:
         wanted[resource.RLIMIT_NPROC] = 1  # On Linux this would count threads, and spare root.
     ceilings = {kind: resource.getrlimit(kind)[1] for kind in wanted}

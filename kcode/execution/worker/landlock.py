@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import struct
+from collections.abc import Sequence
 
 from .libc import call
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # The same on x86-64 and arm64.
 
-_WRITE_FILE, _READ_FILE, _READ_DIR = 1 << 1, 1 << 2, 1 << 3
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _CONTROL = 1 << 0, 1 << 1, 1 << 2, 1 << 3, 1 << 15
 _EXECUTE_OR_MAKE_DEVICE = 1 << 0 | 1 << 6 | 1 << 11
 _RIGHTS_BY_VERSION = {1: 13, 2: 14, 3: 15, 4: 15}  # How many file rights there are; later, 16.
 
@@ -17,7 +18,13 @@ _RIGHTS_BY_VERSION = {1: 13, 2: 14, 3: 15, 4: 15}  # How many file rights there 
 class Landlock:
     """A rule set, built once and entered by each program."""
 
-    def __init__(self, readable: list[str], scratch: str) -> None:
+    def __init__(
+        self,
+        readable: list[str],
+        scratch: str,
+        programs: Sequence[str] = (),
+        devices: Sequence[str] = (),
+    ) -> None:
         version = call("syscall", _CREATE_RULESET, None, 0, 1)
         files = (1 << _RIGHTS_BY_VERSION.get(version, 16)) - 1
         tcp = 0b11 if version >= 4 else 0
@@ -26,6 +33,10 @@ class Landlock:
         self._rules = call("syscall", _CREATE_RULESET, handled, len(handled), 0)
         for path in readable:
             self._allow(path, _READ_FILE | _READ_DIR if os.path.isdir(path) else _READ_FILE)
+        for path in programs:
+            self._allow(path, _READ_FILE | _EXECUTE)
+        for path in devices:
+            self._allow(path, files & (_READ_FILE | _WRITE_FILE | _CONTROL))
         self._allow(os.devnull, _READ_FILE | _WRITE_FILE)
         self._allow(scratch, files & ~_EXECUTE_OR_MAKE_DEVICE)
 

@@ -32,7 +32,8 @@ def probe(jail: Jail) -> dict[str, Any]:
         "network": _send_to_self,
         "signals": lambda: os.kill(os.getppid(), 0),
         "processes": lambda: os.fork() or os._exit(0),
-        "memory": lambda: mmap.mmap(-1, (jail.address_space_mb + 64) << 20),  # Never touched.
+        # Never touched.
+        "memory": lambda: mmap.mmap(-1, (jail.address_space_mb + 64) << 20, mmap.MAP_PRIVATE),
     }
 
     def attempt_all() -> None:

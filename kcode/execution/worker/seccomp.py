@@ -20,17 +20,18 @@ _ALLOW, _FAIL_WITH = 0x7FFF0000, 0x00050000
 
 _FIRST_RECENT_CALL = 424  # The C library does without these if told that they do not exist.
 _CLONE_THREAD = 0x10000
+_CLONE_NAMESPACES_OR_PARENT = 0x7E028000
 _OWN_PID = 0x7EADBEEF  # Stands for the program's, which is known only after the fork.
 
 
 class Seccomp:
     """A filter, assembled once and entered by each program."""
 
-    def __init__(self) -> None:
+    def __init__(self, starts_programs: bool = False, drives_devices: bool = False) -> None:
         machine = os.uname().machine
         if machine not in syscalls.MACHINES or sys.maxsize < 2**32:
             raise OSError(errno.ENOSYS, f"no filter for this Python on {machine}")
-        self._filter = assemble(machine)
+        self._filter = assemble(machine, starts_programs, drives_devices)
 
     def enter(self) -> None:
         """Binds the calling process for good."""
@@ -38,16 +39,22 @@ class Seccomp:
         prctl(PR_SET_SECCOMP, 2, struct.pack("HP", len(code) // 8, address(code)))
 
 
-def assemble(machine: str) -> bytes:
+def assemble(machine: str, starts_programs: bool = False, drives_devices: bool = False) -> bytes:
     """The filter for `x86_64` or `aarch64`."""
     _, architecture = syscalls.MACHINES[machine]
     code = _step(_LOAD, _ARCHITECTURE) + _step(_IF_EQUAL, architecture, 1, 0) + _fail(errno.ENOSYS)
     code += _step(_LOAD, _NUMBER)
     rules = _rules()
+    allowed = set(syscalls.numbers(syscalls.ALLOWED, machine).values())
+    if starts_programs:
+        allowed |= set(syscalls.numbers(syscalls.STARTING, machine).values())
+        plain = _argument(0, _CLONE_NAMESPACES_OR_PARENT) + _if_among([0], _step(_RETURN, _ALLOW))
+        rules["clone"] = plain + _fail(errno.EPERM)
+    if drives_devices:
+        rules["ioctl"] = _step(_RETURN, _ALLOW)
     for name, number in syscalls.numbers(syscalls.CHECKED, machine).items():
         code += _step(_IF_EQUAL, number, 0, len(rules[name]) // 8) + rules[name]
     code += _if_among(list(syscalls.numbers(syscalls.IGNORED, machine).values()), _fail(0))
-    allowed = set(syscalls.numbers(syscalls.ALLOWED, machine).values())
     # The kernel runs a new filter on every call number, so a short search saves on each program.
     edges = sorted({0, _FIRST_RECENT_CALL} | (allowed ^ {number + 1 for number in allowed}))
     return code + _search(edges, allowed)

@@ -13,7 +13,7 @@ import sys
 import warnings
 from typing import Any
 
-from . import child, judge, jvm, scratch
+from . import child, judge, jvm, opencl, scratch
 from .jail import Jail
 from .limits import FILE_BYTES
 from .probe import probe
@@ -36,6 +36,9 @@ def serve(setup: str, folder: str) -> None:
         java = jvm.Jvm(home, limits["memory_mb"]) if home else None
         if java:
             limits.update(runtime_paths=java.paths, runtime_mb=jvm.OWN_MB)
+        driver = opencl.Driver(**role) if (role := limits.pop("opencl")) else None
+        if driver:
+            limits.update(driver.needs())
         jail = Jail(folder, **limits)
         cleanup.callback(jail.close)
         _prepare_interpreter(jail)
@@ -48,7 +51,9 @@ def serve(setup: str, folder: str) -> None:
             if not (line := requests.readline()).endswith(b"\n"):
                 return
             request = json.loads(line)
-            if "sources" in request:
+            if driver:
+                _send(_drive(driver, request, jail))
+            elif "sources" in request:
                 _send(_check_syntax(request["sources"], jail))
             elif "script" in request:
                 _send(_run(request["script"], request["stdin"], jail, java))
@@ -115,6 +120,19 @@ def _run(script: dict[str, str], text: str, jail: Jail, java: jvm.Jvm | None) ->
     verdict, detail = _verdict(jvm.explained(ending) if java else ending, b"", jail)
     output = "" if ending.breach else ending.output.decode(errors="replace")
     return {"verdict": verdict, "detail": detail, "output": output}
+
+
+def _drive(driver: opencl.Driver, request: dict[str, Any], jail: Jail) -> dict[str, Any]:
+    """The driver's answer, or else `rejected` with a verdict and its `detail`."""
+    ending = child.run(jail, lambda: driver.answer(request))
+    if not ending.breach and ending.status == 0:
+        with contextlib.suppress(ValueError):
+            return dict(json.loads(ending.report))
+    verdict, detail = _verdict(ending, b"", jail)
+    said = ending.errors.decode(errors="replace").strip().splitlines()
+    if said and not ending.breach:
+        detail += f": {said[-1][:200]}"
+    return {"rejected": "timeout" if verdict == "timeout" else "crashed", "detail": detail}
 
 
 def _verdict(ending: child.Ending, token: bytes, jail: Jail) -> tuple[str, str]:

@@ -39,8 +39,8 @@ class Watch:
         else:
             if (int(process[11]) + int(process[12])) / os.sysconf("SC_CLK_TCK") > seconds:
                 return out_of_time(seconds)
-            if len(threads) > limits.THREADS:
-                return "error", f"ran more than {limits.THREADS} threads"
+            if len(threads) > self._jail.threads:
+                return "error", f"ran more than {self._jail.threads} threads"
             if not any(self._is_working(thread) for thread in threads):
                 self._asleep += min(elapsed, 2 * INTERVAL)  # A longer gap is the worker's own.
         if self._asleep > max(seconds, 1):
