@@ -21,6 +21,7 @@ RECIPES = {
     "causal_lm": "Your own code: tune a causal model on it, and score perplexity and HumanEval.",
     "translate": "Java to Python and back: learn from pairs, the compiler and the tests.",
     "code_search": "Search code by meaning: index a repository, and train the model that does it.",
+    "kernel_synthesis": "OpenCL benchmarks: write kernels that have the features you ask for.",
 }
 INTERRUPTED = 130
 
@@ -101,7 +102,7 @@ def _choose(arguments: Sequence[str]) -> tuple[Verb, str, str, Sequence[str]]:
 
 
 def _listed(helps: Mapping[str, str]) -> str:
-    return "\n".join(f"  {name:13}{text}" for name, text in helps.items())
+    return "\n".join(f"  {name:18}{text}" for name, text in helps.items())
 
 
 @contextlib.contextmanager

@@ -40,4 +40,9 @@ class Batch(NamedTuple):
 
     context: Tokens
     target: Tokens
-    labels: Array  # [rows, target_length]
+    labels: Array  # [rows, target_length]. A negative one is not predicted.
+
+    @property
+    def scored(self) -> Array:
+        """`[rows, target_length]`, true where there is a label to predict."""
+        return (self.target.segments > 0) & (self.labels >= 0)

@@ -10,7 +10,7 @@ import bisect
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -21,11 +21,28 @@ from kcode.decoding.loop import Loop, Rows
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
 from kcode.models.arithmetic import device_count
-from kcode.models.generator import State
-from kcode.models.language_model import LanguageModel
+from kcode.models.generator import Generator, State
 
 _CHUNK = 8  # A finished row idles for half a chunk, on average.
 _ROWS_IN_A_COMPILE = 40  # On a CPU, a new shape takes about as long as decoding so many rows.
+
+
+class Vocabulary(Protocol):
+    @property
+    def vocab_size(self) -> int: ...
+    def decode(self, ids: Sequence[int]) -> str: ...
+    def decode_continuation(self, ids: Sequence[int]) -> str: ...
+
+
+class Model(Protocol):
+    """What the engine needs of a `LanguageModel`."""
+
+    @property
+    def generator(self) -> Generator: ...
+    @property
+    def tokenizer(self) -> Vocabulary: ...
+    @property
+    def stop_ids(self) -> tuple[int, ...]: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +86,7 @@ class Engine:
 
     def __init__(
         self,
-        model: LanguageModel,
+        model: Model,
         settings: DecodingSettings,
         seed: int = 0,
         prompt_lengths: Sequence[int] = (),

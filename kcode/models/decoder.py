@@ -76,7 +76,7 @@ class Decoder(Generator):
         return self.norm(x[:, context.ids.shape[1] :])
 
     def empty_state(self, rows: int, context_length: int, new_tokens: int) -> DecoderState:
-        length = context_length + new_tokens
+        length = min(context_length + new_tokens, self.max_positions or 2**31)
         caches = [block.attention.empty_cache(rows, length) for block in self.blocks]
         return DecoderState(jnp.zeros(rows, jnp.int32), caches)
 

@@ -135,7 +135,7 @@ class Generator(keras.Model):
             of_slice = jax.checkpoint(lambda part: function(self.logits(part[0]), part[1]))
             result = jax.lax.map(of_slice, (sliced(hidden), sliced(batch.labels)))
             result = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(rows, -1)[:, :length], result)
-        return jax.tree.map(lambda x: jnp.where(batch.target.segments > 0, x, 0), result)
+        return jax.tree.map(lambda x: jnp.where(batch.scored, x, 0), result)
 
     def modules(self) -> list[Module]:
         """Every layer inside, at any depth, in order of name."""

@@ -37,7 +37,7 @@ class Supervised(keras.Model):
         self, trainable: Sequence[jax.Array], frozen: Sequence[jax.Array], batch: Batch
     ) -> tuple[jax.Array, list[jax.Array]]:
         """Sums are divided once, by the whole batch's tokens, however it is split."""
-        tokens = (batch.target.segments > 0).sum()
+        tokens = jnp.maximum(batch.scored.sum(), 1)
 
         @jax.value_and_grad
         def share(trainable: Sequence[jax.Array], part: Batch) -> jax.Array:
@@ -58,7 +58,7 @@ class Supervised(keras.Model):
         (trainable, frozen, moments, metrics), (batch,) = state, data
         loss, gradients = self.loss_and_gradients(trainable, frozen, batch)
         trainable, moments = self.optimizer.stateless_apply(moments, gradients, trainable)
-        tokens = (batch.target.segments > 0).sum()
+        tokens = batch.scored.sum()
         metrics = self.metrics[0].stateless_update_state(metrics, loss, sample_weight=tokens)
         logs = {"loss": loss, "gradient_norm": optax.tree.norm(gradients), "tokens": tokens}
         return jax.tree.map(on_every_device, logs), (trainable, frozen, moments, metrics)
@@ -83,7 +83,7 @@ class MeanLoss:
         with progress_bar("validating", self._batches.steps_per_epoch) as advance:
             for batch in map(self._batches.batch, range(self._batches.steps_per_epoch)):
                 totals.append(self._total(weights, batch))
-                tokens += int((batch.target.segments > 0).sum())
+                tokens += int(batch.scored.sum())
                 advance()
         return -sum(map(float, totals)) / tokens
 

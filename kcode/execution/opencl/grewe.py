@@ -1,0 +1,73 @@
+"""Grewe's features by BenchPress's rules, which `docs/kernel-features.md` gives."""
+
+import collections
+from collections.abc import Iterator, Mapping
+
+from clang.cindex import Cursor, CursorKind, TranslationUnit
+
+from kcode.execution.opencl import tree
+from kcode.metrics.features import with_ratios
+
+_ARITHMETIC = frozenset("+-*/%")
+_COMPUTING = _ARITHMETIC | {"<<", ">>", "&", "|", "^", "<<=", ">>="}
+_RELATIONAL = frozenset(["<", ">", "<=", ">=", "==", "!="])
+_COSTLY, _COST = ("exp", "log", "sqrt"), 15
+_COUNTED = (
+    *(CursorKind.BINARY_OPERATOR, CursorKind.COMPOUND_ASSIGNMENT_OPERATOR, CursorKind.CALL_EXPR),
+    *(CursorKind.DECL_REF_EXPR, CursorKind.ARRAY_SUBSCRIPT_EXPR),
+)
+
+
+def kernel_features(unit: TranslationUnit) -> Iterator[tuple[str, dict[str, float]]]:
+    """Each kernel's name and features."""
+    earlier: dict[str, collections.Counter[str]] = {}
+    for function in tree.functions(unit):
+        earlier[function.spelling] = counts = _counts(function, earlier)
+        if tree.is_kernel(function):
+            yield function.spelling, with_ratios(counts)
+
+
+def _counts(
+    function: Cursor, earlier: Mapping[str, collections.Counter[str]]
+) -> collections.Counter[str]:
+    counts: collections.Counter[str] = collections.Counter()
+    for node in tree.nodes(function, _COUNTED):
+        if node.kind == CursorKind.DECL_REF_EXPR:
+            space = _address_space(variable := node.referenced)
+            is_parameter = variable.kind == CursorKind.PARM_DECL
+            counts["mem"] += space == "local" or (space == "global" and is_parameter)
+        elif node.kind == CursorKind.ARRAY_SUBSCRIPT_EXPR:
+            base, index = node.get_children()
+            while base.kind == CursorKind.UNEXPOSED_EXPR and (inner := list(base.get_children())):
+                base = inner[0]  # Through the implicit conversions.
+            if base.kind == CursorKind.DECL_REF_EXPR:
+                space = _address_space(base.referenced)
+                counts["localmem"] += space == "local"
+                counts["coalesced"] += space == "global" and _is_coalesced(index)
+        elif node.kind == CursorKind.CALL_EXPR:
+            if (name := node.spelling) in earlier:
+                counts += earlier[name]
+            else:
+                counts["comp"] += _COST * (name in _COSTLY)
+                counts["atomic"] += name.startswith("atomic_") and not node.get_definition()
+        else:
+            counts["comp"] += (operator := tree.operator(node)) in _COMPUTING
+            counts["rational"] += operator in _RELATIONAL
+    return counts
+
+
+def _address_space(variable: Cursor) -> str | None:
+    """Of a local variable or what a pointer points to. File-scope variables are global too."""
+    if variable.kind not in (CursorKind.PARM_DECL, CursorKind.VAR_DECL):
+        return None
+    kind = variable.type.get_canonical()
+    if "__local" in kind.spelling.split():
+        return "local"
+    return "global" if "__global" in kind.get_pointee().spelling.split() else None
+
+
+def _is_coalesced(index: Cursor) -> bool:
+    if (operator := tree.operator(index)) is None:
+        return index.kind != CursorKind.CALL_EXPR
+    values = [tree.integer(operand) for operand in index.get_children()]
+    return operator in _ARITHMETIC and (None not in values or 0 in values or 1 in values)

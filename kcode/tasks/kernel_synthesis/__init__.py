@@ -1,0 +1,1 @@
+"""OpenCL benchmarks toward target features, after BenchPress and BenchDirect."""

@@ -1,0 +1,34 @@
+"""The verbs of `kcode kernel_synthesis`."""
+
+from kcode.command import Verb
+from kcode.tasks.kernel_synthesis import settings
+
+_PACKAGE = "kcode.tasks.kernel_synthesis"
+
+VERBS = {
+    "train": Verb(
+        "Teach a model to fill holes in OpenCL kernels. This is the default.",
+        settings.TrainSettings,
+        f"{_PACKAGE}.train:train",
+    ),
+    "corpus": Verb(
+        "Prepare kernels without training, and say why each other one was rejected.",
+        settings.CorpusSettings,
+        f"{_PACKAGE}.prepare:prepare",
+    ),
+    "features": Verb(
+        "Count the features of kernels, or rank them by distance from a target.",
+        settings.FeaturesSettings,
+        f"{_PACKAGE}.features:features",
+    ),
+    "sample": Verb(
+        "Fill the holes of a prompt many times, and keep what compiles.",
+        settings.SampleSettings,
+        f"{_PACKAGE}.sample:sample",
+    ),
+    "search": Verb(
+        "Cut and refill kernels until they have a target's features.",
+        settings.SearchSettings,
+        f"{_PACKAGE}.search:search",
+    ),
+}

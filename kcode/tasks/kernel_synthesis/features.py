@@ -1,0 +1,43 @@
+"""`features`: count the features of kernels, or rank them by distance from a target."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kcode.command import Result
+from kcode.errors import InputError
+from kcode.metrics.features import distance, proximity
+from kcode.tasks.kernel_synthesis.prepare import open_toolchain
+from kcode.tasks.kernel_synthesis.settings import FeaturesSettings
+from kcode.tasks.kernel_synthesis.targets import measured, read_targets, shown
+
+
+def features(given: Mapping[str, Any]) -> Result:
+    settings = FeaturesSettings.from_flat(given)
+    wanted = settings.targets
+    if not settings.files.file:
+        raise InputError("Give the file or the folder whose kernels are to be measured.")
+    with open_toolchain(settings.tools) as toolchain:
+        targets = [] if wanted.target is None else read_targets(toolchain, wanted)
+        if targets[1:]:
+            raise InputError(f"--target={wanted.target} holds {len(targets)} targets; rank by one.")
+        found, failures = measured(toolchain, settings.files.file, wanted)
+        values: dict[str, Any] = {"space": wanted.space, "version": toolchain.version(wanted.space)}
+    kernels: list[dict[str, Any]] = [
+        {"name": k.name, "file": k.source, "features": k.features} for k in found
+    ]
+    lines = [f"{values['space']}, by {values['version']}"]
+    for target in targets:
+        for kernel in kernels:
+            gap = distance(kernel["features"], target.features)
+            kernel |= {"distance": gap, "proximity": proximity(gap, target.features)}
+        kernels.sort(key=lambda kernel: kernel["distance"])
+        values["target"] = target.features
+        lines.append(f"Nearest first, to {shown(target.features)}")
+    for kernel in (kernels := kernels[: wanted.limit]):
+        near = (
+            f"distance {kernel['distance']:.2f}, proximity {kernel['proximity']:.1%}: "
+            if targets
+            else ""
+        )
+        lines.append(f"{kernel['file']}:{kernel['name']}  {near}{shown(kernel['features'])}")
+    return Result(values | {"kernels": kernels, "rejected": failures}, "\n".join(lines))

@@ -1,0 +1,114 @@
+"""Fills the holes of rows with a model, and has the compiler judge what comes of it."""
+
+import logging
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from kcode.decoding.engine import Engine, Request
+from kcode.decoding.settings import DecodingSettings
+from kcode.errors import InputError
+from kcode.execution.opencl.formatting import formatted
+from kcode.execution.opencl.lexer import lex
+from kcode.execution.opencl.toolchain import Report, Toolchain
+from kcode.tasks.kernel_synthesis.layouts import Wish
+from kcode.tasks.kernel_synthesis.settings import FillingSettings
+from kcode.tasks.kernel_synthesis.stores import digest
+from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
+from kcode.tasks.kernel_synthesis.tokenizer import END, HOLE, MASK, START
+
+logger = logging.getLogger(__name__)
+
+AT_ONCE = 1024  # Rows that the engine is given in one call.
+
+
+class Filled(NamedTuple):
+    """`text` has names in order of declaration if it compiles, and the model's own if not."""
+
+    text: str
+    ids: list[int]
+    new_ids: list[int]
+    report: Report
+
+
+class Filler:
+    """Keep it, and it compiles once. Given `rows`, it is made for no longer prompts than theirs."""
+
+    def __init__(
+        self,
+        model: Synthesizer,
+        toolchain: Toolchain,
+        settings: FillingSettings,
+        seed: int,
+        rows: Sequence[Sequence[int]] = (),
+    ) -> None:
+        self.model, self.toolchain = model, toolchain
+        self._positions = int(model.generator.max_positions or 0)
+        length = model.layout.sizes.sequence_length
+        decoding = DecodingSettings(
+            max_new_tokens=min(settings.max_new_tokens or length, length),
+            temperature=settings.temperature,
+            top_p=settings.top_p,
+            decode_batch_size=settings.decode_batch_size,
+        )
+        lengths = [len(model.layout.prompt(row, None)) for row in rows if _holes(row) == [HOLE]]
+        is_known = rows and len(lengths) == len(rows)
+        self._engine = Engine(model, decoding, seed, lengths if is_known else [self._positions])
+
+    def fill(
+        self,
+        rows: Sequence[Sequence[int]],
+        keys: Sequence[object],
+        wishes: Sequence[Wish | None] | None = None,
+        spaces: Collection[str] = (),
+    ) -> list[Filled]:
+        """Each row's holes from left to right. A result follows from its row, key and wish alone."""
+        ids, new = [list(row) for row in rows], [list[int]() for _ in rows]
+        while waiting := [index for index, row in enumerate(ids) if _holes(row)][:AT_ONCE]:
+            requests = {}
+            for index in waiting:
+                row = ids[index]
+                left = _holes(row)
+                row[row.index(left[0])] = HOLE
+                prompt = self.model.layout.prompt(row, wishes[index] if wishes else None)
+                if len(prompt) < self._positions:
+                    key = int(digest([keys[index], len(left)])[:8], 16)
+                    requests[index] = Request(
+                        prompt, key, most_tokens=1 if left[0] == MASK else None
+                    )
+            outputs = dict(zip(requests, self._engine.generate([*requests.values()]), strict=True))
+            for index in waiting:
+                said = outputs[index][0].ids if index in outputs else []  # Or the row is full.
+                said = [one for one in said if one not in self.model.stop_ids]
+                place = ids[index].index(HOLE)
+                ids[index][place : place + 1] = said
+                new[index] += said
+        tokens = [lex(self.model.tokenizer.decode(row)) for row in ids]
+        distinct = list(dict.fromkeys(map(tuple, tokens)))
+        jobs = [self.toolchain.renaming(one, spaces) for one in distinct]
+        reports = dict(zip(distinct, self.toolchain.run(jobs), strict=True))
+        return [
+            Filled(formatted((report := reports[tuple(one)]).tokens or one), row, added, report)
+            for one, row, added in zip(tokens, ids, new, strict=True)
+        ]
+
+
+def prompt_row(model: Synthesizer, text: str, needs_hole: bool = True) -> list[int]:
+    row, most = model.tokenizer.encode_prompt(text), model.layout.longest_row()
+    if needs_hole and not _holes(row):
+        raise InputError(
+            "The prompt has no [HOLE], so there is nothing to fill. Put one in, as in "
+            "'kernel void A(global float* a) { [HOLE] }'."
+        )
+    if len(row) >= most:
+        raise InputError(f"The prompt has {len(row)} ids, and this model takes under {most}.")
+    if row[-2] == HOLE:
+        logger.warning("The prompt ends in its hole. Fills compile more often before a closing }.")
+    return row
+
+
+def kernel_row(model: Synthesizer, text: str) -> list[int]:
+    return [START, *model.tokenizer.encode(lex(text)), END]
+
+
+def _holes(row: Sequence[int]) -> list[int]:
+    return [one for one in row if one in (HOLE, MASK)]

@@ -1,0 +1,49 @@
+"""`sample`: fill the holes of a prompt many times, and keep what compiles."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kcode.command import Result
+from kcode.tasks.kernel_synthesis import plots, samples
+from kcode.tasks.kernel_synthesis.filling import Filler, prompt_row
+from kcode.tasks.kernel_synthesis.settings import SampleSettings
+from kcode.tasks.kernel_synthesis.stores import Store, digest
+from kcode.tasks.kernel_synthesis.targets import shown
+from kcode.tasks.kernel_synthesis.trained import open_trained, using_values
+
+_PRINTED = 3
+
+
+def sample(given: Mapping[str, Any]) -> Result:
+    settings = SampleSettings.from_flat(using_values(given))
+    using, drawn = settings.using, []
+    with (
+        open_trained(using) as trained,
+        Store(trained.folder / samples.FILE, samples.TABLES) as store,
+    ):
+        row, corpus = prompt_row(trained.model, trained.prompt), trained.kernels()
+        for space in settings.count.spaces:
+            trained.toolchain.version(space)
+        filler = Filler(trained.model, trained.toolchain, using.filling, using.common.seed, [row])
+        shared = {"step": 0, "model": trained.model.fingerprint, "prompt": trained.prompt}
+        for part, ms in samples.drawn(
+            filler, row, settings.count.count, "sample", settings.count.spaces
+        ):
+            samples.store_samples(
+                store, "samples", part, **shared, temperature=using.filling.temperature, ms=ms
+            )
+            for text, _, _, report in (one for one in part if not one.report.error):
+                name = f"samples/{digest(text)[:12]}.cl"
+                trained.write_kernel(name, text, shown(report.features["grewe"]))
+            drawn += part
+        values = samples.summary(drawn, corpus)
+        store.add("summaries", **shared, summary=values)
+        plots.of_samples(trained.folder / "plots", drawn, corpus)
+    compiling = [one for one in drawn if not one.report.error]
+    texts = list(dict.fromkeys(one.text + "\n" for one in samples.novel(drawn, corpus) + compiling))
+    where = (
+        f"All are in {store.path}"
+        + f", and those that compile in {trained.folder / 'samples'}" * bool(texts)
+    )
+    values |= {"model": using.trained.model, "database": str(store.path)}
+    return Result(values, "\n".join([*texts[:_PRINTED], samples.described(values), f"{where}."]))

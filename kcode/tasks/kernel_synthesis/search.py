@@ -1,0 +1,128 @@
+"""`search`: cut and refill kernels until they have a target's features."""
+
+import contextlib
+import logging
+import re
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from kcode.command import Result
+from kcode.console import progress_bar
+from kcode.errors import InputError
+from kcode.metrics.features import SPACES, proximity
+from kcode.tasks.kernel_synthesis import beam as beams
+from kcode.tasks.kernel_synthesis import plots
+from kcode.tasks.kernel_synthesis.beam import Beam, Outcome
+from kcode.tasks.kernel_synthesis.settings import SearchingSettings, SearchSettings
+from kcode.tasks.kernel_synthesis.stores import Store
+from kcode.tasks.kernel_synthesis.targets import Target, numbered, read_targets, shown
+from kcode.tasks.kernel_synthesis.trained import open_trained, using_values
+
+logger = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def open_search(settings: SearchingSettings, space: str = "grewe") -> Iterator[Beam]:
+    """`settings` are made from `using_values`."""
+    with (
+        open_trained(settings.using) as trained,
+        Store(trained.folder / beams.FILE, beams.TABLES) as store,
+    ):
+        yield Beam(trained, settings, space, store)
+
+
+def search(given: Mapping[str, Any]) -> Result:
+    settings = SearchSettings.from_flat(using_values(given))
+    with open_search(settings.searching, settings.targets.space) as beam:
+        targets, outcomes, rows = _targets(beam, settings), [], []
+        for number, target in enumerate(targets):
+            with progress_bar(
+                f"target {number + 1} of {len(targets)}", beam.settings.depth + 1
+            ) as advance:
+                outcomes.append(outcome := beam.toward(target, number, advance))
+            rows.append(row := outcome.summary() | {"file": write_survivors(beam, outcome)})
+            for gap, _ in beam.nearest(target)[:1]:
+                row |= {"corpus_distance": gap, "corpus_proximity": proximity(gap, target.features)}
+            if targets[1:]:
+                logger.info("%s", _line(row))
+        _plot(beam, outcomes)
+    values: dict[str, Any] = {"space": beam.space, "version": beam.version, "targets": rows}
+    values["exact"] = sum(row["distance"] == 0 for row in rows)
+    for key in ("proximity", "corpus_proximity")[: 1 + ("corpus_proximity" in rows[0])]:
+        values[f"mean_{key}"] = statistics.fmean(row[key] or 0 for row in rows)
+    if targets[1:]:
+        lines = [
+            f"{len(rows)} targets in {beam.space}, {values['exact']} met exactly. Mean proximity: {values['mean_proximity']:.1%}."
+        ]
+        if "mean_corpus_proximity" in values:
+            lines.append(
+                f"The nearest kernel that the model was trained on has {values['mean_corpus_proximity']:.1%}."
+            )
+    else:
+        lines = [f"// {shown(one.features)}\n{one.text}\n" for one in outcomes[0].survivors[:1]] + [
+            _line(rows[0])
+        ]
+    lines.append(
+        f"The nearest kernels are in {beam.trained.folder / 'search'}, and all in {beams.FILE}."
+    )
+    return Result(values, "\n".join(lines))
+
+
+def write_survivors(beam: Beam, outcome: Outcome) -> str | None:
+    """A file for each of the nearest, in order. Returns the first's path."""
+    name = re.sub(r"[^\w-]+", "-", outcome.target.name, flags=re.ASCII).strip("-")[-80:]
+    folder, target = f"search/{name}-{outcome.key[:6]}", outcome.target.features
+    for rank, (text, features, gap, generation) in enumerate(
+        outcome.survivors[: beam.settings.beam_width], 1
+    ):
+        beam.trained.write_kernel(
+            f"{folder}/{rank}.cl",
+            text,
+            f"Target ({beam.space}, by {beam.version}): {shown(target)}",
+            f"This kernel: {shown(features)}",
+            f"Distance {gap:.3g}, proximity {proximity(gap, target):.1%}, from generation {generation}.",
+        )
+    return str(beam.trained.folder / folder / "1.cl") if outcome.survivors else None
+
+
+def _targets(beam: Beam, settings: SearchSettings) -> list[Target]:
+    trained, wanted = beam.trained, settings.targets
+    if (split := (wanted.target or "").lower()) in ("test", "validation"):
+        if not trained.corpus or not (kernels := trained.kernels(split)):
+            raise InputError(f"--target={split} needs a run folder that held out a {split} split.")
+        found = zip(kernels, trained.corpus.features(kernels, beam.space), strict=True)
+        targets = numbered([Target(k.name, dict(f), k.text) for k, f in found if f])
+    else:
+        targets = read_targets(trained.toolchain, wanted)
+    if settings.known.skip_known:
+        if not trained.corpus:
+            raise InputError("--skip-known needs a run folder as --model.")
+        count, targets = len(targets), [t for t in targets if beam.nearest(t)[0][0] > 0]
+        logger.info(
+            "%d of %d targets are in the corpus already, and are dropped.",
+            count - len(targets),
+            count,
+        )
+    if not targets:
+        raise InputError(f"No target is left of --target={wanted.target}.")
+    return targets[: wanted.limit]
+
+
+def _line(row: Mapping[str, Any]) -> str:
+    if row["distance"] is None:
+        return f"{row['name']}: none of {row['candidates']:,} candidates compiled."
+    beside = f"; the corpus has {row['corpus_proximity']:.1%}" if "corpus_proximity" in row else ""
+    return f"{row['name']}: distance {row['distance']:.2f}, proximity {row['proximity']:.1%}, after {row['candidates']:,} candidates{beside}."
+
+
+def _plot(beam: Beam, outcomes: Sequence[Outcome]) -> None:
+    folder = beam.trained.folder / "search"
+    plots.of_distances(folder, [outcome.distances for outcome in outcomes])
+    targets = [outcome.target.features for outcome in outcomes]
+    points = {
+        "corpus": [features for features, _ in beam.known],
+        "samples": [survivor.features for outcome in outcomes for survivor in outcome.survivors],
+        "targets": [target for target in targets if len(target) == len(SPACES[beam.space])],
+    }
+    plots.feature_map(folder, points)

@@ -1,0 +1,296 @@
+"""The flags of every verb but `explore`."""
+
+from dataclasses import dataclass, field
+
+from kcode.errors import InputError
+from kcode.metrics.features import SPACES
+from kcode.settings import Settings, setting
+from kcode.training.settings import (
+    CommonSettings,
+    DeviceSettings,
+    OptimizerSettings,
+    TrainingSettings,
+)
+
+EMPTY_PROMPT = "[START]kernel void [HOLE]}[END]"
+
+
+@dataclass(frozen=True)
+class ToolSettings(Settings):
+    """Compilers."""
+
+    clang: str | None = setting(
+        None, "The program that preprocesses and makes IR. Default: clang, on PATH.", free=True
+    )
+    workers: int | None = setting(
+        None, "Kernels compiled at once. Default: one per usable core.", at_least=1, free=True
+    )
+
+
+@dataclass(frozen=True)
+class DataSettings(Settings):
+    """Data."""
+
+    # These two are free because a resumed run compares the contents, so that they may move.
+    data: tuple[str, ...] = setting(
+        ("starter",),
+        "starter, or a folder, archive, record file or file of kernels. May repeat.",
+        free=True,
+        sticky=True,
+        separator=None,
+    )
+    pretrain_data: tuple[str, ...] = setting(
+        (),
+        "Likewise, to pre-train on. Its .c files give their functions.",
+        free=True,
+        sticky=True,
+        separator=None,
+    )
+    test_fraction: float = setting(0.05, "Held out as targets for search.", at_least=0, below=1)
+    validation_fraction: float = setting(0.05, "Held out for validation.", above=0, below=1)
+    split_seed: int = setting(0, "Draws the splits.", at_least=0, below=2**32)
+
+
+@dataclass(frozen=True)
+class ArchitectureSettings(Settings):
+    """The model."""
+
+    model: str | None = setting(
+        None,
+        "A run to go on from, with its sizes and words. Default: a new model.",
+        free=True,
+        sticky=True,
+    )
+    filler: str = setting(
+        "causal",
+        "Learns every token and fills from a cache, or is the original's BERT.",
+        choices=("causal", "bert"),
+    )
+    layers: int = setting(2, "Transformer layers.", at_least=1, at_most=96)
+    hidden_size: int = setting(768, "Their width.", at_least=8, at_most=8192)
+    heads: int = setting(12, "Attention heads.", at_least=1, at_most=128)
+    intermediate_size: int = setting(768, "The feed-forward width.", at_least=8, at_most=65536)
+    dropout: float = setting(0.1, "On attention, and in BERT on states too.", at_least=0, below=1)
+    sequence_length: int = setting(768, "Ids in a row.", at_least=32, at_most=8192)
+    directed: tuple[str, ...] = setting(
+        (), "BenchDirect: the model also reads features of these spaces.", choices=tuple(SPACES)
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.hidden_size % (2 * self.heads):
+            raise InputError(f"--hidden-size must be an even multiple of --heads={self.heads}.")
+
+
+@dataclass(frozen=True)
+class HoleSettings(Settings):
+    """Holes."""
+
+    hole_fraction: float = setting(
+        0.9, "A hole's length is drawn up to this share of its kernel's.", above=0, at_most=1
+    )
+    hole_length: int | None = setting(None, "Or up to so many tokens.", at_least=0)
+    hole_mean: float | None = setting(None, "Or normally, within --hole-length.", at_least=0)
+    hole_deviation: float = setting(1.0, "That distribution's standard deviation.", above=0)
+    statement_holes: float = setting(
+        0.0, "The share of holes that hide whole statements.", at_least=0, at_most=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.hole_mean is not None and not self.hole_mean <= (self.hole_length or -1):
+            raise InputError("--hole-mean needs a --hole-length that is at least as large.")
+
+
+@dataclass(frozen=True)
+class ExampleSettings(Settings):
+    """Training examples."""
+
+    max_predictions: int = setting(1, "BERT's holes stop once they hide so many.", at_least=1)
+    mask_prob: float = setting(0.6, "Or this share of the kernel.", above=0, at_most=1)
+    open_holes: float = setting(
+        0.0, "The share of holes that reach the closing brace.", at_least=0, at_most=1
+    )
+    slices: float = setting(
+        0.0,
+        "The share of visits that take only some of a kernel's statements.",
+        at_least=0,
+        at_most=1,
+    )
+    pack: bool = setting(False, "Puts several kernels in a row.")
+    names: str = setting(
+        "random",
+        "Variables get letters anew at each visit, or keep a, b, c.",
+        choices=("random", "ordered"),
+    )
+    long_kernels: str = setting(
+        "cut", "For those that overfill a row.", choices=("cut", "drop", "slice")
+    )
+    pretrain_steps: int | None = setting(None, "Updates on --pretrain-data.", at_least=1)
+    compile_reward_from: int | None = setting(
+        None,
+        "From this step of fine-tuning, an example whose fill compiles has no loss.",
+        at_least=0,
+    )
+
+
+@dataclass(frozen=True)
+class ObserverSettings(Settings):
+    """After each validation."""
+
+    epoch_samples: int = setting(
+        6, "Kernels to sample and store.", at_least=0, free=True, sticky=True
+    )
+    print_samples: bool = setting(False, "Prints them too.", free=True)
+    notify: str | None = setting(
+        None, "A command, or module:function, that is given each event as JSON.", free=True
+    )
+
+
+@dataclass(frozen=True)
+class FillingSettings(Settings):
+    """Filling holes."""
+
+    temperature: float = setting(0.7, "0 takes the likeliest token.", at_least=0, free=True)
+    top_p: float = setting(
+        1.0, "Draws from the likeliest tokens that add up to p.", above=0, at_most=1, free=True
+    )
+    max_new_tokens: int | None = setting(
+        None,
+        "The most tokens in a hole. Default: what the row has room for.",
+        at_least=1,
+        free=True,
+    )
+    decode_batch_size: int = setting(64, "Holes filled at once.", at_least=1, free=True)
+
+
+@dataclass(frozen=True)
+class CountSettings(Settings):
+    """Samples."""
+
+    count: int = setting(100, "Kernels to sample.", at_least=1, at_most=10**7, free=True)
+    spaces: tuple[str, ...] = setting(
+        (), "Features to store with each, besides Grewe's.", choices=tuple(SPACES), free=True
+    )
+
+
+@dataclass(frozen=True)
+class TrainSettings(Settings):
+    common: CommonSettings = field(default_factory=CommonSettings)
+    data: DataSettings = field(default_factory=DataSettings)
+    architecture: ArchitectureSettings = field(default_factory=ArchitectureSettings)
+    holes: HoleSettings = field(default_factory=HoleSettings)
+    examples: ExampleSettings = field(default_factory=ExampleSettings)
+    training: TrainingSettings = field(default_factory=TrainingSettings)
+    optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
+    observers: ObserverSettings = field(default_factory=ObserverSettings)
+    filling: FillingSettings = field(default_factory=FillingSettings)
+    count: CountSettings = field(default_factory=CountSettings)
+    tools: ToolSettings = field(default_factory=ToolSettings)
+    devices: DeviceSettings = field(default_factory=DeviceSettings)
+
+
+@dataclass(frozen=True)
+class CorpusSettings(Settings):
+    common: CommonSettings = field(default_factory=CommonSettings)
+    data: DataSettings = field(default_factory=DataSettings)
+    tools: ToolSettings = field(default_factory=ToolSettings)
+
+
+@dataclass(frozen=True)
+class TrainedSettings(Settings):
+    """The model."""
+
+    model: str | None = setting(None, "A run, or its model folder. Default: --output-dir.")
+    checkpoint_step: int | None = setting(None, "Takes a run's weights at this step.", at_least=1)
+    prompt: str = setting(EMPTY_PROMPT, "A kernel with one [HOLE] or more, or a file of one.")
+
+
+@dataclass(frozen=True)
+class UsingSettings(Settings):
+    """All that it takes to fill holes with a trained model."""
+
+    common: CommonSettings = field(default_factory=CommonSettings)
+    trained: TrainedSettings = field(default_factory=TrainedSettings)
+    filling: FillingSettings = field(default_factory=FillingSettings)
+    tools: ToolSettings = field(default_factory=ToolSettings)
+    devices: DeviceSettings = field(default_factory=DeviceSettings)
+
+
+@dataclass(frozen=True)
+class SampleSettings(Settings):
+    using: UsingSettings = field(default_factory=UsingSettings)
+    count: CountSettings = field(default_factory=CountSettings)
+
+
+@dataclass(frozen=True)
+class BeamSettings(Settings):
+    """The beam."""
+
+    beam_width: int = setting(8, "Kernels that survive a generation.", at_least=1, at_most=4096)
+    workload: int = setting(16, "Holes filled in each of them.", at_least=1, at_most=65_536)
+    depth: int = setting(10, "Generations after the first.", at_least=0)
+    beam_dropout: float = setting(
+        0.15, "The chance that a survivor gives way to another candidate.", at_least=0, at_most=1
+    )
+    start: str = setting(
+        "prompt",
+        "From --prompt, the corpus's nearest kernels, its next one, or earlier searches' nearest.",
+        choices=("prompt", "nearest", "corpus", "earlier"),
+    )
+    direct: bool | None = setting(
+        None, "Shows the model the target. Default: if it was trained to read that space."
+    )
+    store_candidates: bool = setting(False, "Stores every candidate, and not only survivors.")
+
+
+@dataclass(frozen=True)
+class SearchingSettings(Settings):
+    """All that it takes to search, but the targets."""
+
+    using: UsingSettings = field(default_factory=UsingSettings)
+    beam: BeamSettings = field(default_factory=BeamSettings)
+    holes: HoleSettings = field(default_factory=HoleSettings)
+
+
+@dataclass(frozen=True)
+class TargetSettings(Settings):
+    """Features."""
+
+    space: str = setting("grewe", "The last two need clang.", choices=tuple(SPACES))
+    target: str | None = setting(
+        None,
+        "NAME=N,… or a JSON file of them, or a kernel file. For search, also a suite's "
+        "folder, grid, or the run's test or validation split.",
+    )
+    header: str | None = setting(None, "A file of declarations that the kernel files need.")
+    limit: int | None = setting(None, "Only the first so many targets or kernels.", at_least=1)
+
+
+@dataclass(frozen=True)
+class KnownSettings(Settings):
+    """Targets that the corpus has."""
+
+    skip_known: bool = setting(False, "Drops a target that a training kernel matches exactly.")
+
+
+@dataclass(frozen=True)
+class SearchSettings(Settings):
+    targets: TargetSettings = field(default_factory=TargetSettings)
+    known: KnownSettings = field(default_factory=KnownSettings)
+    searching: SearchingSettings = field(default_factory=SearchingSettings)
+
+
+@dataclass(frozen=True)
+class FileSettings(Settings):
+    """What to measure."""
+
+    file: str | None = setting(None, "A file, folder, archive or record file.", positional=True)
+
+
+@dataclass(frozen=True)
+class FeaturesSettings(Settings):
+    files: FileSettings = field(default_factory=FileSettings)
+    targets: TargetSettings = field(default_factory=TargetSettings)
+    common: CommonSettings = field(default_factory=CommonSettings)
+    tools: ToolSettings = field(default_factory=ToolSettings)

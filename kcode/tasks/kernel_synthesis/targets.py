@@ -1,0 +1,175 @@
+"""What `--target` stands for, and the features of the kernels in a user's files."""
+
+import collections
+import difflib
+import json
+import logging
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from kcode.data.records import Record, extension, read_records
+from kcode.data.source_folders import Skipped
+from kcode.errors import InputError
+from kcode.execution.opencl.formatting import formatted
+from kcode.execution.opencl.splitting import count_kernels, definitions
+from kcode.execution.opencl.toolchain import Report, Source, Toolchain
+from kcode.execution.pool import Job
+from kcode.metrics.features import GREWE_COUNTS, SPACES, grid_walk, with_ratios
+from kcode.tasks.kernel_synthesis.preparing import expanding, programs
+from kcode.tasks.kernel_synthesis.settings import TargetSettings
+from kcode.tasks.kernel_synthesis.sources import read_sources
+
+logger = logging.getLogger(__name__)
+
+
+class Target(NamedTuple):
+    """A point in a feature space. A feature that it does not name is free."""
+
+    name: str
+    features: dict[str, float]
+    source: str = ""  # The file of the kernel that it was taken from.
+
+
+def read_targets(toolchain: Toolchain, settings: TargetSettings) -> list[Target]:
+    """Of a vector, a file of vectors, kernels or `grid`. Repeated names get -1, -2, …"""
+    given, space = (settings.target or "").strip(), settings.space
+    path = Path(os.path.expanduser(given))
+    if given.lower() == "grid":
+        if space != "grewe":
+            raise InputError(
+                "The grid is in Grewe's space; drop --space, or give another --target."
+            )
+        targets = [Target(f"grid-{n}", point) for n, point in enumerate(grid_walk(), 1)]
+    elif not os.path.exists(path) and ("=" in given or given.startswith("{")):
+        targets = [Target("target", _vector(_typed(given), space, "--target"))]
+    elif extension(path) in (".json", ".csv", ".tsv"):
+        targets = _listed(path, space)
+    elif given:
+        targets = measured(toolchain, given, settings)[0]
+    else:
+        raise InputError("Give a --target, such as comp=30,rational=2,mem=8 or a kernel's file.")
+    return numbered(targets)
+
+
+def numbered(targets: Sequence[Target]) -> list[Target]:
+    seen, result = collections.Counter[str](), []
+    for target in targets:
+        result.append(
+            target._replace(name=target.name + f"-{seen[target.name]}" * bool(seen[target.name]))
+        )
+        seen[target.name] += 1
+    return result
+
+
+def measured(
+    toolchain: Toolchain, name: str, settings: TargetSettings
+) -> tuple[list[Target], list[dict[str, str]]]:
+    """The kernels in some sources as they stand, and the `file` and `error` of each failure."""
+    skipped, space = Skipped(), settings.space
+    toolchain.version(space)
+    sources = [p for source in read_sources(name, skipped) for p in programs(source)]
+    if settings.header:
+        sources = _with_header(sources, settings.header)
+    kernels, failures = [], []
+    jobs = [_measuring(toolchain, source, space) for source in sources]
+    for source, reports in zip(sources, toolchain.run(jobs), strict=True):
+        for report in reports:
+            kernels += [Target(k, found[space], source.path) for k, found in report.kernels.items()]
+            failures += [{"file": source.path, "error": report.error}] * bool(report.error)
+    shown = "".join(f"\n  {one['file']}: {one['error']}" for one in failures[:10])
+    shown += f"\n  and {len(failures) - 10:,} more" * (len(failures) > 10)
+    if not kernels:
+        advice = " If it needs declarations from elsewhere, give them as --header."
+        raise InputError(f"No kernel in {name} compiles.{advice * bool(failures)}{shown}{skipped}")
+    if failures or skipped.counts:
+        logger.warning("Left out of %s:%s%s", name, shown, skipped)
+    return kernels, failures
+
+
+def _measuring(toolchain: Toolchain, source: Source, space: str) -> Job[list[Report]]:
+    """If a file fails whole, each of its kernels is tried with the declarations before it."""
+    whole = yield from toolchain.measuring(source, [space])
+    if not whole.error or count_kernels(source.text) < 2:
+        return [whole]
+    reports = []
+    for name, tokens, header in definitions(
+        (yield from expanding(toolchain, source)).get("text", "")
+    ):
+        report = yield from toolchain.measuring(Source(formatted(header + tokens)), [space])
+        error = report.error and f"{name}: {report.error.split(': ', 1)[-1]}"
+        reports.append(report._replace(error=error))
+    return reports or [whole]
+
+
+def _with_header(sources: Sequence[Source], name: str) -> list[Source]:
+    skipped = Skipped()
+    if not os.path.isfile(os.path.expanduser(name)) or not (read := [*read_sources(name, skipped)]):
+        raise InputError(f"--header={name} is not a file of text.{skipped}")
+    files = {f".header/{path}": text for path, text in read[0].headers.items()}
+    files[".header/.given.h"], first = read[0].text, '#include ".header/.given.h"\n#line 1\n'
+    return [Source(first + text, path, {**headers, **files}) for text, path, headers in sources]
+
+
+def _typed(text: str) -> Mapping[str, object]:
+    try:
+        if text.startswith("{"):
+            return json.loads(text)
+        pairs = [part.split("=") for part in text.split(",") if part.strip()]
+        if len(values := {name.strip(): value for name, value in pairs}) < len(pairs):
+            raise InputError(f"--target={text} names a feature twice.")
+        return values
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError(
+            f"--target={text} is not a file, nor a vector like comp=30,mem=8."
+        ) from None
+
+
+def _listed(path: Path, space: str) -> list[Target]:
+    """Each record is a vector, has one as `features`, or lists such `kernels`, as `features --json` does."""
+    targets = []
+    for record in read_records(path):
+        for fields in (
+            listed if isinstance(listed := record.get("kernels"), list) else [record.fields]
+        ):
+            one = Record(fields if isinstance(fields, dict) else {}, record.where)
+            rest = {k: v for k, v in one.fields.items() if k != one.find("name") and v != ""}
+            features = _vector(one.get("features") or rest, space, record.where)
+            targets.append(Target(str(one.get("name") or path.stem), features))
+    if not targets:
+        raise InputError(f"{path} holds no target.")
+    return targets
+
+
+def _vector(values: object, space: str, where: str) -> dict[str, float]:
+    """With all six of Grewe's counts, the ratios follow."""
+    if not values or not isinstance(values, dict):
+        raise InputError(f"{where} names no feature. Those of {space}: {', '.join(SPACES[space])}.")
+    known, vector = {name.lower(): name for name in SPACES[space]}, {}
+    for key, value in values.items():
+        if (name := known.get(key.strip().lower())) is None:
+            close = difflib.get_close_matches(key.lower(), known, n=1)
+            hint = f"Did you mean {known[close[0]]}? " if close else ""
+            raise InputError(
+                f"{where}: {key!r} is not a feature of --space={space}. {hint}They are: "
+                f"{', '.join(SPACES[space])}."
+            )
+        try:
+            number = float(value)
+        except (TypeError, ValueError, OverflowError):
+            number = math.nan
+        if not 0 <= number < 1e15:
+            raise InputError(f"{where}: {name} is {value!r}; give a number, 0 or more.")
+        vector[name] = int(number) if number.is_integer() else number
+    if set(GREWE_COUNTS) <= vector.keys():
+        vector = with_ratios(vector) | vector
+    return {name: vector[name] for name in SPACES[space] if name in vector}
+
+
+def shown(features: Mapping[str, float]) -> str:
+    """In the large spaces, without the zeros."""
+    return ", ".join(f"{name} {v:g}" for name, v in features.items() if v or len(features) < 10)

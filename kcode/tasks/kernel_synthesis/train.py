@@ -1,0 +1,228 @@
+"""`train`: prepare a corpus, teach a model to fill holes in it, export it and sample from it."""
+
+import contextlib
+import logging
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from kcode.command import Result
+from kcode.errors import InputError
+from kcode.execution.opencl.toolchain import Toolchain
+from kcode.models.sources import Source, locate
+from kcode.settings import flag
+from kcode.tasks.kernel_synthesis import corpus as corpora
+from kcode.tasks.kernel_synthesis import phases, plots, samples
+from kcode.tasks.kernel_synthesis.corpus import Corpus, Kernel
+from kcode.tasks.kernel_synthesis.filling import Filled, Filler, prompt_row
+from kcode.tasks.kernel_synthesis.observers import Notify, Validator, notifier
+from kcode.tasks.kernel_synthesis.prepare import SPARE, absolute, open_toolchain
+from kcode.tasks.kernel_synthesis.presets import PRESETS
+from kcode.tasks.kernel_synthesis.settings import EMPTY_PROMPT, ArchitectureSettings, TrainSettings
+from kcode.tasks.kernel_synthesis.stores import Store, digest, local_folder
+from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer, described
+from kcode.tasks.kernel_synthesis.tokenizer import KernelTokenizer
+from kcode.training import defaults, devices
+from kcode.training.run_folder import RunFolder
+from kcode.training.settings import DeviceSettings
+from kcode.training.trainer import Trainer, check_length
+
+logger = logging.getLogger(__name__)
+
+RECIPE = "kernel_synthesis"
+
+
+def train(given: Mapping[str, Any]) -> Result:
+    notify = notifier(given.get("notify"))
+    with devices.using_devices(DeviceSettings.from_flat(given)), contextlib.ExitStack() as stack:
+        settings, source = _settled(given)
+        folder, is_writer = local_folder(str(settings.common.output_dir)), jax.process_index() == 0
+        run = stack.enter_context(RunFolder(str(folder), writer=is_writer, spare=SPARE))
+        run.check(settings)
+        if not is_writer:  # Each other host prepares the same corpus for itself.
+            folder, notify = (
+                Path(stack.enter_context(tempfile.TemporaryDirectory())),
+                notifier(None),
+            )
+        toolchain = stack.enter_context(open_toolchain(settings.tools))
+        corpus = stack.enter_context(corpora.open_corpus(folder, toolchain))
+        try:
+            result = _Run(settings, run, folder, toolchain, notify).train(corpus, source, stack)
+        except BaseException as error:
+            notify({"event": "failure", "error": str(error) or type(error).__name__})
+            raise
+        notify({"event": "end", **result.values})
+        return result
+
+
+def _settled(given: Mapping[str, Any]) -> tuple[TrainSettings, Source | None]:
+    default = "quick" if jax.default_backend() == "cpu" else "original"
+    values = defaults.training_values(RECIPE, TrainSettings, given, PRESETS, default)
+    values |= defaults.absolute_paths({"model": values.get("model")}, ()) | absolute(values)
+    source = None
+    if name := values.get("model"):
+        source = locate(name, None, TrainSettings.from_flat(values).common.cache_path)
+        own = {k: v for k, v in described(source)[1].flat().items() if k != "model"}
+        for key in (key for key in own if key in given and given[key] != own[key]):
+            raise InputError(f"{flag(key)} is {own[key]} in {name}, and cannot change; drop it.")
+        values |= own
+    settings = TrainSettings.from_flat(values)
+    sizes, examples = settings.architecture, settings.examples
+    if bool(settings.data.pretrain_data) != bool(examples.pretrain_steps):
+        raise InputError("Give --pretrain-data and --pretrain-steps together.")
+    if sizes.filler == "causal" and examples.max_predictions > 1:
+        raise InputError(
+            "--max-predictions is for --filler=bert; the causal one learns every token."
+        )
+    if sizes.filler == "bert" and sizes.directed and examples.pack:
+        raise InputError("A directed BERT reads one kernel to a row; add --no-pack.")
+    return settings, source
+
+
+class _Run:
+    """`folder` holds the stores and plots."""
+
+    def __init__(
+        self,
+        settings: TrainSettings,
+        run: RunFolder,
+        folder: Path,
+        toolchain: Toolchain,
+        notify: Notify,
+    ) -> None:
+        self.settings, self.run, self.folder = settings, run, folder
+        self.toolchain, self.notify = toolchain, notify
+
+    def train(self, corpus: Corpus, source: Source | None, stack: contextlib.ExitStack) -> Result:
+        settings, run = self.settings, self.run
+        for space in (*settings.architecture.directed, *settings.count.spaces):
+            self.toolchain.version(space)
+        splits = self._splits(corpus)
+        known = splits["train"] + splits["pretrain"]
+        self.model = model = _starting_model(
+            settings.architecture, source, known, settings.common.seed
+        )
+        inputs = {
+            "data": digest([[k.text for k in s] for s in splits.values()])[:16],
+            "model": model.fingerprint,
+        }
+        run.check(settings, inputs)
+        batches = phases.batches_of(model, splits, corpus, settings)
+        steps = settings.training.steps(batches["train"].steps_per_epoch)
+        check_length(run, None, steps + (settings.examples.pretrain_steps or 0))
+        run.start(RECIPE, settings, inputs)
+        devices.require_shared(str(run.path))
+        corpus.record(splits)
+
+        self.store = stack.enter_context(Store(self.folder / samples.FILE, samples.TABLES))
+        self.row, seed = prompt_row(model, EMPTY_PROMPT), settings.common.seed
+        self.filler = Filler(model, self.toolchain, settings.filling, seed, [self.row])
+        self.validator = Validator(model, batches["validation"])
+        plan = [
+            phases.phase("fine-tuning", model, batches["train"], steps, settings, self._observe)
+        ]
+        if (first := settings.examples.compile_reward_from) is not None:
+            filler = Filler(model, self.toolchain, settings.filling, seed)
+            plan[0] = phases.with_compile_reward(
+                plan[0], batches["train"], filler, self.store, first
+            )
+        if count := settings.examples.pretrain_steps:
+            plan.insert(
+                0,
+                phases.phase(
+                    "pre-training", model, batches["pretrain"], count, settings, self._observe
+                ),
+            )
+        logger.info(
+            "Training a %s filler of %s weights for %d steps, on %s.",
+            *(settings.architecture.filler, f"{model.generator.count_params():,}"),
+            *(sum(phase.steps for phase in plan), devices.describe()),
+        )
+        self.trainer = Trainer(model.generator, plan, run, settings.training, merit=None)
+        progress = self.trainer.train()
+        with run.replacing("model") as export:
+            model.save(export)
+
+        scores = self.validator()
+        self.validator.store(self.store, progress.step)
+        drawn = self._sample(settings.count.count)
+        results = {
+            "steps": progress.step,
+            "resumed_from_step": self.trainer.resumed_from_step,
+            "train_loss": progress.train_loss,
+            **scores,
+            "model": str(run.path / "model"),
+            "data": list(settings.data.data),
+            **samples.summary(drawn, known),
+        }
+        run.write_json("results.json", results)
+        run.write_jsonl("samples.jsonl", ({"text": s.text, "error": s.report.error} for s in drawn))
+        plots.of_samples(self.folder / "plots", drawn, splits["train"])
+        if run.writer:
+            plots.of_training(self.folder / "plots", self.folder / "metrics.jsonl")
+        shown = [sample.text + "\n" for sample in samples.novel(drawn, known)[:1]]
+        ending = (
+            f"Validation loss {scores['validation_loss']:.3f}. The model is in {results['model']}."
+        )
+        return Result(results, "\n".join([*shown, samples.described(results), ending]))
+
+    def _splits(self, corpus: Corpus) -> dict[str, list[Kernel]]:
+        data = self.settings.data
+        kernels, tally = corpus.prepare(data.data)
+        splits = corpora.split(kernels, data) | {"pretrain": []}
+        sizes = ", ".join(
+            f"{len(splits[name]):,} {name}" for name in ("train", "validation", "test")
+        )
+        logger.info("Data: %s: %s. %s", ", ".join(data.data), sizes, tally)
+        if not splits["validation"]:
+            raise InputError(
+                f"{len(kernels)} kernels are too few to validate on; add --data=starter."
+            )
+        if data.pretrain_data:
+            kernels, tally = corpus.prepare(data.pretrain_data, takes_c=True)
+            held = {corpora.skeleton(k.text) for k in splits["validation"] + splits["test"]}
+            splits["pretrain"] = [k for k in kernels if corpora.skeleton(k.text) not in held]
+            logger.info("Pre-training data: %s", tally)
+            if not splits["pretrain"]:
+                raise InputError("All of --pretrain-data is held out from --data; give other data.")
+        return splits
+
+    def _observe(self) -> dict[str, float]:
+        """Validates and, once there has been training, samples and notifies."""
+        scores, progress, observers = (
+            self.validator(),
+            self.trainer.progress,
+            self.settings.observers,
+        )
+        if not progress.step:
+            return scores
+        if drawn := self._sample(observers.epoch_samples):
+            scores["compile_rate"] = samples.summary(drawn, ())["compile_rate"]
+        for sample in drawn if observers.print_samples else ():
+            logger.info("%s\n// %s", sample.text, sample.report.error or "It compiles.")
+        loss = progress.loss_sum / progress.loss_tokens
+        self.notify({"event": "epoch", "step": progress.step, "train_loss": loss, **scores})
+        return scores
+
+    def _sample(self, count: int) -> list[Filled]:
+        step, found = self.trainer.progress.step, []
+        shared = {"step": step, "model": "", "prompt": EMPTY_PROMPT}
+        spaces = self.settings.count.spaces
+        for part, ms in samples.drawn(self.filler, self.row, count, step, spaces):
+            temperature = self.settings.filling.temperature
+            samples.store_samples(
+                self.store, "samples", part, **shared, temperature=temperature, ms=ms
+            )
+            found += part
+        return found
+
+
+def _starting_model(
+    sizes: ArchitectureSettings, source: Source | None, kernels: list[Kernel], seed: int
+) -> Synthesizer:
+    if source:
+        return Synthesizer.load(source)
+    return Synthesizer.new(KernelTokenizer.learned(k.text for k in kernels).words, sizes, seed)

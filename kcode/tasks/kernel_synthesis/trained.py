@@ -1,0 +1,93 @@
+"""Opens a trained model for the verbs that use one, with its compilers and its run's corpus."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from kcode.data.text_files import read_text
+from kcode.errors import InputError
+from kcode.execution.opencl.toolchain import Toolchain
+from kcode.models.sources import locate
+from kcode.settings import Settings
+from kcode.tasks.kernel_synthesis import corpus as corpora
+from kcode.tasks.kernel_synthesis.corpus import Corpus, Kernel
+from kcode.tasks.kernel_synthesis.prepare import open_toolchain
+from kcode.tasks.kernel_synthesis.presets import SEARCH_DEFAULTS
+from kcode.tasks.kernel_synthesis.settings import UsingSettings
+from kcode.tasks.kernel_synthesis.stores import local_folder
+from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
+from kcode.training import defaults
+from kcode.training.checkpoints import Checkpoints
+from kcode.training.devices import using_devices
+from kcode.training.run_folder import read_config
+from kcode.training.storage import as_path, reporting
+
+_RECIPE = "kernel_synthesis"
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """`folder` is for results. There is a `corpus` only if the model lies in its run."""
+
+    model: Synthesizer
+    toolchain: Toolchain
+    folder: Path
+    corpus: Corpus | None
+    prompt: str
+
+    def kernels(self, *splits: str) -> list[Kernel]:
+        """By default, those that the model was trained on."""
+        return self.corpus.members(*splits or ("train", "pretrain")) if self.corpus else []
+
+    def write_kernel(self, name: str, text: str, *comments: str) -> None:
+        with reporting(f"write {(path := self.folder / name)}"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text("".join(f"// {line}\n" for line in comments) + text + "\n")
+
+
+def using_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags with `model` and `output_dir` settled, over what suits the run's preset."""
+    values = defaults.inference_values(_RECIPE, given, {}, ["preset"], Settings)
+    return SEARCH_DEFAULTS[values.get("preset") or "quick"] | values
+
+
+@contextlib.contextmanager
+def open_trained(settings: UsingSettings) -> Iterator[Trained]:
+    name, step = str(settings.trained.model), settings.trained.checkpoint_step
+    folder, prompt = local_folder(str(settings.common.output_dir)), settings.trained.prompt
+    if os.path.isfile(os.path.expanduser(prompt)):
+        prompt = read_text(Path(prompt).expanduser())
+    run = defaults.run_folder_of(name)
+    run = run if run and read_config(run) else None
+    with using_devices(settings.devices), contextlib.ExitStack() as stack:
+        if jax.process_count() > 1:
+            raise InputError("Only `train` runs on several hosts; run this on one.")
+        toolchain = stack.enter_context(open_toolchain(settings.tools))
+        model = Synthesizer.load(locate(name, None, settings.common.cache_path))
+        if step:
+            _restore(model, run, step)
+        has_corpus = run and Path(run, corpora.FILE).exists()
+        corpus = (
+            stack.enter_context(corpora.open_corpus(Path(str(run)), toolchain))
+            if has_corpus
+            else None
+        )
+        yield Trained(model, toolchain, folder, corpus, prompt)
+
+
+def _restore(model: Synthesizer, run: str | None, step: int) -> None:
+    if run is None:
+        raise InputError("--checkpoint-step needs a run folder as --model.")
+    variables = {f"weights/{variable.name}": variable for variable in model.generator.variables}
+    with Checkpoints(as_path(run) / "checkpoints", keep_last=1) as checkpoints:
+        if step not in (steps := checkpoints.steps()):
+            raise InputError(f"{run} has no checkpoint of step {step}; it has {steps}.")
+        arrays = checkpoints.restore(step, {name: v.value for name, v in variables.items()})
+    for name, variable in variables.items():
+        variable.assign(arrays[name])
+    model.fingerprint += f" at step {step}"
