@@ -12,6 +12,8 @@ _DECLARATIONS = """
     (local_variable_declaration type: (_) @type declarator: (_ name: (_) @name))
     (formal_parameter type: (_) @type name: (_) @name)
     (enhanced_for_statement type: (_) @type name: (_) @name)
+    (spread_parameter (_) @type . (variable_declarator name: (_) @name)) @many
+    (instanceof_expression right: (_) @type name: (_) @name)
     (resource type: (_) @type name: (_) @name)
     (catch_formal_parameter (catch_type) @type name: (_) @name)
 """
@@ -29,6 +31,7 @@ def api_sequence(function: Node, language: Language) -> tuple[str, ...]:
 
 def _dotted_name(callee: str) -> list[str]:
     """Other languages need not declare a receiver's type, so the name itself stands for it."""
+    callee = re.sub(r"<[^()]*>", "", callee)  # Type arguments.
     tail = callee[max(callee.rfind(end) for end in ")]}\"'") + 1 :]
     return [word for word in _IDENTIFIER.findall(tail) if word not in ("self", "this")]
 
@@ -39,13 +42,19 @@ class _JavaTypes:
     def __init__(self, method: Node, language: Language) -> None:
         self._locals: dict[str, list[tuple[int, str]]] = {}
         for match in matches(language, _DECLARATIONS, method):
-            declared = match["name"].start_byte, text_of(match["type"])
-            self._locals.setdefault(text_of(match["name"]), []).append(declared)
+            name, kind = match["name"], text_of(match["type"])
+            if kind == "var":  # A constructor or a cast shows the type.
+                kind = _field(name.next_named_sibling or name, "type")
+            declared = name.start_byte, kind + "[]" * ("many" in match)
+            self._locals.setdefault(text_of(name), []).append(declared)
         self._fields: dict[str, str] = {}
         self._own_class, outer = "", method.parent
         while outer:
             if outer.type in _CLASSES:
                 self._own_class = self._own_class or _field(outer, "name")
+            if outer.type == "record_declaration":
+                for part in outer.children_by_field_name("parameters")[0].named_children:
+                    self._fields.setdefault(_field(part, "name"), _field(part, "type"))
             for field in (n for n in outer.named_children if n.type == "field_declaration"):
                 for one in field.children_by_field_name("declarator"):
                     self._fields.setdefault(_field(one, "name"), _field(field, "type"))
@@ -69,7 +78,7 @@ class _JavaTypes:
             earlier = [one for one in self._locals.get(name, ()) if one[0] < receiver.start_byte]
             kind = max(earlier)[1] if earlier else self._fields.get(name)
             is_class = name[:1].isupper() and not name.isupper()
-            return (name if is_class else "") if kind in (None, "var") else str(kind)
+            return (name if is_class else "") if kind is None else kind
         if receiver.type == "field_access" and _field(receiver, "object") == "this":
             return self._fields.get(_field(receiver, "field"), "")
         return "String" if receiver.type == "string_literal" else _field(receiver, "type")

@@ -1,8 +1,10 @@
 """Finds the functions in source text, with tree-sitter."""
 
+import ast
 import re
 import textwrap
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tree_sitter import Node, Parser
@@ -16,8 +18,12 @@ from kcode.data.source_folders import Skipped, files_in, read_source_file
 # What may stand between a function and its doc comment.
 _WRAPPERS = {
     *("decorated_definition", "export_statement", "template_declaration"),
-    *("lexical_declaration", "variable_declaration", "expression_statement"),
+    *("lexical_declaration", "variable_declaration", "var_declaration", "expression_statement"),
+    *("friend_declaration", "linkage_specification"),
 }
+_ATTRIBUTES = "attribute_item", "decorator"  # Rust's and TypeScript's stand beside their function.
+_STRINGS = "string", "concatenated_string", "parenthesized_expression"
+_C_NAME = re.compile(r"(?:operator\s*\(\)|[^(])*")
 
 
 def source_files(root: Path, skipped: Skipped) -> Iterator[tuple[str, str, Language]]:
@@ -47,28 +53,55 @@ def functions_in(text: str, language: Language, path: str, skipped: Skipped) -> 
     return functions
 
 
-def from_snippet(code: str, language: Language | None, name: str = "") -> Function:
-    """A data set's one function. If none can be found in it, it has only its words."""
+def from_snippet(
+    code: str,
+    language: Language | None,
+    name: str = "",
+    on_fault: Callable[[], None] = lambda: None,
+) -> Function:
+    """A data set's function, with any beside it. The one called `name`, or the first, names it.
+
+    If none can be found, it has only its words. `on_fault` hears of that, and of a syntax error.
+    """
+    parts, end, has_error = [], 0, False
     if language:
         is_java = language.name == "java"  # A constructor parses only in a class.
         source = (f"class $ {{\n{code}\n}}" if is_java else code).encode()
-        for match in _matches(Parser(grammar(language)).parse(source).root_node, language)[:1]:
-            return _function(source, match, language)._replace(code=code, line=0)
-    kind = language.name if language else ""
-    features = Features(tuple(split_words(name)), (), body_tokens(code, kind))
-    return Function(code, code, "", features, name, kind)
+        root = Parser(grammar(language)).parse(source).root_node
+        has_error = root.has_error
+        for match in _matches(root, language):
+            if match["function"].start_byte >= end:
+                parts.append(_function(source, match, language))
+                end = match["function"].end_byte
+    if has_error or not parts:
+        on_fault()
+    if not parts:
+        kind = language.name if language else ""
+        features = Features(tuple(split_words(name)), (), body_tokens(code, kind))
+        return Function(code, code, "", features, name, kind)
+    main = next((part for part in parts if part.name == name), parts[0])
+    features = main.features._replace(
+        api=tuple(word for part in parts for word in part.features.api),
+        tokens=tuple(dict.fromkeys(word for part in parts for word in part.features.tokens)),
+    )
+    bare = "\n\n".join(part.bare for part in parts)
+    return main._replace(code=code, bare=bare, features=features, line=0)
 
 
 def _matches(root: Node, language: Language) -> list[dict[str, Node]]:
+    """A function with two names, as in `const a = function b() {}`, has the first."""
     found = matches(language, language.functions, root)
-    return sorted(found, key=lambda match: match["function"].start_byte)
+    bodies: dict[int, dict[str, Node]] = {}
+    for match in sorted(found, key=lambda match: match["function"].start_byte):
+        bodies.setdefault(match["body"].id, match)
+    return list(bodies.values())
 
 
 def _function(source: bytes, match: dict[str, Node], language: Language) -> Function:
     node = whole = match["function"]
+    body = match["body"]
     while whole.parent and whole.parent.type in _WRAPPERS:
         whole = whole.parent
-    body = node.child_by_field_name("body") or node
 
     def span(start: int, end: int) -> str:
         return source[start:end].decode(errors="ignore")
@@ -79,12 +112,13 @@ def _function(source: bytes, match: dict[str, Node], language: Language) -> Func
         inner = span(body.start_byte, cut) + span(resumed, body.end_byte)
         bare = span(start, cut) + span(resumed, whole.end_byte).lstrip()
     else:
-        comments = _comments_before(whole, language)
-        start = (comments[0] if comments else whole).start_byte
-        documentation = "\n".join(text_of(comment).rstrip() for comment in comments)
-        inner, bare = text_of(body), text_of(whole)
+        above = _above(whole, language)
+        start = (above[0] if above else whole).start_byte
+        documentation = "\n".join(text_of(n).rstrip() for n in above if n.type not in _ATTRIBUTES)
+        kept = [*(n for n in above if n.type in _ATTRIBUTES), whole]
+        inner, bare = text_of(body), "\n".join(map(text_of, kept))
     indent = re.sub(r"\S", " ", span(source.rfind(b"\n", 0, start) + 1, start)[:200])
-    name = text_of(match["name"]).partition("(")[0].strip("*& \n\"'")
+    name = _name(match["name"], language)
     features = Features(
         tuple(split_words(name)), api_sequence(node, language), body_tokens(inner, language.name)
     )
@@ -99,28 +133,47 @@ def _function(source: bytes, match: dict[str, Node], language: Language) -> Func
     )
 
 
+def _name(node: Node, language: Language) -> str:
+    """In C and C++, it lies within the pointers and parameters of a declarator."""
+    if not language.has_macros:
+        return text_of(node).strip("\"'")
+    while node.type.endswith("_declarator"):
+        node = node.child_by_field_name("declarator") or node.named_children[-1]
+    return " ".join(_C_NAME.findall(text_of(node))[0].split())
+
+
 def _docstring(body: Node) -> tuple[str, int, int]:
     """Its text, and the bytes at which it starts and ends."""
     first = next((node for node in body.named_children if node.type != "comment"), None)
-    if first and first.type == "expression_statement" and first.children[0].type == "string":
-        parts = [part for part in first.children[0].children if part.type == "string_content"]
-        return "".join(map(text_of, parts)), first.start_byte, first.end_byte
+    if first and first.type == "expression_statement":
+        value = first.children[0].type in _STRINGS and _literal(text_of(first))
+        if isinstance(value, str):
+            return value.encode(errors="replace").decode(), first.start_byte, first.end_byte
     return "", body.end_byte, body.end_byte
 
 
-def _comments_before(node: Node, language: Language) -> list[Node]:
-    """Those that end on the line above and are on lines of their own. In Java, a `/**` alone."""
-    comments: list[Node] = []
-    while (before := node.prev_named_sibling) and before.type.endswith(
-        ("comment", "attribute_item")
-    ):
+def _literal(text: str) -> object:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Of escapes such as `\d`.
+            return ast.literal_eval(text)
+    except (SyntaxError, ValueError, TypeError):
+        return None
+
+
+def _above(node: Node, language: Language) -> list[Node]:
+    """Its attributes, and the comments just above on lines of their own. In Java, a `/**` alone."""
+    found: list[Node] = []
+    while (before := node.prev_named_sibling) and before.type.endswith(("comment", *_ATTRIBUTES)):
+        text, node_row, node = text_of(before), node.start_point.row, before
         if language.name == "java":
-            return [before] if text_of(before).startswith("/**") else []
-        last_line = before.start_point.row + text_of(before).rstrip().count("\n")
+            if text.startswith("/**"):
+                return [before]
+            continue
+        is_apart = before.start_point.row + text.rstrip().count("\n") < node_row - 1
         code = before.prev_named_sibling
         is_trailing = code and not code.is_extra and code.end_point.row == before.start_point.row
-        if is_trailing or last_line < node.start_point.row - 1:
+        is_of_module = language.name == "rust" and text.startswith(("//!", "/*!"))
+        if before.is_extra and (is_apart or is_trailing or is_of_module):
             break
-        comments[:0] = [before] * before.type.endswith("comment")
-        node = before
-    return comments
+        found.insert(0, before)
+    return found

@@ -7,28 +7,46 @@ from typing import NamedTuple
 
 import tree_sitter
 
+_CALLS = "(call_expression function: (_) @callee) @call"
+
 
 class Language(NamedTuple):
     name: str
     extensions: tuple[str, ...]
     grammar: str  # `module:function` of tree-sitter's.
-    functions: str  # A query that captures each @function and its @name.
-    calls: str = "(call_expression function: (_) @callee) @call"
+    functions: str  # A query that captures each @function, its @name and its @body.
+    calls: str = _CALLS
     has_macros: bool = False  # They defeat the parser, so one error does not condemn a file.
 
 
 def _named(*kinds: str) -> str:
-    return " ".join(f"({kind} name: (_) @name body: (_)) @function" for kind in kinds)
+    return " ".join(f"({kind} name: (_) @name body: (_) @body) @function" for kind in kinds)
 
 
-_LAMBDA = "[(arrow_function) (function_expression)]"
+_LAMBDA = """[
+    (arrow_function body: (_) @body)
+    (function_expression body: (_) @body)
+    (generator_function body: (_) @body)
+]"""
+_WRAPPED = f"(call_expression function: (identifier) arguments: (arguments . {_LAMBDA}))"
 _SCRIPT = f"""
     {_named("function_declaration", "generator_function_declaration", "method_definition")}
+    {_named("function_expression", "generator_function")}
     (variable_declarator name: (identifier) @name value: {_LAMBDA}) @function
+    (variable_declarator name: (identifier) @name value: {_WRAPPED}) @function
+    (export_statement "default" @name value: {_LAMBDA}) @function
     (assignment_expression left: (_) @name right: {_LAMBDA}) @function
     (pair key: (_) @name value: {_LAMBDA}) @function
 """
-_C = "(function_definition declarator: (_) @name body: (_)) @function"
+_JAVASCRIPT = f"{_SCRIPT} (field_definition property: (_) @name value: {_LAMBDA}) @function"
+_TYPESCRIPT = f"{_SCRIPT} (public_field_definition name: (_) @name value: {_LAMBDA}) @function"
+_SCRIPT_CALLS = f"{_CALLS} (new_expression constructor: (_) @callee) @call"
+_GO = f"""
+    {_named("function_declaration", "method_declaration")}
+    (var_spec name: (_) @name value: (expression_list (func_literal body: (_) @body))) @function
+"""
+# With no parameter list, it is a class or a namespace that a macro disguises.
+_C = '(function_definition declarator: (_) @name body: (_) @body (#match? @name "[(]")) @function'
 _JAVA = _named("method_declaration", "constructor_declaration", "compact_constructor_declaration")
 
 LANGUAGES = (
@@ -47,19 +65,30 @@ LANGUAGES = (
         "[(method_invocation) (object_creation_expression) (cast_expression)] @call",
     ),
     Language(
-        "javascript", (".js", ".jsx", ".mjs", ".cjs"), "tree_sitter_javascript:language", _SCRIPT
+        "javascript",
+        (".js", ".jsx", ".mjs", ".cjs"),
+        "tree_sitter_javascript:language",
+        _JAVASCRIPT,
+        _SCRIPT_CALLS,
     ),
     Language(
-        "typescript", (".ts", ".mts", ".cts"), "tree_sitter_typescript:language_typescript", _SCRIPT
+        "typescript",
+        (".ts", ".mts", ".cts"),
+        "tree_sitter_typescript:language_typescript",
+        _TYPESCRIPT,
+        _SCRIPT_CALLS,
     ),
-    Language("typescript", (".tsx",), "tree_sitter_typescript:language_tsx", _SCRIPT),
     Language(
-        "go",
-        (".go",),
-        "tree_sitter_go:language",
-        _named("function_declaration", "method_declaration"),
+        "typescript", (".tsx",), "tree_sitter_typescript:language_tsx", _TYPESCRIPT, _SCRIPT_CALLS
     ),
-    Language("rust", (".rs",), "tree_sitter_rust:language", _named("function_item")),
+    Language("go", (".go",), "tree_sitter_go:language", _GO),
+    Language(
+        "rust",
+        (".rs",),
+        "tree_sitter_rust:language",
+        _named("function_item"),
+        f"{_CALLS} (macro_invocation macro: (_) @callee) @call",
+    ),
     Language("c", (".c",), "tree_sitter_c:language", _C, has_macros=True),
     Language(
         "cpp",

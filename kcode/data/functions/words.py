@@ -1,6 +1,5 @@
 """The words of names, bodies, doc comments and queries."""
 
-import inspect
 import keyword
 import re
 
@@ -10,9 +9,23 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
 _QUERY_WORD = re.compile(r"\w+(?:[-.]\w+)*|'\w+|[^\w\s]")
 _QUESTION = re.compile(r"how to |how do i |how can i |\?")
 _COMMENT_MARKS = re.compile(r"\*+/\s*$|^[ \t]*(?:/\*+!?|\*+(?!/)|//[/!]*)", re.MULTILINE)
+# Doxygen's mark of a summary, and what is addressed to a compiler or a linter.
+_NOT_PROSE = re.compile(
+    r"[@\\]brief\b|^[ \t]*(?:go:\w|eslint-|@ts-|prettier-ignore|(?i:nolint)).*", re.MULTILINE
+)
+# Where the summary is over, in the styles of doctest, Doxygen, Google and NumPy.
+_SECTION = re.compile(
+    r"^[ \t]*(?:>>>|\\param|\\return|(?:Args|Arguments|Parameters):"
+    r"|(?:Parameters|Returns|Yields|Raises|Examples?)(?::|\n[ \t]*---+)[ \t]*$)",
+    re.MULTILINE,
+)
+_RULE = re.compile(r"^[ \t]*[-=*~#_]{3,}[ \t]*$", re.MULTILINE)
 _INLINE_TAG = re.compile(r"(?:\{@\w+\s*)+#?([^{}]*)\}*")
+_PARAGRAPH = re.compile(r"<p>", re.IGNORECASE)
 _HTML = re.compile(r"</?(?:a|b|br|code|em|i|li|p|pre|strong|tt|ul)\b[^>]*>", re.IGNORECASE)
-_SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)[.!?](?:\s|$)|\n\s*\n|(?:^|\n)\s*[@:]\w")
+_SENTENCE_END = re.compile(
+    r"(?<!\be\.g)(?<!\bi\.e)[.!?](?:\s|$)|[。！？]|\n\s*\n|(?:^|\n)\s*[@:]\w"
+)
 
 _STOP_WORDS = "a an and are as at be by for from in is it of on or that the this to was with"
 _JAVA_KEYWORDS = """
@@ -58,6 +71,8 @@ def first_sentence(documentation: str) -> str:
     'Copies a List, e.g. this one'
     """
     text = documentation.strip()
-    text = _COMMENT_MARKS.sub("", text) if text.startswith(("/*", "//")) else inspect.cleandoc(text)
-    text = _HTML.sub("", _INLINE_TAG.sub(r"\1", text)).strip()
+    if text.startswith(("/*", "//")):
+        text = _COMMENT_MARKS.sub("", text)
+    text = _RULE.sub("", _NOT_PROSE.sub("", _SECTION.split(text, maxsplit=1)[0]))
+    text = _HTML.sub("", _PARAGRAPH.sub("\n\n", _INLINE_TAG.sub(r"\1", text))).strip()
     return " ".join(_SENTENCE_END.split(text, maxsplit=1)[0].split())

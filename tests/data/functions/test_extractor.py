@@ -106,6 +106,79 @@ def test_the_other_languages(name, text, names):
     assert "Adds" not in functions[0].bare
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("a.js", "class K {\n/** Adds. */\nadd = () => { x.sum() } }", "add"),
+        ("a.js", "/** Adds. */\nconst add = function* other() { x.sum() }", "add"),
+        ("a.js", "/** Adds. */\nexport default function () { x.sum() }", "default"),
+        ("a.js", "// eslint-disable-next-line\n// Adds.\nfunction add() { new x.sum() }", "add"),
+        ("a.ts", "class K {\n/** Adds. */\nprivate add = async () => x.sum<T>() }", "add"),
+        ("a.ts", "class K {\n/** Adds. */\n@on\nadd() { x.sum() } }", "add"),
+        ("a.go", "package a\n// Adds\n//go:inline\nvar add = func() { x.sum() }", "add"),
+        ("a.rs", "//! Of the crate.\n/// Adds.\nfn add() { x::sum!(1) }", "add"),
+        ("a.rs", "/// Adds.\nfn add() { x.sum::<Vec<_>>() }", "add"),
+        ("a.c", "/** @brief Adds. */\nchar * const *add\n(int a) { x.sum(); }", "add"),
+        ("a.c", "/*-----\n * Adds\n *-----*/\nvoid (*add(int a))(int) { x.sum(); }", "add"),
+        ("a.cc", "struct API K {\n/// Adds.\nint operator()(int a) { x.sum(); } };", "operator()"),
+        ("a.cc", "class K {\n/// Adds.\nfriend K &operator*(K a) { x.sum(); } };", "operator*"),
+        ("a.cc", '/// \\brief Adds\nextern "C" int add() { x::sum<int>(); }', "add"),
+        ("a.py", 'def add():\n    ("Ad" "ds.\\nMore")\n    x.sum()', "add"),
+        ("A.java", "record A(x a) {\n/** Adds.<p>More */\n// Note\nvoid f() { a.sum(); } }", "f"),
+    ],
+)
+def test_the_less_plain_ways_to_write_a_function(name, text, expected):
+    (function,) = found(text, name)
+    assert (function.name, function.description) == (expected, "Adds")
+    assert function.features.api == ("x", "sum")
+    assert "Adds" not in function.bare
+
+
+def test_a_function_that_is_passed_to_a_wrapper_has_its_variables_name():
+    text = "const a = debounce(() => 1, 5), b = xs.map(x => x); (function c() {})()"
+    assert [function.name for function in found(text, "a.js")] == ["a", "c"]
+
+
+def test_attributes_are_part_of_the_code():
+    (function,) = found('#[get("/a")]\n/// Adds.\nfn f() {}', "a.rs")
+    assert function.code.startswith("#[get")
+    assert function.bare == '#[get("/a")]\nfn f() {}'
+
+
+def test_java_receivers_that_are_declared_in_other_ways():
+    body = "if (o instanceof B b) b.f(); var c = new C(); c.g(); rest.clone();"
+    (method,) = found(f"class A {{ void m(Object o, final D... rest) {{ {body} }} }}", "A.java")
+    assert " ".join(method.features.api) == "B f C new C g D [] clone"
+
+
+@pytest.mark.parametrize(
+    ("documentation", "expected"),
+    [
+        ("Adds\n    Args:\n        x: a number. More", "Adds"),
+        ("Adds\n    >>> add(1)", "Adds"),
+        ("Adds\n    ====\n    More", "Adds"),
+        ("Returns\n    -------\n    x : int", ""),
+        ("Returns: the sum", "Returns: the sum"),
+        ("相加。返回和。", "相加"),
+    ],
+)
+def test_a_summary_ends_where_a_section_begins(documentation, expected):
+    assert first_sentence(documentation) == expected
+
+
+def test_other_strings_are_no_docstrings():
+    functions = found('def f():\n    f"{g()}"\ndef h():\n    "a", "b"', "a.py")
+    assert [(f.description, f.bare) for f in functions] == [("", f.code) for f in functions]
+
+
+def test_a_snippet_keeps_its_helpers():
+    code = 'def helper():\n    one()\n\ndef main():\n    "Adds."\n    def inner(): two()'
+    function = from_snippet(code, language_named("python"), "main")
+    assert (function.description, function.features.name) == ("Adds", ("main",))
+    assert function.features.api == ("one", "two")
+    assert function.bare == code.replace('"Adds."\n    ', "")
+
+
 def test_a_comment_on_other_code_describes_nothing():
     text = "// Licence.\n\nint f() {}\nint a; // Of a.\nint g() {}"
     assert [function.description for function in found(text, "a.c")] == ["", ""]
