@@ -67,7 +67,7 @@ def _read(path: Path) -> WordVocabulary:
             ids: Any = (
                 json.load(file) if is_json else _PlainUnpickler(file, encoding="utf-8").load()
             )
-    except (OSError, ValueError, EOFError, pickle.UnpicklingError) as error:
+    except Exception as error:  # A damaged pickle can raise any kind.
         raise InputError(f"{path} cannot be read ({error}). Copy it again.") from None
     if not isinstance(ids, dict) or not all(
         isinstance(word, str) and type(index) is int and 0 <= index < 2**24

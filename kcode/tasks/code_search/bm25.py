@@ -1,5 +1,6 @@
 """BM25 over the words of code, and its blend with an embedder's scores."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
@@ -8,6 +9,8 @@ import bm25s
 import numpy as np
 
 from kcode.data.functions.words import split_words
+
+logging.getLogger("bm25s").setLevel(logging.WARNING)  # It sets its own to DEBUG.
 
 _NO_WORD = "-"  # bm25s cannot index a corpus that has no word at all.
 

@@ -40,10 +40,16 @@ class Data:
         """By default the test split, or else validation."""
         split = split or ("test" if "test" in self.held_out else "validation")
         found = Benchmark(self.train) if split == "train" else self.held_out.get(split)
-        if not found or len(found.codes) < 2:
+        if not found:
+            raise InputError(
+                f"{self.name} has no {split} split, only {', '.join(['train', *self.held_out])}. "
+                "Add its files, or give more data to draw it from."
+            )
+        if len(found.codes) < 2:
+            way = f", or a larger --{split}-fraction" * (split != "train")
             raise InputError(
                 f"The {split} split of {self.name} has fewer than two described functions, so "
-                f"there is nothing to rank. Give more data, or a larger --{split}-fraction."
+                f"there is nothing to rank. Give more data{way}."
             )
         return split, found
 
@@ -54,7 +60,7 @@ def load_data(settings: DataSettings) -> Data:
     path = STARTER if name.lower() == "starter" else Path(os.path.expanduser(name))
     if not name or not path.exists():
         raise InputError(f"--data={name} is not a file or a folder. Give one, or starter.")
-    if deepcs_files.has_part(path, "train"):
+    if deepcs_files.has_part(path, "train", "valid", "test", "use"):
         data = _deepcs(path, settings, skipped)
     elif (path / record_files.COSQA_CODE).exists():
         codes, held_out = record_files.read_cosqa(path)
@@ -77,15 +83,19 @@ def _marked_functions(
     path: Path, settings: DataSettings, skipped: Skipped
 ) -> list[tuple[Function, str | None]]:
     """A folder stands for its source files, or for its record files if it has none."""
-    files = list(files_in(path, Skipped())) if path.is_dir() else [path]
-    if not any(map(language_of, files)):
-        records = [file for file in files if extension(file) in EXTENSIONS or file == path]
-        return [pair for file in records for pair in record_files.read_pairs(file, settings)]
-    return [
-        (function, None)
-        for name, text, language in source_files(path, skipped)
-        for function in functions_in(text, language, name, skipped)
-    ]
+    if any(map(language_of, files_in(path, Skipped()) if path.is_dir() else [path])):
+        return [
+            (function, None)
+            for name, text, language in source_files(path, skipped)
+            for function in functions_in(text, language, name, skipped)
+        ]
+    marked: list[tuple[Function, str | None]] = []
+    for file in files_in(path, skipped) if path.is_dir() else [path]:
+        if extension(file) in EXTENSIONS or file == path:
+            marked += record_files.read_pairs(file, settings)
+        else:
+            skipped.add("neither source code nor records", file)
+    return marked
 
 
 def _deepcs(folder: Path, settings: DataSettings, skipped: Skipped) -> Data:
@@ -114,6 +124,8 @@ def _pairs(functions: Iterable[Function], skipped: Skipped) -> list[Function]:
         where = f"{function.path}:{function.line}" if function.line else function.name
         if not function.description.strip():
             skipped.add("functions with no description", where)
+        elif not function.bare.strip():
+            skipped.add("descriptions with no code", where)
         elif (key := _content(function)) in pairs:
             skipped.add("repeated pairs", where)
         else:

@@ -57,8 +57,8 @@ class Rows(Sequence[Function]):
         return digest.hexdigest()[:16]
 
 
-def has_part(folder: Path, part: str) -> bool:
-    return any(find_file(folder, part, field, "h5") for field in FIELDS)
+def has_part(folder: Path, *parts: str) -> bool:
+    return any(find_file(folder, part, field, "h5") for part in parts for field in FIELDS)
 
 
 def raw_code(folder: Path) -> list[str]:
@@ -82,13 +82,14 @@ def _read(path: Path, vocabulary: WordVocabulary) -> _Column:
     try:
         with h5py.File(path) as file:
             ids, table = file["phrases"][:].ravel(), file["indices"][:]
+        np.iinfo(ids.dtype)  # Refuses all but integers.
         starts, lengths = (table[name].astype(np.int64) for name in ("pos", "length"))
-    except (OSError, KeyError, ValueError, IndexError) as error:
+    except (OSError, KeyError, ValueError, IndexError, TypeError) as error:
         raise InputError(
             f"{path} is not an HDF5 file with /phrases and /indices ({error}). Copy it again."
         ) from None
-    if (past := np.flatnonzero(starts + lengths > len(ids))).size:
-        raise InputError(f"{path}, row {past[0]}: it ends past the file's ids. Copy it again.")
+    if (past := np.flatnonzero((starts + lengths > len(ids)) | (starts < 0) | (lengths < 0))).size:
+        raise InputError(f"{path}, row {past[0]}: it lies outside the file's ids. Copy it again.")
     if (unknown := np.setdiff1d(ids, list(vocabulary.words))).size:
         raise InputError(
             f"{path} has the id {unknown[0]}, which is not in its vocabulary. "

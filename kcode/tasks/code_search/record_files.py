@@ -1,5 +1,7 @@
 """Pairs in record files, such as CodeSearchNet's, and CoSQA's code base and queries."""
 
+import functools
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +15,8 @@ from kcode.errors import InputError
 from kcode.tasks.code_search.benchmark import Benchmark
 from kcode.tasks.code_search.settings import DataSettings
 
+logger = logging.getLogger(__name__)
+
 COSQA_CODE = "code_idx_map.txt"
 
 _DESCRIPTIONS = ("docstring", "description", "text", "func_documentation_string")
@@ -22,11 +26,16 @@ def read_pairs(path: Path, settings: DataSettings) -> Iterator[tuple[Function, s
     """Each function, with its repository as its `path`, and the split that it is marked for."""
     wanted = settings.description_field
     codes = (settings.code_field, *("func_code_string",) * (settings.code_field == "code"))
+    faults: list[str] = []
     for record in read_records(path):
+        if record.find("retrieval_idx"):
+            raise record.error(f"these are CoSQA's queries; give their folder, with {COSQA_CODE}.")
         code = record.text(*codes, flag="--code-field").replace("\r\n", "\n")
-        # A record that names no language is taken for Python, unless it has no such function.
         language = language_named(str(record.get("language") or "python"))
-        function = from_snippet(code, language, str(record.get("func_name", "name") or ""))
+        name = str(record.get("func_name", "name") or "")
+        function = from_snippet(
+            code, language, name, functools.partial(faults.append, record.where)
+        )
         if wanted or record.find(*_DESCRIPTIONS):
             text = record.text(*[wanted] if wanted else _DESCRIPTIONS, flag="--description-field")
             function = function._replace(description=first_sentence(text))
@@ -35,6 +44,12 @@ def read_pairs(path: Path, settings: DataSettings) -> Iterator[tuple[Function, s
             raise record.error(f"the split {marked!r} is not train, validation or test.")
         split = split_named(str(marked)) if marked else split_of_file(path)
         yield function._replace(path=str(record.get("repo", "repository_name") or "")), split
+    if faults:
+        logger.warning(
+            "%s records do not parse as a function of their `language`, which is Python unless "
+            "they have one. They may lack features and keep their doc comments. The first: %s.",
+            *(f"{len(faults):,}", faults[0]),
+        )
 
 
 def read_cosqa(folder: Path) -> tuple[list[Function], dict[str, Benchmark]]:
@@ -43,8 +58,8 @@ def read_cosqa(folder: Path) -> tuple[list[Function], dict[str, Benchmark]]:
     numbers = {code: n for record in read_records(path) for code, n in record.fields.items()}
     if set(map(str, numbers.values())) != set(map(str, range(len(numbers)))):
         raise InputError(f"{path} must number its functions from 0, each once. Copy it again.")
-    python = language_named("python")
-    codes = [from_snippet(code, python) for code in sorted(numbers, key=lambda c: int(numbers[c]))]
+    python, texts = language_named("python"), sorted(numbers, key=lambda code: int(numbers[code]))
+    codes = [from_snippet(text.encode(errors="replace").decode(), python) for text in texts]
     queries: dict[str, list[tuple[str, int]]] = {}
     for file in sorted(folder.glob("*retrieval*.json")):
         for record in read_records(file) if (split := split_of_file(file)) else ():
@@ -52,6 +67,8 @@ def read_cosqa(folder: Path) -> tuple[list[Function], dict[str, Benchmark]]:
                 0 <= answer < len(codes)
             ):
                 raise record.error(f"the answer {answer!r} is not a number in {COSQA_CODE}.")
-            if record.get("label") != 0:
-                queries.setdefault(str(split), []).append((record.text("doc"), answer))
+            if not (query := record.text("doc")).strip():
+                raise record.error("the query `doc` is empty; fill it in or remove the record.")
+            if record.get("label") not in (0, "0"):
+                queries.setdefault(str(split), []).append((query, answer))
     return codes, {split: Benchmark.of_all(codes, found) for split, found in queries.items()}

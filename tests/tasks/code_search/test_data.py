@@ -4,6 +4,7 @@ import json
 import math
 import pickle
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given
@@ -91,8 +92,59 @@ def test_source_files_and_records_give_the_same_pairs(tmp_path):
     assert [pair._replace(line=0) for pair in folder.train] == records.train
     assert all("Adds" not in pair.code for pair in folder.train)
     assert_nothing_is_shared(folder)
-    with pytest.raises(InputError, match="fewer than two described functions"):
+    with pytest.raises(InputError, match="has no validation split"):
         load(tmp_path / "00.py").benchmark(None)
+
+
+def test_damaged_and_missing_deepcs_files_are_named(deepcs_folder):
+    folder = deepcs_folder({"train": PAIRS, "valid": PAIRS[:9]})
+    with pytest.raises(InputError, match="has no test split, only train, validation"):
+        load(folder).benchmark("test")
+    with h5py.File(folder / "train.desc.h5", "r+") as file:
+        del file["phrases"]
+        file.create_group("phrases")
+    with pytest.raises(InputError, match=r"train.desc.h5 is not an HDF5 file with /phrases"):
+        load(folder)
+    for path in folder.glob("train.*"):
+        path.unlink()
+    with pytest.raises(InputError, match=r"has no train.name.h5"):
+        load(folder)
+    (folder / "vocab.name.json").unlink()
+    (folder / "vocab.name.pkl").write_bytes(b"}]Ns.")  # A list as a key.
+    with pytest.raises(InputError, match=r"vocab.name.pkl cannot be read"):
+        load(folder)
+
+
+def test_records_that_cannot_be_used_are_reported(tmp_path, caplog):
+    caplog.set_level("INFO")
+    codes = ["def f(): 1", "def g(): 2", "int h() { return 3; }", " "]
+    rows = [{"code": code, "text": f"Gives {n}", "split": "dev"} for n, code in enumerate(codes)]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert [pair.code for pair in load(tmp_path).benchmark(None)[1].codes] == codes[:3]
+    assert "2 records do not parse" in caplog.text
+    assert "a.jsonl, line 3" in caplog.text
+    assert "1 descriptions with no code" in caplog.text
+    (tmp_path / ".gitignore").write_text("*.jsonl")
+    with pytest.raises(InputError, match=r"1 ignored by .gitignore"):
+        load(tmp_path)
+
+
+def test_cosqa_files_that_would_be_scored_wrongly_are_refused(tmp_path):
+    (tmp_path / "code_idx_map.txt").write_text(json.dumps({"def f(): 1": 0, "# \ud800": 1}))
+    path = tmp_path / "cosqa-retrieval-test.json"
+    rows = [{"doc": "one", "retrieval_idx": 0, "label": label} for label in (1, 0, "0")]
+    path.write_text(json.dumps(rows))
+    assert load(tmp_path).benchmark(None)[1].queries == [("one", 0)]
+    with pytest.raises(InputError, match="give their folder"):
+        load(path)
+    path.write_text(json.dumps([rows[0] | {"doc": " "}]))
+    with pytest.raises(InputError, match="record 1: the query `doc` is empty"):
+        load(tmp_path)
+
+
+def test_bm25_logs_nothing(caplog):
+    Bm25.of(["a"])
+    assert not caplog.text
 
 
 def test_the_deepcs_sample_reads_as_its_text_files(real_data):
