@@ -44,6 +44,19 @@ def read_weights(folder: Path) -> Mapping[str, np.ndarray]:
     return _LazyWeights(loaders)
 
 
+def read_flat_state_dict(path: Path) -> dict[str, np.ndarray]:
+    """The tensors of a file that `torch.save` wrote of a `state_dict()`."""
+    _refuse_pointer(path)
+    content = read_torch_file(path)
+    if not isinstance(content, dict) or not all(
+        isinstance(value, np.ndarray) for value in content.values()
+    ):
+        raise InputError(
+            f"{path} is not a flat dictionary of tensors. Save the model's `state_dict()` alone."
+        )
+    return content
+
+
 def read_lightning_weights(path: Path) -> Mapping[str, np.ndarray]:
     """The tensors of a Lightning module, named from within its attribute `model`."""
     _refuse_pointer(path)
@@ -124,14 +137,7 @@ def _open_safetensors(path: Path) -> _Loaders:
 
 
 def _open_torch(path: Path) -> _Loaders:
-    _refuse_pointer(path)
-    content = read_torch_file(path)
-    if not isinstance(content, dict) or not all(
-        isinstance(value, np.ndarray) for value in content.values()
-    ):
-        raise InputError(
-            f"{path} is not a flat dictionary of tensors. Save the model's `state_dict()` alone."
-        )
+    content = read_flat_state_dict(path)
     return {name: partial(content.__getitem__, name) for name in content}
 
 

@@ -20,8 +20,7 @@ from kcode.models.embedder import Embedder
 from kcode.models.hugging_face import fill_weights
 from kcode.models.sentence_config import SentenceConfig
 from kcode.models.sources import Source, locate
-from kcode.models.torch_pickle import read_torch_file
-from kcode.models.weight_files import read_weights
+from kcode.models.weight_files import read_flat_state_dict, read_weights
 from kcode.tasks.code_search.presets import DEFAULT_ENCODER, JOINT
 from kcode.tasks.code_search.settings import EmbedderSettings, JointSettings
 
@@ -106,11 +105,7 @@ def reloaded(path: Path, vocabularies: Vocabularies | None, settings: EmbedderSe
         raise InputError(
             "--reload-from needs the DeepCS folder that has its vocabularies as --data."
         )
-    weights = read_torch_file(path)
-    if not isinstance(weights, dict) or not all(
-        isinstance(w, np.ndarray) for w in weights.values()
-    ):
-        raise InputError(f"{path} is not a state dict. Give a stepN.h5 that the original saved.")
+    weights = read_flat_state_dict(path)
     return _joint(deepcs.sizes_of(weights), vocabularies, weights, settings, str(path))
 
 

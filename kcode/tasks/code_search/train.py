@@ -74,10 +74,12 @@ def _train(values: dict[str, Any], given: Mapping[str, Any], run: RunFolder) -> 
 
     model, inputs = _starting_model(settings, source, data)
     run.check(settings, inputs)
-    phase = _phase(model, data, validator, settings)
+    mined, training = hard_negatives(model, data.train, settings.loss), settings.training
+    layout = device_count() * training.accumulation, settings.common.seed
+    batches = PairBatches(model, data.train, training.batch_size, settings.loss, mined, *layout)
+    phase = _phase(model, batches, validator, settings)
     was = TrainSettings.from_flat(earlier["settings"]).training if earlier else None
-    per_epoch = len(data.train) // min(len(data.train), settings.training.batch_size)
-    check_length(run, was.steps(per_epoch) if was else None, phase.steps)
+    check_length(run, was.steps(batches.steps_per_epoch) if was else None, phase.steps)
     run.start("code_search", settings, inputs)
     devices.require_shared(str(run.path))
     logger.info("Model: %s, on %s.", settings.model.model, devices.describe())
@@ -165,17 +167,12 @@ def _starting_model(
     return model, inputs | {"model": f"seed {seed}"}
 
 
-def _phase(model: Embedder, data: Data, validator: Scorer, settings: TrainSettings) -> Phase:
+def _phase(
+    model: Embedder, batches: PairBatches, validator: Scorer, settings: TrainSettings
+) -> Phase:
     loss, training, optimizer = settings.loss, settings.training, settings.optimizer
     if training.batch_size < 2 and loss.loss == "infonce" and not loss.hard_negatives:
         raise InputError("InfoNCE takes its negatives from the batch; use --batch-size=2 or more.")
-    mined, multiple = (
-        hard_negatives(model, data.train, loss),
-        device_count() * training.accumulation,
-    )
-    batches = PairBatches(
-        model, data.train, training.batch_size, loss, mined, multiple, settings.common.seed
-    )
     steps = training.steps(batches.steps_per_epoch)
     is_long = optimizer.warmup_fraction * steps > ORIGINAL_WARMUP and not optimizer.warmup_steps
     if settings.common.preset == "original" and is_long:
