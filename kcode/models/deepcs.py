@@ -131,6 +131,9 @@ class JointEmbedder(Embedder):
     def queries(self, texts: Sequence[str]) -> list[Encoded]:
         return [(self.vocabularies["desc"].encode(query_words(t)[:DESCRIPTION]),) for t in texts]
 
+    def knows_a_word_of(self, query: str) -> bool:
+        return any(word in self.vocabularies["desc"].ids for word in query_words(query))
+
     def shape(self, texts: Sequence[Encoded], is_code: bool) -> Shape:
         return Shape((NAME, API, TOKENS) if is_code else (DESCRIPTION,), slots=1)
 

@@ -20,6 +20,7 @@ import filelock
 import numpy as np
 
 from kcode.errors import InputError
+from kcode.metrics.similarity import MEASURES
 from kcode.tasks.code_search.bm25 import Bm25
 from kcode.training import storage
 
@@ -27,6 +28,7 @@ FORMAT_VERSION = 1
 HEADER = "index.json"
 
 _OWN_NAMES = re.compile(r"version-\w+|\.?index\.json(\.\w+)?|\.lock|\.gitignore|\.DS_Store")
+_MODEL_KEYS = {"name", "revision", "is_inside", "sim_measure", "max_tokens", "fingerprint"}
 _TABLES = """
     CREATE TABLE files (id INTEGER PRIMARY KEY, path TEXT, language TEXT, digest TEXT);
     CREATE TABLE functions (
@@ -53,10 +55,8 @@ class Entry(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Header:
-    """`model` has the `name`, `revision`, `sim_measure`, `max_tokens` and `fingerprint`."""
-
     root: str  # What was indexed, relative to the index.
-    model: Mapping[str, Any]
+    model: Mapping[str, Any]  # By `_MODEL_KEYS`.
     measure: str
     version: str = ""
 
@@ -133,7 +133,11 @@ def read_header(folder: Path) -> Header | None:
                 f"{folder} is an index of format {version}, and this kcode reads up to format "
                 f"{FORMAT_VERSION}. Upgrade kcode, or give another --index."
             )
-        return Header(**content)
+        if (header := Header(**content)).measure not in MEASURES:
+            raise ValueError(f"its measure is {header.measure!r}")
+        if missing := _MODEL_KEYS - header.model.keys():
+            raise ValueError(f"its model has no {min(missing)}")
+        return header
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

@@ -48,14 +48,16 @@ def index(given: Mapping[str, Any]) -> Result:
         raise InputError(f"--index={settings.choice.index} is not a local folder; give one.")
     if not root.exists():
         raise InputError(f"{root} is not a file or a folder. Give the source code to index.")
+    if settings.source.vocabularies and not settings.model.reload_from:
+        raise InputError("--vocabularies does nothing without --reload-from; drop it.")
     with (
         using_devices(settings.devices),
         new_version(folder) as version,
         contextlib.ExitStack() as stack,
     ):
         old = None
-        if not settings.source.rebuild and read_header(folder):
-            old = stack.enter_context(contextlib.closing(Index.open(folder)))
+        if not settings.source.rebuild and (header := read_header(folder)):
+            old = stack.enter_context(contextlib.closing(Index(folder, header)))
         place = os.path.relpath(root.resolve(), folder.resolve())
         if old and old.header.root != place and os.path.exists(folder / old.header.root):
             raise InputError(
@@ -89,7 +91,7 @@ def index(given: Mapping[str, Any]) -> Result:
     results = {"index": str(folder), "model": record["name"], "functions": len(entries)}
     results |= {"files": len(files), "embedded": len(unknown), "skipped": skipped.counts}
     text = f"{folder} has {len(entries):,} functions of {len(files):,} files"
-    return Result(results, f"{text}; {len(unknown):,} were embedded now.")
+    return Result(results, f"{text}; {len(unknown):,} were embedded now, by {record['name']}.")
 
 
 def model_of(
@@ -108,7 +110,8 @@ def model_of(
 def _other_model(index: Index, source: Source) -> InputError:
     return InputError(
         f"{index.folder} was made by another model than {source.name} is now, or with other flags: "
-        f"{index.header.model['name']}. Give that one, or make it anew with `index --rebuild`."
+        f"{index.header.model['name']}. Give that one, or make it anew: `index --rebuild` with "
+        "the new model's flags."
     )
 
 
@@ -152,10 +155,10 @@ def _scan(
     root: Path, old: Index | None, known: Mapping[str, np.ndarray], skipped: Skipped
 ) -> tuple[list[File], list[Entry], dict[str, Function]]:
     """The new index's rows, and the functions that have no vectors yet. Only new text is parsed."""
-    unchanged: dict[File, list[Entry]] = {file: [] for file in (old.files() if old else ())}
-    groups = list(unchanged.values())
+    groups: list[tuple[File, list[Entry]]] = [(file, []) for file in (old.files() if old else ())]
     for entry in old.entries() if old else ():
-        groups[entry.file].append(entry)
+        groups[entry.file][1].append(entry)
+    unchanged = dict(groups)
     files: list[File] = []
     entries, unknown = [], {}
     for file, extract in _files(root, skipped):
@@ -191,9 +194,17 @@ def _files(root: Path, skipped: Skipped) -> Iterator[tuple[File, Callable[[], li
 def _deepcs_functions(folder: Path) -> list[Function]:
     """With the features in its `use` files or, where it has none, the extractor's."""
     java, lines = language_named("java"), deepcs_files.raw_code(folder)
-    functions = [from_snippet(code, java)._replace(line=n) for n, code in enumerate(lines, 1)]
+    faults: list[int] = []
+    functions = [
+        from_snippet(code, java, on_fault=functools.partial(faults.append, n))._replace(line=n)
+        for n, code in enumerate(lines, 1)
+    ]
     if not deepcs_files.has_part(folder, "use"):
-        return functions
+        if len(faults) == len(lines):
+            raise InputError(
+                f"{folder / deepcs_files.RAW_CODE} must be UTF-8, with a Java method on each line."
+            )
+        return [function for function in functions if function.code]
     rows = deepcs_files.Rows(folder, "use", read_vocabularies(folder))
     if len(rows) != len(lines):
         raise InputError(

@@ -1,6 +1,7 @@
 """`query`: find functions in an index by what they do."""
 
 import contextlib
+import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,12 +14,15 @@ from rich.text import Text
 from kcode.command import Result
 from kcode.console import console, printable
 from kcode.errors import InputError
+from kcode.models.deepcs import JointEmbedder
 from kcode.tasks.code_search import loading
 from kcode.tasks.code_search.index_files import Index
 from kcode.tasks.code_search.indexing import model_of
 from kcode.tasks.code_search.search import Hit, Search
 from kcode.tasks.code_search.settings import QuerySettings
 from kcode.training.devices import using_devices
+
+logger = logging.getLogger(__name__)
 
 _LONGEST_LINE = 200
 
@@ -40,9 +44,11 @@ def query(given: Mapping[str, Any]) -> Result:
                     raise InputError(message)
                 console.print(printable(message))
                 continue
+            if isinstance(model, JointEmbedder) and not model.knows_a_word_of(text):
+                logger.warning("The model knows no word of %r, so its scores mean nothing.", text)
             hits = search.hits(text, model.vectors([encoded], is_code=False)[0], wanted.top)
             answers.append({"query": text, "hits": [hit._asdict() for hit in hits]})
-            listing = _listing(hits, root if root.is_dir() else root.parent, wanted.lines)
+            listing = _listing(hits, root.parent if root.is_file() else root, wanted.lines)
             if is_dialogue:
                 console.print(listing, soft_wrap=True)
             else:
@@ -59,7 +65,10 @@ def _asked() -> Iterator[str]:
     while True:
         if sys.stdin.isatty():
             console.print("search> ", end="", style="bold")
-        line = sys.stdin.readline()
+        try:
+            line = sys.stdin.readline()
+        except UnicodeDecodeError as error:
+            raise InputError(f"Standard input is not {error.encoding} text; convert it.") from None
         if text := line.strip("\ufeff").strip():
             yield text
         elif not line or sys.stdin.isatty():

@@ -1,6 +1,7 @@
 """`index` and `query`, against scoring every function by hand."""
 
 import io
+import json
 import shutil
 import subprocess
 import sys
@@ -116,6 +117,7 @@ def test_a_refused_command_leaves_the_index(search, source, joint, encoder, tmp_
         (["index", "model", "--rebuild", "--model=model"], "holds no function"),
         (["index", "src", "--rebuild", "--model=JointEmbeder"], "random weights"),
         (["index", "src", "--index=src"], "is not an index"),
+        (["index", "src", "--vocabularies=model"], "does nothing without --reload-from"),
         (["query", "ba", "--model", encoder], "made by another model"),
         (["query", " "], "The query is empty"),
         (["query", "how to ?"], "reads nothing"),
@@ -131,8 +133,38 @@ def test_a_refused_command_leaves_the_index(search, source, joint, encoder, tmp_
     (vectors,) = tmp_path.glob(".kcode-index/*/vectors.npy")
     np.save(vectors, np.load(vectors)[1:])
     assert "different numbers of rows" in search("query", "ba", status=2)[0]
-    (tmp_path / ".kcode-index/index.json").write_text('{"format_version": 2}')
-    assert "Upgrade kcode" in search("query", "ba", status=2)[0]
+    header = json.loads((path := tmp_path / ".kcode-index/index.json").read_text())
+    for change, message in [
+        ({"format_version": 2}, "Upgrade kcode"),
+        ({"measure": "dot"}, "its measure is 'dot'"),
+        ({"model": {}}, "its model has no"),
+    ]:
+        path.write_text(json.dumps(header | change))
+        assert message in search("query", "ba", status=2)[0]
+
+
+def test_queries_that_the_model_cannot_read(search, source, joint, monkeypatch):
+    search("index", "src", "--model", joint)
+    assert "knows no word" in search("query", "zebra")[1]
+    assert "knows no word" not in search("query", "ba zebra")[1]
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"caf\xe9\n"), "utf-8"))
+    assert "not utf-8 text" in search("query", status=2)[0]
+
+
+def test_hits_keep_their_folder_when_it_is_gone(search, source, joint, capfd):
+    search("index", "src", "--model", joint)
+    shutil.rmtree(source)
+    assert main(["code_search", "query", "ba", "--language=java"]) == 0
+    assert capfd.readouterr().out.startswith("src/lib/B.java:1")
+
+
+def test_raw_code_alone_is_indexed_by_line(search, joint, tmp_path):
+    (tmp_path / "use.rawcode.txt").write_text(text := "void ba ( ) { }\n\nint ce ( ) { }\n")
+    search("index", "--model", joint)
+    hits = search("query", "ba")[0]["hits"]
+    assert sorted((hit["line"], hit["name"]) for hit in hits) == [(1, "ba"), (3, "ce")]
+    (tmp_path / "use.rawcode.txt").write_text(text, "utf-16")
+    assert "must be UTF-8" in search("index", status=2)[0]
 
 
 @pytest.mark.slow
