@@ -35,3 +35,24 @@ def test_a_run_resumes_inside_its_second_phase(tmp_path):
     run = shutil.copytree(STORED / "two-phases", tmp_path / "two-phases")
     assert two_phases.run(run)[0].resumed_from_step == 6
     check_losses(run)
+
+
+def test_an_index_gives_its_hits_and_takes_a_new_file(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(shutil.copytree(STORED / "search", tmp_path / "search"))
+    expected = json.loads(Path("expected.json").read_text())
+
+    def run(*words):
+        assert main(["code_search", *words, "--index=index", "--model=model", "--json"]) == 0
+        return json.loads(capfd.readouterr().out)
+
+    def check(name, *flags):
+        hits = run("query", "deletes the lines of a file", *flags)["hits"]
+        found = [[hit[key] for key in ("path", "line", "name", "score")] for hit in hits]
+        assert found == [[*hit[:3], pytest.approx(hit[3], abs=1e-4)] for hit in expected[name]]
+
+    check("plain")
+    check("blended", "--bm25-weight=0.5")
+    new = "class New { void deleteLines(File file) { file.delete(); } }"
+    Path("source/New.java").write_text(new)
+    assert run("index", "source")["embedded"] == 1
+    check("updated")
