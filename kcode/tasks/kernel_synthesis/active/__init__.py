@@ -1,0 +1,1 @@
+"""Active learning: a committee picks the targets of the search, and a labeller judges the finds."""
