@@ -50,12 +50,15 @@ class Rounds:
             return
         random = self._random(INITIAL, 0)
         groups = self.ledger.labeller.starting_kernels(corpus)
-        kernels = [group[index] for group in groups for index in random.permutation(len(group))]
+        drawn = [group[index] for group in groups for index in random.permutation(len(group))]
+        kernels = dict[tuple[float, ...], Kernel]()
+        for kernel in drawn:
+            kernels.setdefault(_counts(kernel), kernel)
         most = math.ceil(len(kernels) / 3)  # Leaves a table some rows to be asked for.
         wanted = {HELD_OUT: self.settings.held_out_kernels, INITIAL: self.settings.initial_kernels}
-        rest, found = iter(kernels), dict[str, list[tuple[Kernel, Sequence[Example]]]]()
+        rest, found = iter(kernels.values()), dict[str, list[tuple[Kernel, Sequence[Example]]]]()
         for arm, count in wanted.items():
-            found[arm] = self._first_that_run(arm, rest, min(count, most), found.get(HELD_OUT, []))
+            found[arm] = self._first_that_run(arm, rest, min(count, most))
         with self.ledger.store.transaction():
             for arm, labelled in found.items():
                 for kernel, examples in labelled:
@@ -126,18 +129,12 @@ class Rounds:
         )
 
     def _first_that_run(
-        self,
-        arm: str,
-        kernels: Iterator[Kernel],
-        count: int,
-        avoided: Sequence[tuple[Kernel, Sequence[Example]]],
+        self, arm: str, kernels: Iterator[Kernel], count: int
     ) -> list[tuple[Kernel, Sequence[Example]]]:
-        random, taken = self._random(arm, 1), {_counts(kernel) for kernel, _ in avoided}
-        labelled, error = list[tuple[Kernel, Sequence[Example]]](), "there are too few kernels"
+        random = self._random(arm, 1)
+        labelled, error = list[tuple[Kernel, Sequence[Example]]](), "too few differ in features"
         with progress_bar(f"labelling {arm} kernels", count) as advance:
             for _, kernel in zip(range(count * _TRIES_PER_KERNEL), kernels, strict=False):
-                if _counts(kernel) in taken:
-                    continue
                 labels = self._label(kernel, draw_local_size(random))
                 error = labels.error or error
                 if labels.examples:

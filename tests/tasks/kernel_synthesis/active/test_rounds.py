@@ -121,6 +121,14 @@ def test_held_out_kernels_come_first_and_are_never_learned(tmp_path):
         assert len({(e.features["comp"], e.bytes, e.local_size) for e in learned}) == len(learned)
 
 
+def test_kernels_that_look_alike_count_as_one(tmp_path):
+    with explored(tmp_path, corpus=[CORPUS[:3] * 20], rounds=1) as (ledger, _):
+        sets = [
+            {e.features["comp"] for e in ledger.examples(arm)} for arm in ("held out", "initial")
+        ]
+    assert [len(sets[0]), len(sets[1] - sets[0])] == [1, 1]
+
+
 @pytest.mark.parametrize("dies_at", [2, 8, 12])
 def test_an_interrupted_run_resumes_to_the_same_rows(tmp_path, dies_at):
     whole, first, second = Rule(), Rule(dies_at), Rule()
