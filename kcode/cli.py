@@ -14,6 +14,7 @@ from kcode.command import Verb
 from kcode.console import console, print_result, printable, showing_messages
 from kcode.errors import InputError, KcodeError
 from kcode.flags import SWITCH_WORDS, read_flags
+from kcode.training.allocator import share_one_arena
 from kcode.training.interrupts import handling
 
 RECIPES = {
@@ -55,6 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def launch(*prefix: str) -> NoReturn:
     """Runs the process's command line, after the words of `prefix`, and exits."""
+    share_one_arena()
     status = main([*prefix, *sys.argv[1:]])
     if status and "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
         # JAX's own exit waits minutes for hosts that have died, or that have not failed with us.

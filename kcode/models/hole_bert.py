@@ -1,7 +1,7 @@
 """BenchPress's BERT, which predicts the first token that a hole hides, and BenchDirect's features.
 
 As a generator, it takes a row with a hole as its prompt and puts each new token before the hole.
-Every position sees every other, so there is no cache: the state is the row, and a step reads it all.
+Every position sees every other, so there is no cache: the state is the row, and each step reads it.
 """
 
 from collections.abc import Sequence

@@ -51,7 +51,7 @@ def inference_values(
     given: Flat,
     presets: Mapping[str, Flat],
     inherited: Sequence[str],
-    data: type[Settings],
+    data: type[Settings] | None = None,
 ) -> dict[str, Any]:
     """Finds the model. A run's model reads data as the run did, so its split stays held out.
 
@@ -65,7 +65,7 @@ def inference_values(
         raise InputError(f"There is no run in {folder}; train one first, or give --model.")
     if (run := run_folder_of(name)) and (config := read_config(run)) and config["recipe"] == recipe:
         stored, folder = config["settings"], given.get("output_dir", run)
-        if same_data(given.get("data", stored.get("data")), stored.get("data")):
+        if data and same_data(given.get("data", stored.get("data")), stored.get("data")):
             inherited = [*inherited, *(field.name for _, field in data.leaves())]
         values |= {key: stored[key] for key in inherited if key in stored}
     return values | expanded(given) | {"model": name, "output_dir": folder}

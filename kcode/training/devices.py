@@ -1,8 +1,6 @@
 """Which devices and hosts compute, and how rows and weights are laid out on them."""
 
 import contextlib
-import ctypes
-import platform
 import time
 from collections.abc import Iterator
 from typing import TypeVar
@@ -13,6 +11,7 @@ import numpy as np
 
 from kcode.console import console
 from kcode.errors import InputError, KcodeError
+from kcode.training.allocator import keep_freed_memory
 from kcode.training.consensus import Consensus
 from kcode.training.run_folder import read_config
 from kcode.training.settings import DeviceSettings
@@ -117,7 +116,7 @@ def _start(settings: DeviceSettings) -> None:
     wanted = "gpu" if settings.device == "cuda" else settings.device
     if wanted == "cpu":
         jax.config.update("jax_platforms", "cpu")
-    # A step then runs on the calling thread, the only one that `_keep_freed_memory` can help.
+    # A step then runs on the calling thread, whose arena `keep_freed_memory` always helps.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if (settings.coordinator or settings.multi_host) and not jax.distributed.is_initialized():
         # That service would take SIGTERM for itself.
@@ -145,19 +144,8 @@ def _start(settings: DeviceSettings) -> None:
         )
     if jax.process_count() > 1 and not jax.distributed.is_initialized():
         raise InputError(f"This is one of {jax.process_count()} hosts; add --multi-host on each.")
-    if jax.default_backend() == "cpu" and platform.libc_ver()[0] == "glibc":
-        _keep_freed_memory()
-
-
-def _keep_freed_memory() -> None:
-    """Stops glibc from handing a step's scratch memory back to the system after every step.
-
-    Faulting those gigabytes in again took a third of SmolLM2's step.
-    """
-    trim_threshold, mmap_max = -1, -4  # From <malloc.h>.
-    libc = ctypes.CDLL(None)
-    libc.mallopt(mmap_max, 0)
-    libc.mallopt(trim_threshold, -1)
+    if jax.default_backend() == "cpu":
+        keep_freed_memory()
 
 
 def _bind_address(coordinator: str | None) -> str | None:

@@ -1,4 +1,4 @@
-"""Optax behind one Keras optimizer, and the AdamW that the recipes use."""
+"""Optax behind one Keras optimizer, and those that the recipes use."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -55,6 +55,30 @@ def adamw(settings: OptimizerSettings, schedule: optax.Schedule) -> optax.Gradie
         ("adam", optax.GradientTransformation(optax.scale_by_adam().init, adam)),
         ("decay", optax.add_decayed_weights(settings.weight_decay, decayed)),
         ("rate", optax.scale_by_learning_rate(schedule)),
+    )
+
+
+def muon(settings: OptimizerSettings, schedule: optax.Schedule) -> optax.GradientTransformation:
+    """Muon (Jordan et al., 2024) for the layers' matrices, at AdamW's rates, and Adam elsewhere."""
+
+    def matrices(weights: Mapping[str, jax.Array]) -> Any:
+        def axes(path: Any, weight: jax.Array) -> Any:
+            is_matrix = weight.ndim == 2 and "embed" not in path[0].key
+            return optax.contrib.MuonDimensionNumbers() if is_matrix else None
+
+        return jax.tree.map_with_path(axes, weights)
+
+    update = optax.contrib.muon(
+        schedule,
+        weight_decay=settings.weight_decay,
+        adam_b1=settings.adam_beta1,
+        adam_b2=settings.adam_beta2,
+        muon_weight_dimension_numbers=matrices,
+        consistent_rms=0.2,
+    )
+    clip = optax.clip_by_global_norm(settings.max_grad_norm)
+    return optax.named_chain(
+        ("clip", clip if settings.max_grad_norm else optax.identity()), ("muon", update)
     )
 
 

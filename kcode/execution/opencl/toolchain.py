@@ -50,7 +50,7 @@ class Report(NamedTuple):
 
 
 class Toolchain:
-    """A context manager. Its jobs are generators, so that a caller can chain them in one of its own.
+    """A context manager. Its jobs are generators, so that a caller can chain them.
 
     Args:
         workers: how many texts are read at once.

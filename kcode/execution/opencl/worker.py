@@ -41,25 +41,17 @@ class Compilers:
         """`job` is preprocess or measure. `text` lies at `path`, among `headers`."""
         path, text = f"{_ROOT}/{request.get('path', 'kernel.cl')}", request["text"]
         files = {f"{_ROOT}/{name}": t for name, t in request.get("headers", {}).items()}
-        flags = [*(_C_FLAGS if request.get("is_c") else FLAGS)]
-        declarations = [] if request.get("is_c") else ["-include", _PRELUDE]
-        if request["job"] == "preprocess":
-            flags += self._showing(files | {path: text})
+        is_c = request.get("is_c", False)
+        if request["job"] == "preprocess":  # Without the prelude, so that its names stay.
+            flags = [*(_C_FLAGS if is_c else FLAGS), *self._showing(files | {path: text})]
             return {"text": self._clang(request["clang"], path, [*flags, "-E", "-P"])}
 
-        seen = self._showing(files) if files else self._bare
-        unit = tree.parse(path, text, [*flags, *declarations, *seen])
+        unit = tree.parse(path, text, [*_C_FLAGS, *self._bare] if is_c else self.flags(files))
         kernels = {name: {"grewe": features} for name, features in grewe.kernel_features(unit)}
         if request.get("clang") and kernels:
             from kcode.execution.opencl import ir  # llvmlite is slow to load.
 
-            flags += [
-                *declarations,
-                *self._showing(files | {path: text}),
-                "-O1",
-                "-emit-llvm",
-                "-S",
-            ]
+            flags = [*self.flags(files | {path: text}), "-O1", "-emit-llvm", "-S"]
             counted = ir.kernel_features(self._clang(request["clang"], path, flags), list(kernels))
             for features, more in zip(kernels.values(), counted, strict=True):
                 features.update(more)
@@ -67,6 +59,10 @@ class Compilers:
             return {"kernels": kernels}
         tokens = tree.renamed(unit, lex(text))
         return {"kernels": kernels, "tokens": tokens, "writes": tree.writes_memory(unit)}
+
+    def flags(self, files: Mapping[str, str]) -> list[str]:
+        """For OpenCL among these files, until the next call."""
+        return [*FLAGS, "-include", _PRELUDE, *(self._showing(files) if files else self._bare)]
 
     def _showing(self, files: Mapping[str, str], name: str = "files.json") -> list[str]:
         """The flags that show a compiler these files, the prelude, and no other."""

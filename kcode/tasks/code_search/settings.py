@@ -123,7 +123,9 @@ class ScoringSettings(Settings):
 class ValidationSettings(Settings):
     """Validation."""
 
-    validation_pool: int = setting(1000, "Candidates for each query.", at_least=2)
+    validation_pool: int | None = setting(
+        None, "Candidates for each query. Default: 1000, and all of CoSQA's.", at_least=2
+    )
     validation_limit: int = setting(1000, "Only the first so many queries.", at_least=1)
 
 

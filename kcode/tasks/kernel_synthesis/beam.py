@@ -2,16 +2,18 @@
 stored whole or not at all, so a search that was killed resumes to the same rows."""
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kcode.errors import InputError
 from kcode.metrics.features import SPACES, Features, distance, proximity
-from kcode.tasks.kernel_synthesis.filling import Filled, Filler, kernel_row, prompt_row
-from kcode.tasks.kernel_synthesis.holes import Holes, holed
-from kcode.tasks.kernel_synthesis.settings import SearchingSettings
+from kcode.tasks.kernel_synthesis.edits import Edit, Editor
+from kcode.tasks.kernel_synthesis.filling import Filler, prompt_row
+from kcode.tasks.kernel_synthesis.layouts import Wish
+from kcode.tasks.kernel_synthesis.settings import EMPTY_PROMPT, BeamSettings, SearchingSettings
 from kcode.tasks.kernel_synthesis.stores import Store, digest
 from kcode.tasks.kernel_synthesis.targets import Target
 from kcode.tasks.kernel_synthesis.tokenizer import HOLE, MASK
@@ -39,7 +41,7 @@ class Survivor(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """`survivors` are all that any generation kept, nearest first. There are none if none compiled."""
+    """`survivors` are all that any generation kept, nearest first. There may be none."""
 
     key: str
     target: Target
@@ -73,14 +75,25 @@ class Beam:
         self.version = trained.toolchain.version(space)
         if settings.beam.direct and space not in model.layout.sizes.directed:
             raise InputError(f"This model cannot read a target; train one with --directed={space}.")
-        if settings.beam.start in ("nearest", "corpus") and not trained.kernels():
-            raise InputError(f"--start={settings.beam.start} needs a run folder as --model.")
+        self._start_from = start = settings.beam.start
+        if start is None:
+            is_plain = trained.prompt == EMPTY_PROMPT and trained.kernels()
+            self._start_from = "nearest" if is_plain else "prompt"
+        elif start in ("nearest", "corpus") and not trained.kernels():
+            raise InputError(f"--start={start} needs a run folder as --model.")
+        elif start != "prompt" and trained.prompt != EMPTY_PROMPT:
+            raise InputError(f"--start={start} does not use --prompt; drop one.")
         self._prompt = prompt_row(model, trained.prompt, needs_hole=False)
         self._filler = Filler(model, trained.toolchain, using.filling, using.common.seed)
-        self._holes = Holes(model.tokenizer, settings.holes)
+        self._can_direct = (
+            space in model.layout.sizes.directed and settings.beam.direct is not False
+        )
+        longest = model.layout.longest_row(space if self._can_direct else None)
+        self._editor = Editor(model, settings.holes, longest)
         # All that a search's rows depend on. A greater depth goes on from a lesser one's.
         self._identity = settings.beam.flat() | settings.holes.flat() | using.filling.flat()
         self._identity |= {"seed": using.common.seed, "prompt": trained.prompt}
+        self._identity["start"] = self._start_from
         del self._identity["depth"], self._identity["decode_batch_size"]
 
     def toward(
@@ -88,28 +101,21 @@ class Beam:
     ) -> Outcome:
         """Runs the generations that are not stored yet. `number` picks the start in a corpus."""
         model, store, depth = self.trained.model, self._store, self.settings.depth
-        place = number if self.settings.start == "corpus" else 0
+        place = number if self._start_from == "corpus" else 0
         seed = digest([target.features, self._identity["seed"], place])
         key = digest([seed, self.space, self.version, model.fingerprint, self._identity])
-        if not store.rows("SELECT id FROM searches WHERE sha = ?", key):
-            row = {"name": target.name, "source": target.source, "target": target.features}
-            row |= {"space": self.space, "version": self.version, "model": model.fingerprint}
-            store.add(
-                "searches",
-                sha=key,
-                **row,
-                settings=self._identity,
-                start=self._start(target, place),
-            )
-        feeds, distances = (
-            store.rows("SELECT start FROM searches WHERE sha = ?", key)[0][0],
-            [np.inf],
-        )
+        wish, query = self._wish(target), "SELECT start FROM searches WHERE sha = ?"
+        if not store.rows(query, key):
+            row: dict[str, Any] = {"name": target.name, "source": target.source}
+            row |= {"space": self.space, "version": self.version, "target": target.features}
+            row |= {"model": model.fingerprint, "settings": self._identity}
+            store.add("searches", sha=key, **row, start=self._start(target, place))
+        feeds, distances = store.rows(query, key)[0][0], [np.inf]
         query = "SELECT * FROM generations WHERE search = ? AND generation = ?"
         candidates = compiled = 0
         for generation in range(depth + 1):
             if not store.rows(query, key, generation):
-                self._generation(key, seed, target, feeds, generation)
+                self._generation(key, (seed, generation), target, wish, feeds)
             (done,) = store.rows(query, key, generation)
             feeds, gap = done["feeds"], np.inf if done["distance"] is None else done["distance"]
             candidates, compiled = candidates + done["candidates"], compiled + done["compiled"]
@@ -117,7 +123,8 @@ class Beam:
             advance()
             if gap == 0:
                 break
-        query = "SELECT * FROM survivors WHERE search = ? AND generation <= ? ORDER BY distance, NOT writes, id"
+        query = "SELECT * FROM survivors WHERE search = ? AND generation <= ?"
+        query += " ORDER BY distance, NOT writes, id"
         survivors = [
             Survivor(*(row[f] for f in Survivor._fields)) for row in store.rows(query, key, depth)
         ]
@@ -135,114 +142,79 @@ class Beam:
         return sorted((distance(features, target.features), text) for features, text in self.known)
 
     def _start(self, target: Target, place: int) -> list[str]:
-        start, width = self.settings.start, self.settings.beam_width
+        start = self._start_from
         if start == "prompt":
             return [self.trained.prompt]
         if start == "earlier":
-            query = "SELECT DISTINCT text, features FROM survivors JOIN searches ON search = searches.sha WHERE space = ? AND version = ?"
+            query = "SELECT DISTINCT text, features FROM survivors JOIN searches"
+            query += " ON search = searches.sha WHERE space = ? AND version = ?"
             rows = self._store.rows(query, self.space, self.version)
-            ranked = sorted((distance(features, target.features), text) for text, features in rows)
-            texts = [text for _, text in ranked]
+            texts = [t for _, t in sorted((distance(f, target.features), t) for t, f in rows)]
+        elif start == "nearest":
+            texts = [text for _, text in self.nearest(target)]
         else:
-            is_near = start == "nearest"
-            texts = (
-                [t for _, t in self.nearest(target)]
-                if is_near
-                else [k.text for k in self.trained.kernels()]
-            )
-        if not (texts := [text for text in texts if self._fits(text)]):
+            texts = [kernel.text for kernel in self.trained.kernels()]
+            texts = texts[place % len(texts) :] + texts[: place % len(texts)]
+        count = 1 if start == "corpus" else self.settings.beam_width
+        if not (feeds := list(itertools.islice(filter(self._editor.can_edit, texts), count))):
             raise InputError(f"--start={start} has no kernel to start from; use --start=prompt.")
-        return [texts[place % len(texts)]] if start == "corpus" else texts[:width]
+        return feeds
 
     def _generation(
-        self, key: str, seed: str, target: Target, feeds: Sequence[str], generation: int
+        self, key: str, seed: tuple[str, int], target: Target, wish: Wish | None, feeds: list[str]
     ) -> None:
-        settings, space, model = self.settings, self.space, self.trained.model
-        random = np.random.RandomState([int(seed[:8], 16), generation])
+        """`seed` is the search's, and the generation's number."""
+        settings, space = self.settings, self.space
+        random = np.random.RandomState([int(seed[0][:8], 16), seed[1]])
         share = settings.workload * (settings.beam_width if len(feeds) == 1 else 1)
-        parents, inputs, hidden = [], [], []
-        for feed in feeds:
-            row = self._prompt if feed == self.trained.prompt else kernel_row(model, feed)
-            for _ in range(share):
-                room = model.layout.sizes.sequence_length - len(row)
-                spans = [] if {HOLE, MASK} & set(row) else self._holes.spans(row, random, room)
-                parents.append(feed)
-                inputs.append(holed(row, spans))
-                hidden.append(int(sum(stop - start for start, stop in spans)))
-        keys = [[seed, generation, place] for place in range(len(inputs))]
-        wish = (space, target.features) if self._is_direct(target) else None
-        filled = self._filler.fill(inputs, keys, [wish] * len(inputs), [space])
+        parents = [feed for feed in feeds for _ in range(share)]
+        edits = [self._cut(parent, random) for parent in parents]
+        splices = {n: edit.spliced for n, edit in enumerate(edits) if edit.spliced}
+        # A slice's features are not its kernel's, so the target would mislead the model there.
+        wishes = [None if edit.spliced else wish for edit in edits]
+        keys = [[*seed, place] for place in range(len(edits))]
+        filled = self._filler.fill([edit.row for edit in edits], keys, wishes, [space], splices)
 
-        gaps = {
-            n: distance(one.report.features[space], target.features)
-            for n, one in enumerate(filled)
-            if not one.report.error
-        }
+        found = {n: one.report.features.get(space) for n, one in enumerate(filled)}
+        gaps = {n: distance(features, target.features) for n, features in found.items() if features}
         firsts = {filled[n].text: n for n in reversed(gaps)}
         ranked = sorted(firsts.values(), key=lambda n: (gaps[n], not filled[n].report.writes, n))
-        kept = _with_dropout(
-            [n for n in ranked if self._fits(filled[n].text)],
-            gaps,
-            settings.beam_width,
-            settings.beam_dropout,
-            random,
-        )
+        kept = _with_dropout(ranked, gaps, settings, random)
+        following = [filled[n].text for n in kept if self._editor.can_edit(filled[n].text)]
         with self._store.transaction():
-            where = {"search": key, "generation": generation}
+            add = functools.partial(self._store.add, search=key, generation=seed[1])
             # The nearest are recorded even if dropout takes their places in the beam.
             for n in dict.fromkeys([*ranked[: settings.beam_width], *kept]):
-                text, report = filled[n].text, filled[n].report
-                row = {"sha": digest(text), "text": text, "tokens": len(report.tokens)}
-                row |= {"features": report.features[space], "writes": report.writes}
-                self._store.add("survivors", **where, **row, distance=gaps[n], parent=parents[n])
-            for n, one in enumerate(filled if settings.store_candidates else ()):
-                row = {"place": n, "parent": parents[n], "holed": inputs[n], "hidden": hidden[n]}
-                self._store.add(
-                    "candidates", **where, **row, **_described(one, space), distance=gaps.get(n)
-                )
-            counts = {"candidates": len(filled), "compiled": len(gaps)}
-            following = [filled[n].text for n in kept] or list(feeds)
-            self._store.add(
-                "generations",
-                **where,
-                **counts,
-                distance=min(gaps.values(), default=None),
-                feeds=following,
-            )
+                text, _, _, report = filled[n]
+                row = {"text": text, "tokens": len(report.tokens), "writes": report.writes}
+                row |= {"features": found[n], "distance": gaps[n], "parent": parents[n]}
+                add("survivors", sha=digest(text), **row)
+            for n, (text, _, new_ids, report) in enumerate(filled * settings.store_candidates):
+                row = {"text": text, "new_ids": new_ids, "error": report.error}
+                row |= {"features": found[n], "distance": gaps.get(n), "parent": parents[n]}
+                add("candidates", place=n, holed=edits[n].row, hidden=edits[n].hidden, **row)
+            row = {"candidates": len(filled), "compiled": len(gaps), "feeds": following or feeds}
+            add("generations", distance=min(gaps.values(), default=None), **row)
 
-    def _is_direct(self, target: Target) -> bool:
+    def _cut(self, feed: str, random: np.random.RandomState) -> Edit:
+        if feed != self.trained.prompt:
+            return self._editor.cut(feed, random)
+        has_hole = {HOLE, MASK} & set(self._prompt)
+        return Edit(self._prompt) if has_hole else self._editor.in_row(self._prompt, random)
+
+    def _wish(self, target: Target) -> Wish | None:
         is_whole = len(target.features) == len(SPACES[self.space])
         if self.settings.direct and not is_whole:
             raise InputError(f"--direct needs a target with every feature of {self.space}.")
-        is_able = self.space in self.trained.model.layout.sizes.directed
-        return is_able and is_whole and self.settings.direct is not False
-
-    def _fits(self, text: str) -> bool:
-        model = self.trained.model
-        space = self.space if self.space in model.layout.sizes.directed else None
-        return text.isascii() and len(kernel_row(model, text)) <= model.layout.longest_row(space)
+        return (self.space, target.features) if self._can_direct and is_whole else None
 
 
 def _with_dropout(
-    ranked: Sequence[int],
-    gaps: dict[int, float],
-    width: int,
-    chance: float,
-    random: np.random.RandomState,
+    ranked: list[int], gaps: dict[int, float], settings: BeamSettings, random: np.random.RandomState
 ) -> list[int]:
-    """The first `width`, each of which may swap with one of the rest unless it is exact."""
-    kept, rest = list(ranked[:width]), list(ranked[width:])
+    """The nearest, each of which may swap with one of the rest unless it is exact."""
+    kept, rest = ranked[: settings.beam_width], ranked[settings.beam_width :]
     for place, candidate in enumerate(kept):
-        if rest and gaps[candidate] and random.rand() < chance:
+        if rest and gaps[candidate] and random.rand() < settings.beam_dropout:
             kept[place] = rest.pop(random.randint(len(rest)))
     return kept
-
-
-def _described(candidate: Filled, space: str) -> dict[str, object]:
-    text, _, new_ids, report = candidate
-    return {
-        "text": text,
-        "new_ids": new_ids,
-        "error": report.error,
-        "features": report.features.get(space),
-    }

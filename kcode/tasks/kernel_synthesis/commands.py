@@ -2,6 +2,7 @@
 
 from kcode.command import Verb
 from kcode.tasks.kernel_synthesis import settings
+from kcode.tasks.kernel_synthesis.active.settings import ExploreSettings
 
 _PACKAGE = "kcode.tasks.kernel_synthesis"
 
@@ -30,5 +31,10 @@ VERBS = {
         "Cut and refill kernels until they have a target's features.",
         settings.SearchSettings,
         f"{_PACKAGE}.search:search",
+    ),
+    "explore": Verb(
+        "Let a committee choose the targets, and label what is found: active learning.",
+        ExploreSettings,
+        f"{_PACKAGE}.active.explore:explore",
     ),
 }

@@ -65,7 +65,7 @@ class Corpus:
         self._store, self._toolchain = store, toolchain
 
     def prepare(self, names: Sequence[str], takes_c: bool = False) -> tuple[list[Kernel], Tally]:
-        """Each distinct kernel in the named sources. A file that was prepared before is not again."""
+        """Each distinct kernel in the named sources. No file is prepared twice."""
         tally, kernels = Tally(), dict[str, Kernel]()
         sources = [source for name in names for source in read_sources(name, tally.skipped)]
         keyed = {digest([preparing.VERSION, takes_c, *_content(s)]): s for s in sources}

@@ -1,7 +1,7 @@
 """Fills the holes of rows with a model, and has the compiler judge what comes of it."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from kcode.decoding.engine import Engine, Request
@@ -14,7 +14,7 @@ from kcode.tasks.kernel_synthesis.layouts import Wish
 from kcode.tasks.kernel_synthesis.settings import FillingSettings
 from kcode.tasks.kernel_synthesis.stores import digest
 from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
-from kcode.tasks.kernel_synthesis.tokenizer import END, HOLE, MASK, START
+from kcode.tasks.kernel_synthesis.tokenizer import HOLE, MASK
 
 logger = logging.getLogger(__name__)
 
@@ -60,8 +60,12 @@ class Filler:
         keys: Sequence[object],
         wishes: Sequence[Wish | None] | None = None,
         spaces: Collection[str] = (),
+        splices: Mapping[int, Callable[[Sequence[str]], list[str]]] | None = None,
     ) -> list[Filled]:
-        """Each row's holes from left to right. A result follows from its row, key and wish alone."""
+        """Each row's holes from left to right. A result follows from its row, key and wish.
+
+        A row whose place is in `splices` is a slice, whose fill that function puts into its kernel.
+        """
         ids, new = [list(row) for row in rows], [list[int]() for _ in rows]
         while waiting := [index for index, row in enumerate(ids) if _holes(row)][:AT_ONCE]:
             requests = {}
@@ -83,6 +87,8 @@ class Filler:
                 ids[index][place : place + 1] = said
                 new[index] += said
         tokens = [lex(self.model.tokenizer.decode(row)) for row in ids]
+        for index, spliced in (splices or {}).items():
+            tokens[index] = spliced(lex(self.model.tokenizer.decode(new[index])))
         distinct = list(dict.fromkeys(map(tuple, tokens)))
         jobs = [self.toolchain.renaming(one, spaces) for one in distinct]
         reports = dict(zip(distinct, self.toolchain.run(jobs), strict=True))
@@ -104,10 +110,6 @@ def prompt_row(model: Synthesizer, text: str, needs_hole: bool = True) -> list[i
     if row[-2] == HOLE:
         logger.warning("The prompt ends in its hole. Fills compile more often before a closing }.")
     return row
-
-
-def kernel_row(model: Synthesizer, text: str) -> list[int]:
-    return [START, *model.tokenizer.encode(lex(text)), END]
 
 
 def _holes(row: Sequence[int]) -> list[int]:

@@ -45,7 +45,7 @@ class Holes:
             )
             start, stop = (start, stop) if length else (anchor, anchor)
             if random.rand() < self._settings.statement_holes and room > 0:
-                start, stop = self._statements(row, length, random) or (start, stop)
+                start, stop = self.statements(row, random) or (start, stop)
                 anchor = start
             if any(a - 1 <= anchor <= b for a, b in spans):
                 continue
@@ -80,10 +80,8 @@ class Holes:
                 return length
         return random.randint(settings.hole_length + 1)
 
-    def _statements(
-        self, row: Sequence[int], length: int, random: np.random.RandomState
-    ) -> Span | None:
-        """As many whole statements of one block as `length` holds, from any place between two."""
+    def statements(self, row: Sequence[int], random: np.random.RandomState) -> Span | None:
+        """As many whole statements of a block as a drawn length holds, from a place between two."""
         pieces = [self._tokenizer.pieces[i] if i >= self._tokenizer.ids["a"] else "" for i in row]
         blocks: list[int | None] = []  # Where each open bracket is, or None if it opens no block.
         gaps: list[tuple[int, int | None]] = []
@@ -97,7 +95,7 @@ class Holes:
                 gaps.append((place + 1, blocks[-1]))
         if not gaps:
             return None
-        start, block = gaps[random.randint(len(gaps))]
+        (start, block), length = gaps[random.randint(len(gaps))], self._length(len(row) - 1, random)
         return start, max(gap for gap, its in gaps if its == block and gap <= start + length)
 
 

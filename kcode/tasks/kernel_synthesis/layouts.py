@@ -94,7 +94,7 @@ class Causal(Layout):
         return 0, self.sizes.sequence_length
 
     def _wished(self, wish: Wish | None) -> list[int]:
-        """The space's id, then each value's. A small corpus teaches few values, so they are binned."""
+        """The space's id, then each value's. They are binned, as a small corpus has few."""
         if wish is None:
             return []
         values = (max(0, wish[1][name]) for name in _READ[wish[0]])

@@ -16,7 +16,7 @@ from kcode.tasks.kernel_synthesis.holes import holed
 from kcode.tasks.kernel_synthesis.settings import TrainSettings
 from kcode.tasks.kernel_synthesis.stores import Store
 from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
-from kcode.training.optimizer import OptaxOptimizer, adamw, linear_schedule
+from kcode.training.optimizer import OptaxOptimizer, adamw, linear_schedule, muon
 from kcode.training.phases import Phase
 from kcode.training.supervised import Supervised
 
@@ -64,11 +64,12 @@ def phase(
 ) -> Phase:
     """With an optimizer and a warm-up of its own."""
     schedule = linear_schedule(settings.optimizer, steps)
+    update = {"adamw": adamw, "muon": muon}[settings.method.optimizer]
 
     def objective() -> Supervised:
         model.generator.remat = settings.training.remat
         fitted = Supervised(model.generator, settings.training.accumulation)
-        optimizer = OptaxOptimizer(adamw(settings.optimizer, schedule))
+        optimizer = OptaxOptimizer(update(settings.optimizer, schedule))
         fitted.compile(optimizer=optimizer, jit_compile=True)
         return fitted
 
@@ -79,7 +80,7 @@ def phase(
 def with_compile_reward(
     plain: Phase, batches: HoleBatches, filler: Filler, store: Store, first_step: int
 ) -> Phase:
-    """From `first_step`, each example's holes are filled first, and it is dropped if that compiles."""
+    """From `first_step`, an example's holes are filled, and it is dropped if that compiles."""
     compiled: list[int] = []
 
     def collect(step: int) -> dict[str, Any]:

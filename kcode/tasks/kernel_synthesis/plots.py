@@ -68,7 +68,7 @@ def of_distances(folder: Path, paths: Sequence[Sequence[float]]) -> None:
 
 
 def feature_map(folder: Path, points: Mapping[str, Sequence[Features]]) -> None:
-    """`map.png`: `corpus`, `samples` and `targets` on the two principal axes of log(1 + features)."""
+    """`map.png`: `corpus`, `samples` and `targets` on the principal axes of log(1 + features)."""
     groups = {
         name: np.log1p([list(p.values()) for p in each]) for name, each in points.items() if each
     }

@@ -14,7 +14,9 @@ _CAUSAL = _ADAMW | {
     "heads": 4,
     "adam_beta2": 0.98,
     "warmup_fraction": 0.05,
-    "learning_rate": 3e-3,
+    "optimizer": "muon",
+    "weight_decay": 0.1,
+    "learning_rate": 5e-3,
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -35,15 +37,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"learning_rate": 4.5e-5, "warmup_steps": 20_000},
 }
 
-# For the verbs that use a trained model.
+_EDITS = {"hole_fraction": 0.4, "statement_holes": 0.75, "max_new_tokens": 64}
+
+# What `search` and `explore` take from the preset of their model's run.
 SEARCH_DEFAULTS: dict[str, dict[str, Any]] = {
-    "tiny": {
-        "hole_fraction": 0.6,
-        "statement_holes": 0.75,
-        "beam_width": 4,
-        "workload": 8,
-        "depth": 3,
-    },
-    "quick": {"hole_fraction": 0.6, "statement_holes": 0.75},
-    "original": {"hole_fraction": 0.5, "beam_width": 32, "workload": 2048, "depth": 50},
+    "tiny": _EDITS | {"beam_width": 4, "workload": 8, "depth": 3},
+    "quick": _EDITS,
+    "original": {"hole_fraction": 0.5, "beam_width": 32, "workload": 2048, "depth": 50}
+    | {"start": "prompt"},
 }

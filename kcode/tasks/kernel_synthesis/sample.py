@@ -15,7 +15,7 @@ _PRINTED = 3
 
 
 def sample(given: Mapping[str, Any]) -> Result:
-    settings = SampleSettings.from_flat(using_values(given))
+    settings = SampleSettings.from_flat(using_values(given, searches=False))
     using, drawn = settings.using, []
     with (
         open_trained(using) as trained,

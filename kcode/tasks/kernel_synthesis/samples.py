@@ -52,7 +52,7 @@ def store_samples(store: Store, table: str, samples: Sequence[Filled], **shared:
 
 
 def novel(samples: Sequence[Filled], corpus: Sequence[Kernel]) -> list[Filled]:
-    """Those that compile, write to memory, and differ from `corpus` and each other in more than names and literals."""
+    """Those that compile and write to memory, and whose skeletons are new."""
     seen, found = {skeleton(kernel.text) for kernel in corpus}, []
     for sample in samples:
         if sample.report.writes and (shape := skeleton(sample.text)) not in seen:
@@ -91,6 +91,6 @@ def described(values: Mapping[str, Any]) -> str:
     return (
         f"{text}\n{values['novel']:,} write to memory, and differ from the corpus and from each "
         f"other in more than names and literals.\nThose have a median of "
-        f"{values['novel_median_tokens']:g} tokens, and {values['novel_grewe_vectors']:,} different "
-        "Grewe vectors."
+        f"{values['novel_median_tokens']:g} tokens, and {values['novel_grewe_vectors']:,} "
+        "different Grewe vectors."
     )

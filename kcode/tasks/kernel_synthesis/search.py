@@ -53,11 +53,12 @@ def search(given: Mapping[str, Any]) -> Result:
         values[f"mean_{key}"] = statistics.fmean(row[key] or 0 for row in rows)
     if targets[1:]:
         lines = [
-            f"{len(rows)} targets in {beam.space}, {values['exact']} met exactly. Mean proximity: {values['mean_proximity']:.1%}."
+            f"{len(rows)} targets in {beam.space}, {values['exact']} met exactly. "
+            f"Mean proximity: {values['mean_proximity']:.1%}."
         ]
         if "mean_corpus_proximity" in values:
             lines.append(
-                f"The nearest kernel that the model was trained on has {values['mean_corpus_proximity']:.1%}."
+                f"The nearest training kernels have {values['mean_corpus_proximity']:.1%}."
             )
     else:
         lines = [f"// {shown(one.features)}\n{one.text}\n" for one in outcomes[0].survivors[:1]] + [
@@ -81,7 +82,7 @@ def write_survivors(beam: Beam, outcome: Outcome) -> str | None:
             text,
             f"Target ({beam.space}, by {beam.version}): {shown(target)}",
             f"This kernel: {shown(features)}",
-            f"Distance {gap:.3g}, proximity {proximity(gap, target):.1%}, from generation {generation}.",
+            f"Distance {gap:.3g}, proximity {proximity(gap, target):.1%}, generation {generation}.",
         )
     return str(beam.trained.folder / folder / "1.cl") if outcome.survivors else None
 
@@ -113,7 +114,8 @@ def _line(row: Mapping[str, Any]) -> str:
     if row["distance"] is None:
         return f"{row['name']}: none of {row['candidates']:,} candidates compiled."
     beside = f"; the corpus has {row['corpus_proximity']:.1%}" if "corpus_proximity" in row else ""
-    return f"{row['name']}: distance {row['distance']:.2f}, proximity {row['proximity']:.1%}, after {row['candidates']:,} candidates{beside}."
+    near = f"distance {row['distance']:.2f}, proximity {row['proximity']:.1%}"
+    return f"{row['name']}: {near}, after {row['candidates']:,} candidates{beside}."
 
 
 def _plot(beam: Beam, outcomes: Sequence[Outcome]) -> None:

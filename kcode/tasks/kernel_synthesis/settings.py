@@ -76,11 +76,6 @@ class ArchitectureSettings(Settings):
         (), "BenchDirect: the model also reads features of these spaces.", choices=tuple(SPACES)
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.hidden_size % (2 * self.heads):
-            raise InputError(f"--hidden-size must be an even multiple of --heads={self.heads}.")
-
 
 @dataclass(frozen=True)
 class HoleSettings(Settings):
@@ -135,6 +130,17 @@ class ExampleSettings(Settings):
 
 
 @dataclass(frozen=True)
+class MethodSettings(Settings):
+    """The update."""
+
+    optimizer: str = setting(
+        "adamw",
+        "Muon updates the matrices, and leaves the rest to Adam.",
+        choices=("adamw", "muon"),
+    )
+
+
+@dataclass(frozen=True)
 class ObserverSettings(Settings):
     """After each validation."""
 
@@ -161,7 +167,7 @@ class FillingSettings(Settings):
         at_least=1,
         free=True,
     )
-    decode_batch_size: int = setting(64, "Holes filled at once.", at_least=1, free=True)
+    decode_batch_size: int = setting(32, "Holes filled at once.", at_least=1, free=True)
 
 
 @dataclass(frozen=True)
@@ -183,6 +189,7 @@ class TrainSettings(Settings):
     examples: ExampleSettings = field(default_factory=ExampleSettings)
     training: TrainingSettings = field(default_factory=TrainingSettings)
     optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
+    method: MethodSettings = field(default_factory=MethodSettings)
     observers: ObserverSettings = field(default_factory=ObserverSettings)
     filling: FillingSettings = field(default_factory=FillingSettings)
     count: CountSettings = field(default_factory=CountSettings)
@@ -233,9 +240,10 @@ class BeamSettings(Settings):
     beam_dropout: float = setting(
         0.15, "The chance that a survivor gives way to another candidate.", at_least=0, at_most=1
     )
-    start: str = setting(
-        "prompt",
-        "From --prompt, the corpus's nearest kernels, its next one, or earlier searches' nearest.",
+    start: str | None = setting(
+        None,
+        "From --prompt, the corpus's nearest kernels, its next one, or earlier searches' nearest. "
+        "Default: nearest, unless there is a --prompt or no corpus.",
         choices=("prompt", "nearest", "corpus", "earlier"),
     )
     direct: bool | None = setting(

@@ -20,7 +20,7 @@ _TRIES = 48
 
 @dataclasses.dataclass
 class _Part:
-    """A parameter or a statement. `places` are its own tokens, and not those of statements inside."""
+    """A parameter or a statement. `places` are its own tokens, and not an inner one's."""
 
     parent: int | None
     places: list[int] = dataclasses.field(default_factory=list)
@@ -31,17 +31,14 @@ class Slicer:
     """For the tokens of a renamed kernel, where each name is declared once and before its uses."""
 
     def __init__(self, tokens: Sequence[str]) -> None:
-        self._tokens, self._parts = list(tokens), list[_Part]()
-        self._is_name = [
-            bool(VARIABLE.fullmatch(token)) and before not in (".", "->")
-            for before, token in zip(["", *tokens], tokens, strict=False)
-        ]
+        self.tokens, self._parts = list(tokens), list[_Part]()
+        self._names, self._parameters = set(variables_in(tokens)), 0
         self._needs: list[set[int]] = []
         self._leaves: list[int] = []
         self._stores: list[int] = []
-        self._start = self._tokens.index("(") + 1
-        self._end = closing(self._tokens, self._start - 1) or 0
-        if _UNSAFE.isdisjoint(tokens) and self._tokens[self._end + 1] == "{":
+        self._start = self.tokens.index("(") + 1
+        self._end = closing(self.tokens, self._start - 1) or 0
+        if _UNSAFE.isdisjoint(tokens) and self.tokens[self._end + 1] == "{":
             self._read_parameters()
             self._parameters = len(self._parts)
             self._read_block(self._end + 2, len(tokens) - 1, None)
@@ -49,41 +46,55 @@ class Slicer:
 
     def slice(self, budget: int, random: np.random.RandomState) -> list[str] | None:
         """Up to `budget` tokens, grown from one statement that stores. None if none fits."""
-        kept: set[int] = set()
-        for group in self._stores, self._leaves:
-            for leaf in random.permutation(group)[:_TRIES].tolist():
-                grown = kept | self._needs[leaf]
-                size = self._start + 3 + sum(len(self._parts[n].places) for n in grown)
-                if size <= budget:
-                    kept = grown
-                    if group is self._stores:
-                        break
-            if not kept:
-                return None
-        parameters = [
-            p for n in sorted(kept) if n < self._parameters for p in self._parts[n].places
-        ]
-        body = sorted(p for n in kept if n >= self._parameters for p in self._parts[n].places)
-        frame = self._end, self._end + 1
-        places = [*range(self._start), *parameters[:-1], *frame, *body, len(self._tokens) - 1]
-        names, unused = dict[str, str](), variable_names()
-        for place in places:
-            if self._is_name[place] and self._tokens[place] not in names:
-                names[self._tokens[place]] = next(unused)
-        return [names[self._tokens[p]] if self._is_name[p] else self._tokens[p] for p in places]
+        firsts, others = (
+            random.permutation(group).tolist() for group in (self._stores, self._leaves)
+        )
+        kept = self._first(firsts, budget)
+        return (
+            None if kept is None else self.renamed(self._grown(self._needs[kept], others, budget))
+        )
+
+    def window(self, budget: int, random: np.random.RandomState) -> list[int] | None:
+        """The places of a slice that is grown from any statement by its neighbours."""
+        parts = range(self._parameters, len(self._parts))
+        if (first := self._first(random.permutation(parts).tolist(), budget)) is None:
+            return None
+        return self._grown(self._needs[first], sorted(parts, key=lambda n: abs(n - first)), budget)
+
+    def renamed(self, places: Sequence[int]) -> list[str]:
+        """Those tokens, with the variables named anew from a."""
+        names = dict.fromkeys(self.tokens[place] for place in places if place in self._names)
+        new = dict(zip(names, variable_names(), strict=False))
+        return [new[self.tokens[p]] if p in self._names else self.tokens[p] for p in places]
+
+    def _first(self, parts: Sequence[int], budget: int) -> int | None:
+        return next((n for n in parts[:_TRIES] if self._size(self._needs[n]) <= budget), None)
+
+    def _grown(self, kept: set[int], parts: Sequence[int], budget: int) -> list[int]:
+        """The places of `kept`, and of each of `parts` in turn that there is room for."""
+        for part in parts[:_TRIES]:
+            if self._size(grown := kept | self._needs[part]) <= budget:
+                kept = grown
+        places = sorted(place for number in kept for place in self._parts[number].places)
+        parameters = [place for place in places if place <= self._end]
+        body = [self._end, self._end + 1, *places[len(parameters) :], len(self.tokens) - 1]
+        return [*range(self._start), *parameters[:-1], *body]
+
+    def _size(self, parts: set[int]) -> int:
+        return self._start + 3 + sum(len(self._parts[number].places) for number in parts)
 
     def _read_parameters(self) -> None:
         """Each with the comma or bracket after it."""
         part, depth = _Part(None), 0
         for place in range(self._start, self._end + 1):
             part.places.append(place)
-            depth += (self._tokens[place] == "(") - (self._tokens[place] == ")")
-            if place == self._end or (self._tokens[place] == "," and not depth):
+            depth += (self.tokens[place] == "(") - (self.tokens[place] == ")")
+            if place == self._end or (self.tokens[place] == "," and not depth):
                 self._parts.append(part)
                 part = _Part(None)
 
     def _read_block(self, place: int, end: int, parent: int | None) -> None:
-        tokens = self._tokens
+        tokens = self.tokens
         while place < end:
             number, first, loops = len(self._parts), place, 0
             self._parts.append(part := _Part(parent))
@@ -110,11 +121,11 @@ class Slicer:
         declared: dict[str, int] = {}
         owners = {place: n for n, part in enumerate(self._parts) for place in part.places}
         for place in sorted(owners):
-            if self._is_name[place]:
-                declared.setdefault(self._tokens[place], owners[place])
+            if place in self._names:
+                declared.setdefault(self.tokens[place], owners[place])
         for number, part in enumerate(self._parts):
-            own = [self._tokens[place] for place in part.places]
-            direct = {declared[self._tokens[p]] for p in part.places if self._is_name[p]}
+            own = [self.tokens[place] for place in part.places]
+            direct = {declared[self.tokens[p]] for p in part.places if p in self._names}
             earlier = direct - {number} | ({part.parent} if part.parent is not None else set())
             self._needs.append({number}.union(*(self._needs[n] for n in earlier if n < number)))
             # A declaration comes in only when it is needed.
@@ -123,3 +134,11 @@ class Slicer:
                 is_store = any(a == "]" and b in _STORING for a, b in itertools.pairwise(own))
                 if is_store or own[0].startswith(("atom", "vstore", "write_image")):
                     self._stores.append(number)
+
+
+def variables_in(tokens: Sequence[str]) -> list[int]:
+    """The places of the variables' names. A field may be spelled like one."""
+    pairs = enumerate(zip(["", *tokens], tokens, strict=False))
+    return [
+        n for n, (before, token) in pairs if VARIABLE.fullmatch(token) and before not in (".", "->")
+    ]

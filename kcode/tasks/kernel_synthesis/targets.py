@@ -94,10 +94,11 @@ def _measuring(toolchain: Toolchain, source: Source, space: str) -> Job[list[Rep
     whole = yield from toolchain.measuring(source, [space])
     if not whole.error or count_kernels(source.text) < 2:
         return [whole]
-    reports = []
-    for name, tokens, header in definitions(
-        (yield from expanding(toolchain, source)).get("text", "")
-    ):
+    try:
+        text, reports = (yield from expanding(toolchain, source)).get("text", ""), []
+    except InputError as missing:
+        return [whole._replace(error=f"{whole.error}. Its kernels were not tried apart: {missing}")]
+    for name, tokens, header in definitions(text):
         report = yield from toolchain.measuring(Source(formatted(header + tokens)), [space])
         error = report.error and f"{name}: {report.error.split(': ', 1)[-1]}"
         reports.append(report._replace(error=error))
@@ -130,7 +131,7 @@ def _typed(text: str) -> Mapping[str, object]:
 
 
 def _listed(path: Path, space: str) -> list[Target]:
-    """Each record is a vector, has one as `features`, or lists such `kernels`, as `features --json` does."""
+    """A record is a vector, has one as `features`, or lists `kernels` as `features` does."""
     targets = []
     for record in read_records(path):
         for fields in (

@@ -71,6 +71,8 @@ def _settled(given: Mapping[str, Any]) -> tuple[TrainSettings, Source | None]:
         values |= own
     settings = TrainSettings.from_flat(values)
     sizes, examples = settings.architecture, settings.examples
+    if sizes.hidden_size % (2 * sizes.heads):
+        raise InputError(f"--hidden-size must be an even multiple of --heads={sizes.heads}.")
     if bool(settings.data.pretrain_data) != bool(examples.pretrain_steps):
         raise InputError("Give --pretrain-data and --pretrain-steps together.")
     if sizes.filler == "causal" and examples.max_predictions > 1:

@@ -13,7 +13,6 @@ from kcode.data.text_files import read_text
 from kcode.errors import InputError
 from kcode.execution.opencl.toolchain import Toolchain
 from kcode.models.sources import locate
-from kcode.settings import Settings
 from kcode.tasks.kernel_synthesis import corpus as corpora
 from kcode.tasks.kernel_synthesis.corpus import Corpus, Kernel
 from kcode.tasks.kernel_synthesis.prepare import open_toolchain
@@ -50,10 +49,10 @@ class Trained:
             path.write_text("".join(f"// {line}\n" for line in comments) + text + "\n")
 
 
-def using_values(given: Mapping[str, Any]) -> dict[str, Any]:
+def using_values(given: Mapping[str, Any], searches: bool = True) -> dict[str, Any]:
     """The flags with `model` and `output_dir` settled, over what suits the run's preset."""
-    values = defaults.inference_values(_RECIPE, given, {}, ["preset"], Settings)
-    return SEARCH_DEFAULTS[values.get("preset") or "quick"] | values
+    values = defaults.inference_values(_RECIPE, given, {}, ["preset"])
+    return (SEARCH_DEFAULTS[values.get("preset") or "quick"] if searches else {}) | values
 
 
 @contextlib.contextmanager

@@ -1,0 +1,84 @@
+"""Cuts one hole in a kernel of any length. Of a long one, the model sees only a slice around it."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kcode.execution.opencl.lexer import lex, variable_names
+from kcode.tasks.kernel_synthesis.holes import Holes, holed
+from kcode.tasks.kernel_synthesis.settings import HoleSettings
+from kcode.tasks.kernel_synthesis.slices import Slicer, variables_in
+from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
+from kcode.tasks.kernel_synthesis.tokenizer import END, START
+
+MOST_TOKENS = 4096  # A longer kernel takes too long to compile for each candidate.
+
+_ROOMY = 0.75  # A kernel that fills more of a row than this has little room to grow in it.
+_WINDOW = 0.5
+
+
+class Edit(NamedTuple):
+    """`spliced` takes what fills the hole of a slice, and gives the whole kernel's tokens."""
+
+    row: list[int]
+    hidden: int = 0
+    spliced: Callable[[Sequence[str]], list[str]] | None = None
+
+
+class Editor:
+    """Works on renamed kernels. A row has room for `longest` ids."""
+
+    def __init__(self, model: Synthesizer, settings: HoleSettings, longest: int) -> None:
+        self._tokenizer, self._longest = model.tokenizer, longest
+        self._holes, self._length = (
+            Holes(model.tokenizer, settings),
+            model.layout.sizes.sequence_length,
+        )
+        self._read = functools.lru_cache(maxsize=256)(self._row_and_slicer)
+
+    def can_edit(self, text: str) -> bool:
+        return text.isascii() and self._read(text) is not None
+
+    def cut(self, text: str, random: np.random.RandomState) -> Edit:
+        """For a text that it `can_edit`."""
+        row, slicer = self._read(text) or ([], None)
+        while slicer:  # Some window is known to fit.
+            if edit := self._in_window(slicer, random):
+                return edit
+        return self.in_row(row, random)
+
+    def in_row(self, row: list[int], random: np.random.RandomState) -> Edit:
+        ((start, stop),) = spans = self._holes.spans(row, random, self._length - len(row))
+        return Edit(holed(row, spans), int(stop - start))
+
+    def _row_and_slicer(self, text: str) -> tuple[list[int], Slicer | None] | None:
+        tokens = lex(text)
+        row = [START, *self._tokenizer.encode(tokens), END]
+        if len(row) > _ROOMY * self._longest and len(tokens) <= MOST_TOKENS:
+            slicer = Slicer(tokens)
+            if self._in_window(slicer, np.random.RandomState(0)):
+                return row, slicer
+        return (row, None) if len(row) <= self._longest else None
+
+    def _in_window(self, slicer: Slicer, random: np.random.RandomState) -> Edit | None:
+        if not (places := slicer.window(round(_WINDOW * self._longest), random)):
+            return None
+        seen, tokens = slicer.renamed(places), slicer.tokens
+        row = [START, *self._tokenizer.encode(seen), END]
+        if len(row) >= self._longest or not (span := self._holes.statements(row, random)):
+            return None
+        first, last = (len(lex(self._tokenizer.decode(row[:edge]))) for edge in span)
+        start, stop = places[first], places[last - 1] + 1 if last > first else places[first]
+
+        def spliced(fill: Sequence[str]) -> list[str]:
+            """The slice's names are turned back, and new ones are made new to the whole kernel."""
+            names, result = {seen[n]: tokens[places[n]] for n in variables_in(seen)}, list(fill)
+            unused = itertools.filterfalse(set(tokens).__contains__, variable_names())
+            for place in variables_in(fill):
+                result[place] = names.setdefault(fill[place], next(unused))
+            return [*tokens[:start], *result, *tokens[stop:]]
+
+        return Edit(holed(row, [span]), span[1] - span[0], spliced)

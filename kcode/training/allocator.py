@@ -1,0 +1,26 @@
+"""Stops glibc from handing a step's scratch memory back to the system after every step.
+
+Faulting those gigabytes in again takes a third of a step on a CPU. Imports no JAX.
+"""
+
+import ctypes
+import os
+import platform
+
+_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # From <malloc.h>.
+_FEW_CORES = 8
+
+
+def share_one_arena() -> None:
+    """Other arenas map large blocks whatever is set. It must precede the libraries' threads.
+
+    On many cores, those would wait for each other instead.
+    """
+    if platform.libc_ver()[0] == "glibc" and len(os.sched_getaffinity(0)) <= _FEW_CORES:
+        ctypes.CDLL(None).mallopt(_ARENA_MAX, 1)
+
+
+def keep_freed_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_MMAP_MAX, 0)
+        ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, -1)

@@ -1,0 +1,200 @@
+import contextlib
+import json
+import math
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from kcode.execution.opencl.lexer import lex
+from tests.tasks.kernel_synthesis.conftest import SMALL
+
+STORED = Path(__file__).parents[2] / "stored" / "format-1" / "synthesis"
+NEAR = "--target=comp=3,rational=0,mem=5,localmem=0,coalesced=5,atomic=0"
+EVENTS = []
+
+
+def notify(event):
+    EVENTS.append(event)
+
+
+def table(path, query):
+    with contextlib.closing(sqlite3.connect(path, timeout=30)) as database:
+        return database.execute(query).fetchall()
+
+
+def test_a_run_learns_and_leaves_its_stores_and_plots(finished_run):
+    results = json.loads((finished_run / "results.json").read_text())
+    assert results["compile_rate"] >= 0.75
+    assert results["validation_loss"] < 0.5
+    assert table(finished_run / "samples.sqlite", "SELECT DISTINCT step FROM samples") == [
+        (150,),
+        (300,),
+    ]
+    rows = table(finished_run / "samples.sqlite", "SELECT loss, targets FROM validation")
+    mean = sum(loss for loss, _ in rows) / sum(len(json.loads(targets)) for _, targets in rows)
+    assert mean == pytest.approx(results["validation_loss"])
+    names = {path.stem for path in (finished_run / "plots").iterdir()}
+    assert names == {"lengths", "features", "map", "training"}
+
+
+def test_sampling_keeps_the_prompt_and_does_not_depend_on_the_batch(synthesis, run, toolchain):
+    prompt = (
+        "kernel void A(global float* a, [HOLE]) { int c = get_global_id(0); b[c] = a[c] [HOLE]; }"
+    )
+    flags = "sample", f"--model={run}", "--count=12", f"--prompt={prompt}", "--temperature=1"
+    result, _ = synthesis(*flags, "--output-dir=one", "--clang=none-is-needed")
+    synthesis(*flags, "--output-dir=other", "--decode-batch-size=5")
+    one, other = (
+        table(f"{f}/samples.sqlite", "SELECT text, error FROM samples") for f in ("one", "other")
+    )
+    assert one == other
+    assert all(lex(text)[:9] == lex(prompt)[:9] and "get_global_id" in text for text, _ in one)
+    files = [path.read_text() for path in Path("one/samples").glob("*.cl")]
+    assert len(files) == result["unique_compiling"] == sum(not error for _, error in one)
+    assert not any(report.error for report in toolchain.measure(files))
+    assert (result["samples"], result["unique"]) == (12, len(one))
+
+
+def test_search_reaches_its_target_and_writes_what_it_claims(synthesis, run, toolchain):
+    result, _ = synthesis("search", f"--model={run}", NEAR, "--store-candidates")
+    (found,) = result["targets"]
+    (report,) = toolchain.measure([Path(found["file"]).read_text()])
+    assert report.features["grewe"] == found["features"] == found["target"]
+    assert (found["distance"], found["proximity"]) == (0, 1)
+    assert table(run / "search.sqlite", "SELECT count(*) FROM candidates") == [
+        (found["candidates"],)
+    ]
+
+
+def test_each_candidate_comes_from_a_survivor_of_the_generation_before(synthesis, run):
+    flags = "--target=test", "--limit=1", "--start=nearest", "--checkpoint-step=150"
+    assert synthesis("search", f"--model={run}", *flags)[0]["targets"][0]["corpus_distance"] == 0
+    result, _ = synthesis(
+        "search", f"--model={run}", "--target=comp=40,mem=9", "--store-candidates"
+    )
+    store, (found,) = run / "search.sqlite", result["targets"]
+    feeds = table(
+        store, "SELECT feeds FROM generations WHERE search IN (SELECT search FROM candidates)"
+    )
+    rows = table(store, "SELECT generation, parent, holed, new_ids, distance FROM candidates")
+    assert {generation for generation, *_ in rows} == {0, 1, 2, 3}
+    assert all(parent in json.loads(feeds[g - 1][0]) for g, parent, *_ in rows if g)
+    assert found["distance"] == min(gap for *_, gap in rows if gap is not None)
+    assert found["distance"] == math.dist((40, 9), [found["features"][n] for n in ("comp", "mem")])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["sample", "--prompt=kernel void A() { }"], "The prompt has no [HOLE]"),
+        (["sample", "--prompt=" + "a " * 99 + "[HOLE]"], "this model takes under"),
+        (["sample", "--checkpoint-step=7"], "no checkpoint of step 7"),
+        (["search"], "Give a --target"),
+        (["search", "--target=Add=3"], "not a feature of --space=grewe"),
+        (["search", NEAR, "--direct"], "train one with --directed=grewe"),
+        (["search", NEAR, "--start=earlier"], "has no kernel to start from"),
+        (["train", "--layers=3"], "--layers is 1 in"),
+        (["train", "--notify=absent-program"], "no such program"),
+        (["train", "--pretrain-steps=3"], "together"),
+    ],
+)
+def test_bad_input(synthesis, run, arguments, message):
+    assert message in synthesis(*arguments, f"--model={run}", status=2)[0]
+
+
+def test_a_corpus_where_nothing_compiles(synthesis, tmp_path):
+    (tmp_path / "a.cl").write_text("kernel void A() { x = 1; }")
+    said = synthesis("--preset=tiny", "--data=a.cl", status=2)[1]
+    assert "No kernel in" in said
+    assert "1 use of undeclared identifier" in said
+
+
+def test_format_1_opens(synthesis, tmp_path):
+    run = shutil.copytree(STORED, tmp_path / "stored")
+    (found,) = synthesis("search", f"--model={run}", "--target=comp=40,mem=9", "--depth=1")[0][
+        "targets"
+    ]
+    assert table(run / "search.sqlite", "SELECT count(*) FROM generations") == [(2,)]
+    assert table(STORED / "search.sqlite", "SELECT min(distance) FROM survivors") == [
+        (found["distance"],)
+    ]
+    assert (
+        synthesis("sample", f"--model={run}", "--count=4", "--temperature=0")[0]["compile_rate"]
+        == 1
+    )
+
+
+@pytest.mark.slow
+def test_the_original_method_with_every_option(synthesis, simple_kernels, tmp_path):
+    (tmp_path / "a.c").write_text("int f(int x) { return x + 1; }\nint g(int* y) { return *y; }")
+    flags = "--preset=original --layers=1 --hidden-size=16 --heads=2 --intermediate-size=16 "
+    flags += "--sequence-length=72 --batch-size=4 --max-steps=4 --eval-steps=4 --count=2 "
+    flags += "--epoch-samples=2 --max-new-tokens=4 --max-predictions=3 --directed=grewe "
+    flags += f"--pretrain-data=a.c --pretrain-steps=2 --notify={__name__}:notify"
+    result, _ = synthesis(*flags.split(), f"--data={simple_kernels}")
+    assert result["steps"] == 6
+    assert [(e["event"], e.get("step")) for e in EVENTS] == [
+        ("epoch", 2),
+        ("epoch", 6),
+        ("end", None),
+    ]
+    flags = "--direct --workload=2 --beam-width=2 --depth=1 --max-new-tokens=2 --start=corpus"
+    assert synthesis("search", NEAR, *flags.split())[0]["targets"][0]["candidates"] >= 4
+
+
+@pytest.mark.slow
+def test_the_compile_reward_drops_the_examples_that_compile(
+    synthesis, run, simple_kernels, tmp_path
+):
+    flags = (
+        *SMALL.split(),
+        f"--data={simple_kernels}",
+        f"--model={run}",
+        "--max-steps=3",
+        "--count=1",
+    )
+    hook = f"--notify={sys.executable} -c \"import sys; open('told', 'a').write(sys.stdin.read())\""
+    synthesis(*flags, "--output-dir=new", "--compile-reward-from=1", "--learning-rate=1e-9", hook)
+    first, *later = map(json.loads, Path("new/metrics.jsonl").read_text().splitlines())
+    assert "compiled" not in first
+    assert all(row["compiled"] > 4 and row["tokens"] < first["tokens"] / 2 for row in later)
+    assert table("new/samples.sqlite", "SELECT DISTINCT error FROM rewarded") == [("",)]
+    assert '"event": "end"' in (tmp_path / "told").read_text()
+
+
+@pytest.mark.slow
+def test_a_killed_search_resumes_to_the_same_rows(synthesis, run):
+    flags = [f"--model={run}", "--target=comp=40,mem=9", "--depth=40", "--store-candidates"]
+    command = [
+        sys.executable,
+        "-m",
+        "kcode",
+        "kernel_synthesis",
+        "search",
+        *flags,
+        "--output-dir=cut",
+    ]
+    for reached in 3, 12:
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+            done = 0
+            while done < reached and process.poll() is None:
+                time.sleep(0.02)
+                with contextlib.suppress(sqlite3.OperationalError):
+                    ((done,),) = table("cut/search.sqlite", "SELECT count(*) FROM generations")
+            process.kill()
+        assert process.returncode == -signal.SIGKILL
+    cut, whole = (
+        synthesis("search", *flags, f"--output-dir={name}")[0] for name in ("cut", "whole")
+    )
+    assert cut["targets"][0] | {"file": ""} == whole["targets"][0] | {"file": ""}
+    for name in "searches", "generations", "survivors", "candidates":
+        one, other = (
+            table(f"{f}/search.sqlite", f"SELECT * FROM {name}") for f in ("cut", "whole")
+        )
+        assert [(row[0], *row[2:]) for row in one] == [(row[0], *row[2:]) for row in other] != []
