@@ -24,7 +24,7 @@ _EDGES = {
 _BODY = "__clang_ocl_kern_imp_"  # From Clang 21 on, a kernel is a stub that calls this.
 
 
-def kernel_features(text: str, kernels: list[str]) -> list[dict[str, dict[str, int]]]:
+def kernel_features(text: str, kernels: list[str]) -> list[dict[str, dict[str, float]]]:
     """Each kernel's features in both spaces, counted over that function alone."""
     with binding.create_context() as context, binding.parse_assembly(text, context) as module:
         functions = {function.name: function for function in module.functions}

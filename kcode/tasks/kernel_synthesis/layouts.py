@@ -87,8 +87,8 @@ class Causal(Layout):
 
     def lesson(self, row: Sequence[int], spans: Sequence[Span], wish: Wish | None) -> Lesson:
         stop = spans[0][1]
-        first, *read = [*self._wished(wish), HOLE, *row[stop:], row[0]]
-        return Lesson(Example([], first, [*read, *row[1:stop], END_HOLE], 0), len(read))
+        read = [*self._wished(wish), HOLE, *row[stop:], row[0]]
+        return Lesson(Example([], read[0], [*read[1:], *row[1:stop], END_HOLE], 0), len(read) - 1)
 
     def shape(self, holes: int) -> tuple[int, int]:
         return 0, self.sizes.sequence_length

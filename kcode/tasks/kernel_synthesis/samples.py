@@ -46,7 +46,12 @@ def drawn(
 def store_samples(store: Store, table: str, samples: Sequence[Filled], **shared: object) -> None:
     with store.transaction():
         for text, ids, new_ids, report in samples:
-            row = {"sha": digest(text), "text": text, "ids": ids, "new_ids": new_ids}
+            row: dict[str, object] = {
+                "sha": digest(text),
+                "text": text,
+                "ids": ids,
+                "new_ids": new_ids,
+            }
             row |= {"tokens": len(lex(text)), "error": report.error, "writes": report.writes}
             store.add(table, **row, features=dict(report.features), **shared)
 

@@ -10,7 +10,7 @@ from typing import Any
 from kcode.command import Result
 from kcode.console import progress_bar
 from kcode.errors import InputError
-from kcode.metrics.features import SPACES, proximity
+from kcode.metrics.features import SPACES, Features, proximity
 from kcode.tasks.kernel_synthesis import beam as beams
 from kcode.tasks.kernel_synthesis import plots
 from kcode.tasks.kernel_synthesis.beam import Beam, Outcome
@@ -35,7 +35,7 @@ def open_search(settings: SearchingSettings, space: str = "grewe") -> Iterator[B
 def search(given: Mapping[str, Any]) -> Result:
     settings = SearchSettings.from_flat(using_values(given))
     with open_search(settings.searching, settings.targets.space) as beam:
-        targets, outcomes, rows = _targets(beam, settings), [], []
+        targets, outcomes, rows = _targets(beam, settings), [], list[dict[str, Any]]()
         for number, target in enumerate(targets):
             with progress_bar(
                 f"target {number + 1} of {len(targets)}", beam.settings.depth + 1
@@ -122,7 +122,7 @@ def _plot(beam: Beam, outcomes: Sequence[Outcome]) -> None:
     folder = beam.trained.folder / "search"
     plots.of_distances(folder, [outcome.distances for outcome in outcomes])
     targets = [outcome.target.features for outcome in outcomes]
-    points = {
+    points: dict[str, Sequence[Features]] = {
         "corpus": [features for features, _ in beam.known],
         "samples": [survivor.features for outcome in outcomes for survivor in outcome.survivors],
         "targets": [target for target in targets if len(target) == len(SPACES[beam.space])],

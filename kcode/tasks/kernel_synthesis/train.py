@@ -174,7 +174,7 @@ class _Run:
     def _splits(self, corpus: Corpus) -> dict[str, list[Kernel]]:
         data = self.settings.data
         kernels, tally = corpus.prepare(data.data)
-        splits = corpora.split(kernels, data) | {"pretrain": []}
+        splits = corpora.split(kernels, data) | {"pretrain": list[Kernel]()}
         sizes = ", ".join(
             f"{len(splits[name]):,} {name}" for name in ("train", "validation", "test")
         )
