@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-import kcode  # noqa: F401  (picks the Keras backend)
+from kcode.training.allocator import share_one_arena  # Importing kcode picks the Keras backend.
+
+share_one_arena()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

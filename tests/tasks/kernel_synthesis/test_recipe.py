@@ -117,10 +117,14 @@ def test_a_corpus_where_nothing_compiles(synthesis, tmp_path):
 
 def test_format_1_opens(synthesis, tmp_path):
     run = shutil.copytree(STORED, tmp_path / "stored")
+    (asked,) = synthesis("explore", f"--model={run}", "--rounds=1")[0]["targets"]
+    assert asked["examples"] > 0
+    committees = (table(f / "explore.sqlite", "SELECT * FROM committee") for f in (run, STORED))
+    assert next(committees) == next(committees)
     (found,) = synthesis("search", f"--model={run}", "--target=comp=40,mem=9", "--depth=1")[0][
         "targets"
     ]
-    assert table(run / "search.sqlite", "SELECT count(*) FROM generations") == [(2,)]
+    assert table(run / "search.sqlite", "SELECT max(id) FROM generations") == [(2,)]
     assert table(STORED / "search.sqlite", "SELECT min(distance) FROM survivors") == [
         (found["distance"],)
     ]
