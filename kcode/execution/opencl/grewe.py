@@ -1,6 +1,7 @@
 """Grewe's features by BenchPress's rules, which `docs/kernel-features.md` gives."""
 
 import collections
+import re
 from collections.abc import Iterator, Mapping
 
 from clang.cindex import Cursor, CursorKind, TranslationUnit
@@ -12,6 +13,10 @@ _ARITHMETIC = frozenset("+-*/%")
 _COMPUTING = _ARITHMETIC | {"<<", ">>", "&", "|", "^", "<<=", ">>="}
 _RELATIONAL = frozenset(["<", ">", "<=", ">=", "==", "!="])
 _COSTLY, _COST = ("exp", "log", "sqrt"), 15
+_ATOMIC = re.compile(
+    r"atomic_(add|sub|xchg|inc|dec|cmpxchg|min|max|and|or|xor|init|work_item_fence|store|load"
+    r"|exchange|compare_exchange_\w+|fetch_\w+|flag_\w+)(_explicit)?"
+)
 _COUNTED = (
     *(CursorKind.BINARY_OPERATOR, CursorKind.COMPOUND_ASSIGNMENT_OPERATOR, CursorKind.CALL_EXPR),
     *(CursorKind.DECL_REF_EXPR, CursorKind.ARRAY_SUBSCRIPT_EXPR),
@@ -22,7 +27,7 @@ def kernel_features(unit: TranslationUnit) -> Iterator[tuple[str, dict[str, floa
     """Each kernel's name and features."""
     earlier: dict[str, collections.Counter[str]] = {}
     for function in tree.functions(unit):
-        earlier[function.spelling] = counts = _counts(function, earlier)
+        earlier[function.get_usr()] = counts = _counts(function, earlier)
         if tree.is_kernel(function):
             yield function.spelling, with_ratios(counts)
 
@@ -31,7 +36,8 @@ def _counts(
     function: Cursor, earlier: Mapping[str, collections.Counter[str]]
 ) -> collections.Counter[str]:
     counts: collections.Counter[str] = collections.Counter()
-    for node in tree.nodes(function, _COUNTED):
+    # libclang visits the `a` of `a ?: b` three times. `data[1]` is an expression's address.
+    for node in {node.data[1]: node for node in tree.nodes(function, _COUNTED)}.values():
         if node.kind == CursorKind.DECL_REF_EXPR:
             space = _address_space(variable := node.referenced)
             is_parameter = variable.kind == CursorKind.PARM_DECL
@@ -45,11 +51,11 @@ def _counts(
                 counts["localmem"] += space == "local"
                 counts["coalesced"] += space == "global" and _is_coalesced(index)
         elif node.kind == CursorKind.CALL_EXPR:
-            if (name := node.spelling) in earlier:
-                counts += earlier[name]
+            if called := node.get_definition():
+                counts += earlier.get(called.get_usr(), collections.Counter())
             else:
-                counts["comp"] += _COST * (name in _COSTLY)
-                counts["atomic"] += name.startswith("atomic_") and not node.get_definition()
+                counts["comp"] += _COST * (node.spelling in _COSTLY)
+                counts["atomic"] += bool(_ATOMIC.fullmatch(node.spelling))
         else:
             counts["comp"] += (operator := tree.operator(node)) in _COMPUTING
             counts["rational"] += operator in _RELATIONAL
@@ -57,13 +63,13 @@ def _counts(
 
 
 def _address_space(variable: Cursor) -> str | None:
-    """Of a local variable or what a pointer points to. File-scope variables are global too."""
+    """Of a local variable, or else of what a pointer points to."""
     if variable.kind not in (CursorKind.PARM_DECL, CursorKind.VAR_DECL):
         return None
-    kind = variable.type.get_canonical()
-    if "__local" in kind.spelling.split():
-        return "local"
-    return "global" if "__global" in kind.get_pointee().spelling.split() else None
+    own = tree.address_space(variable.type)
+    # A parameter that is written `global int a[]` is a pointer, though its type says otherwise.
+    is_own = own == "local" or (own and variable.kind == CursorKind.PARM_DECL)
+    return own if is_own else tree.pointed_space(variable.type)
 
 
 def _is_coalesced(index: Cursor) -> bool:

@@ -1,10 +1,12 @@
 """InstCount's and Autophase's features of LLVM IR, which llvmlite reads."""
 
 import collections
+import re
 
 from llvmlite import binding
 from llvmlite.binding import TypeKind, ValueKind, ValueRef
 
+from kcode.execution.opencl.tree import Rejected
 from kcode.metrics.features import OPCODES, SPACES
 
 _NAMES = {name.lower(): name for name in OPCODES.split()}
@@ -21,13 +23,18 @@ _EDGES = {
     (2, 1): "twoPredOneSuc",
     (2, 2): "twoEach",
 }
+_CASE = re.compile(r"\bi(\d+) (-?\d+), label")
 _BODY = "__clang_ocl_kern_imp_"  # From Clang 21 on, a kernel is a stub that calls this.
 
 
 def kernel_features(text: str, kernels: list[str]) -> list[dict[str, dict[str, float]]]:
     """Each kernel's features in both spaces, counted over that function alone."""
-    with binding.create_context() as context, binding.parse_assembly(text, context) as module:
+    # Under its own name, a call of an intrinsic would be rewritten to suit llvmlite's LLVM.
+    text = re.sub(r'("[^"]*")|@llvm\.', lambda found: found[1] or "@kcode.llvm.", text)
+    with binding.create_context() as context, _parsed(text, context) as module:
         functions = {function.name: function for function in module.functions}
+        if absent := [name for name in kernels if name not in functions]:
+            raise Rejected(f"the IR has no function '{absent[0]}', as it is inline or overloadable")
         counted = [_counts(functions.get(_BODY + name) or functions[name]) for name in kernels]
     return [
         {
@@ -37,6 +44,14 @@ def kernel_features(text: str, kernels: list[str]) -> list[dict[str, dict[str, f
         }
         for counts in counted
     ]
+
+
+def _parsed(text: str, context: binding.ContextRef) -> binding.ModuleRef:
+    try:
+        return binding.parse_assembly(text, context)
+    except RuntimeError as error:
+        reason = str(error).split("error: ")[-1].partition("\n")[0]
+        raise Rejected(f"llvmlite cannot read this clang's IR ({reason})") from None
 
 
 def _counts(function: ValueRef) -> collections.Counter[str]:
@@ -76,12 +91,13 @@ def _counts(function: ValueRef) -> collections.Counter[str]:
 def _count_instruction(instruction: ValueRef, counts: collections.Counter[str]) -> None:
     name, operands = _NAMES.get(instruction.opcode, ""), list(instruction.operands)
     counts[name] += 1
-    for operand in operands:
-        if operand.value_kind == ValueKind.constant_int:
-            counts[f"const{operand.type.type_width}Bit"] += 1
-            counts[
-                {0: "numConstZeroes", 1: "numConstOnes"}.get(operand.get_constant_value(), "")
-            ] += 1
+    if name == "Switch":  # From LLVM 22 on, its cases are not among its operands.
+        constants = [(width, int(value)) for width, value in _CASE.findall(str(instruction))]
+    else:
+        integers = (one for one in operands if one.value_kind == ValueKind.constant_int)
+        constants = [(one.type.type_width, one.get_constant_value()) for one in integers]
+    for width, value in constants:
+        counts.update([f"const{width}Bit", {0: "numConstZeroes", 1: "numConstOnes"}.get(value, "")])
     if name in _BINARY.split():
         counts["binaryConstArg"] += any(operand.is_constant for operand in operands)
     if name == "Call" and operands[-1].value_kind == ValueKind.function:

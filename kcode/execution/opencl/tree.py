@@ -2,11 +2,12 @@
 
 import ctypes
 import itertools
+import posixpath
 import string
 from collections.abc import Sequence
 
 from clang import cindex
-from clang.cindex import Cursor, CursorKind
+from clang.cindex import Cursor, CursorKind, TypeKind
 
 from kcode.execution.opencl.lexer import variable_names
 
@@ -14,11 +15,16 @@ _lib = cindex.conf.lib
 _INDEX = cindex.Index.create()
 _KERNEL_CONVENTION = 200  # libclang has no name for it.
 _SKIP, _ENTER = 1, 2
-_STORING = ("atomic_", "atom_", "vstore", "write_image")
+_SPACES = {1: "global", 2: "local"}  # Of Clang's LangAS.
+_STEPPING = range(1, 5)  # The ++ and -- of CXUnaryOperatorKind.
+# The built-ins that store, each with the place of the argument that says where.
+_STORING = {"atomic_": 0, "atom_": 0, "async_work_group": 0, "vstore": -1}
 
 # The wheel's bindings lack these.
 for _name, _arguments, _result in [
     ("clang_getCursorBinaryOperatorKind", [Cursor], ctypes.c_int),
+    ("clang_getCursorUnaryOperatorKind", [Cursor], ctypes.c_int),
+    ("clang_getAddressSpace", [cindex.Type], ctypes.c_uint),
     ("clang_getFunctionTypeCallingConv", [cindex.Type], ctypes.c_int),
     ("clang_getFileLocation", [cindex.SourceLocation, *[ctypes.c_void_p] * 4], None),
     ("clang_Cursor_Evaluate", [Cursor], ctypes.c_void_p),
@@ -43,8 +49,14 @@ def parse(path: str, text: str, arguments: Sequence[str]) -> cindex.TranslationU
         raise Rejected("the compiler crashed") from None
     for diagnostic in unit.diagnostics:
         if diagnostic.severity >= cindex.Diagnostic.Error:
-            raise Rejected(f"line {diagnostic.location.line}: {diagnostic.spelling}")
+            file, line = diagnostic.location.file, diagnostic.location.line
+            raise Rejected(located(diagnostic.spelling, file.name if file else path, line, path))
     return unit
+
+
+def located(error: str, file: str, line: int | str, main: str) -> str:
+    """With its line, and its file's name if that is a header."""
+    return f"line {line}{f' of {posixpath.basename(file)}' * (file != main)}: {error}"
 
 
 def functions(unit: cindex.TranslationUnit) -> list[Cursor]:
@@ -85,35 +97,63 @@ def integer(node: Cursor) -> int | None:
     return value
 
 
+def address_space(kind: cindex.Type) -> str | None:
+    """global, local, or None for any other."""
+    return _SPACES.get(_lib.clang_getAddressSpace(kind.get_canonical()))
+
+
+def pointed_space(kind: cindex.Type) -> str | None:
+    """The same of what a pointer points to."""
+    kind = kind.get_canonical()
+    return address_space(kind.get_pointee()) if kind.kind == TypeKind.POINTER else None
+
+
 def writes_memory(unit: cindex.TranslationUnit) -> bool:
-    """Whether the text assigns to global memory, or calls a built-in that stores."""
+    """Whether the text stores to global memory or to an image, itself or through a built-in."""
     kinds = (
-        CursorKind.BINARY_OPERATOR,
-        CursorKind.COMPOUND_ASSIGNMENT_OPERATOR,
-        CursorKind.CALL_EXPR,
+        *(CursorKind.BINARY_OPERATOR, CursorKind.COMPOUND_ASSIGNMENT_OPERATOR),
+        *(CursorKind.UNARY_OPERATOR, CursorKind.CALL_EXPR),
     )
-    for node in (node for function in functions(unit) for node in nodes(function, kinds)):
-        if node.kind == CursorKind.CALL_EXPR:
-            if node.spelling.startswith(_STORING) and not node.spelling.startswith("atomic_load"):
-                return True
-        elif node.kind != CursorKind.BINARY_OPERATOR or operator(node) == "=":
-            written = next(node.get_children()).type.get_canonical().spelling
-            if "__global" in written and "*" not in written:
-                return True
-    return False
+    return any(_writes(node) for function in functions(unit) for node in nodes(function, kinds))
+
+
+def _writes(node: Cursor) -> bool:
+    if node.kind != CursorKind.CALL_EXPR:
+        assigns = node.kind == CursorKind.COMPOUND_ASSIGNMENT_OPERATOR or operator(node) == "="
+        assigns = assigns or _lib.clang_getCursorUnaryOperatorKind(node) in _STEPPING
+        return assigns and address_space(next(node.get_children()).type) == "global"
+    name = node.spelling
+    places = [place for start, place in _STORING.items() if name.startswith(start)]
+    if not places or name.startswith("atomic_load") or node.get_definition():
+        return name.startswith("write_image")
+    where = list(node.get_arguments())[places[0] :][:1]
+    while where and where[0].kind == CursorKind.UNEXPOSED_EXPR:
+        if pointed_space(where[0].type) == "global":
+            break
+        where = list(where[0].get_children())  # Through the conversion to a generic pointer.
+    return bool(where) and pointed_space(where[0].type) == "global"
 
 
 def renamed(unit: cindex.TranslationUnit, tokens: Sequence[str]) -> list[str]:
     """`tokens`, which were parsed with one space after each, with what they declare renamed.
 
-    Functions become A, B, …, and each one's variables a, b, …, in the order of declaration.
+    Functions become A, B, …, and each one's variables a, b, …, in the order of declaration. What
+    the text declares outside its functions keeps its name, which nothing else is then given.
     """
     starts = itertools.accumulate((len(token.encode()) + 1 for token in tokens), initial=0)
-    places, result = {start: place for place, start in enumerate(starts)}, list(tokens)
+    places, result = dict(zip(starts, range(len(tokens)), strict=False)), list(tokens)
     names: dict[int, str] = {}
     declared = CursorKind.PARM_DECL, CursorKind.VAR_DECL
-    for function, name in zip(functions(unit), string.ascii_uppercase, strict=False):
-        names[_offset(function)], unused = name, variable_names()
+    defined, outside = functions(unit), places
+    for function in defined:
+        first, last = function.extent.start.offset, function.extent.end.offset
+        outside = {start: n for start, n in outside.items() if not first <= start < last}
+    taken = {tokens[place] for place in outside.values()}
+    capitals = itertools.filterfalse(taken.__contains__, string.ascii_uppercase)
+    for function in defined:
+        if function.spelling not in taken:
+            names[_offset(function)] = next(capitals, function.spelling)
+        unused = itertools.filterfalse(taken.__contains__, variable_names())
         for node in (function, *nodes(function, [*declared, CursorKind.DECL_REF_EXPR])):
             place = places.get(offset := _offset(node))
             if place is None or tokens[place] != node.spelling:  # Unnamed, or a macro's own.

@@ -26,7 +26,7 @@ _ROOT, _PRELUDE = "/corpus", "/prelude.h"
 _C_FLAGS = ("-x", "c", "-std=gnu11", "-w")
 _MEMORY_BYTES, _OUTPUT_BYTES = 3 << 30, 32 << 20
 _ORPHAN_SECONDS = 120  # A compiler that hangs after kcode was killed ends so.
-_ERROR = re.compile(r"^(?:.*?:(\d+):\d+: )?(?:fatal )?error: (.*)", re.MULTILINE)
+_ERROR = re.compile(r"^(?:(.*?):(\d+):\d+: )?(?:fatal )?error: (.*)", re.MULTILINE)
 
 
 class Compilers:
@@ -88,7 +88,8 @@ class Compilers:
                 timeout=_ORPHAN_SECONDS / 2,
             )
             if error := _ERROR.search(ended.stderr.decode(errors="replace")):
-                raise Rejected(f"line {error[1]}: {error[2]}" if error[1] else error[2])
+                file, line, said = error.groups()
+                raise Rejected(tree.located(said, file, line, path) if line else said)
             if ended.returncode:
                 raise Rejected("the compiler crashed")
             output.seek(0)

@@ -49,6 +49,12 @@ def test_the_worked_example(toolchain):
         ("g[(int)u] = g[-i];", {"mem": 2, "coalesced": 2}),
         ("(g + 1)[i] = 0;", {"comp": 1, "mem": 1}),
         ("atomic_inc(g); atom_inc(g); atomic_cmpxchg(l, 0, 1);", {"mem": 3, "atomic": 2}),
+        ("local float4 t[2]; t[i].x = 0;", {"mem": 1, "localmem": 1}),
+        ("global int* local p; p = 0;", {"mem": 1}),
+        ("i = g[i + 2] ?: 3;", {"comp": 1, "mem": 1}),
+        ("switch (i) { case 1 + 1: break; }", {"comp": 1}),
+        ("void atomic_mine(int); atomic_mine(1);", {}),
+        ("clk_event_t e = CLK_NULL_EVENT; reserve_id_t r = CLK_NULL_RESERVE_ID;", {}),
         ("i = INT_MIN; i = as_int(M_PI_F);", {}),
     ],
 )
@@ -56,6 +62,20 @@ def test_grewe_rules(toolchain, body, counts):
     (report,) = toolchain.measure([FRAME % body])
     assert not report.error
     assert {k: v for k, v in report.features["grewe"].items() if v and k[0] != "F"} == counts
+
+
+def test_a_parameter_written_as_an_array_is_a_pointer(toolchain):
+    (report,) = toolchain.measure(["kernel void A(global int g[], local int l[4]) { *l = g[0]; }"])
+    assert list(report.features["grewe"].values())[:5] == [0, 0, 2, 0, 1]
+
+
+def test_a_call_adds_the_counts_of_its_own_overload(toolchain):
+    text = """
+        __attribute__((overloadable)) int f(int x) { return x + 1; }
+        __attribute__((overloadable)) float f(float x) { return x * x * x; }
+        kernel void A() { f(1); }
+    """
+    assert toolchain.measure([text])[0].features["grewe"]["comp"] == 1
 
 
 def test_a_call_adds_the_counts_of_an_earlier_function(toolchain):
@@ -98,18 +118,34 @@ def test_renaming_goes_by_declaration(toolchain):
     )
 
 
+def test_renaming_leaves_alone_what_is_declared_outside_functions(toolchain):
+    frame = "constant int a = 2; int f(); kernel void %s { %s = a + f(); } int f() { return 1; }"
+    (report,) = toolchain.run([toolchain.renaming(lex(frame % ("k(int x)", "x")))])
+    assert report.tokens == lex(frame % ("A(int b)", "b"))
+
+
+WRITING = """
+    g[i] = 1;|*g += 1;|g[i]++;|--*g;|atomic_inc(g);|atom_inc(&g[1]);|vstore2((int2)0, 0, g + 1);|
+    async_work_group_copy(g, l, 1, 0);|atomic_store((global atomic_int*)g, 1);
+"""
+NOT_WRITING = """
+    i = g[0];|l[0] = 1;|g += 1;|g++;|-g[0];|g[0] == 1;|atomic_inc(l);|
+    int t[2]; vstore2((int2)0, 0, t);|async_work_group_copy(l, g, 1, 0);|
+    atomic_load((global atomic_int*)g);|atomic_work_item_fence(1, 0, 0);
+"""
+
+
 @pytest.mark.parametrize(
     ("body", "writes"),
     [
-        *(
-            (body, True)
-            for body in ("g[i] = 1;", "*g += 1;", "atomic_inc(g);", "vstore2((int2)0, 0, g);")
-        ),
-        *((body, False) for body in ("i = g[0];", "l[0] = 1;", "g += 1;", "g[0] == 1;")),
+        (body.strip(), text is WRITING)
+        for text in (WRITING, NOT_WRITING)
+        for body in text.split("|")
     ],
 )
 def test_writing_to_memory(toolchain, body, writes):
-    assert toolchain.run([toolchain.renaming(lex(FRAME % body))])[0].writes == writes
+    (report,) = toolchain.run([toolchain.renaming(lex(FRAME % body))])
+    assert (report.error, report.writes) == ("", writes)
 
 
 def test_a_crash_or_a_hang_costs_that_kernel_alone(monkeypatch):
@@ -176,6 +212,33 @@ def test_autophase_on_ir_worked_by_hand():
     """
     assert [f"{name}={n}" for name, n in found["autophase"].items() if n] == expected.split()
     assert [len(names) for names in SPACES.values()] == [8, 70, 56]
+
+
+def test_constants_are_counted_as_the_ir_has_them():
+    from kcode.execution.opencl import ir
+
+    text = """
+        @s = constant [6 x i8] c"@llvm."
+        declare void @llvm.lifetime.start.p0i8(i64 immarg, i8* nocapture)
+        define void @A(i8* %p, i32 %n) {
+          call void @llvm.lifetime.start.p0i8(i64 64, i8* %p)
+          switch i32 %n, label %end [ i32 0, label %end  i32 1, label %end  i32 -7, label %end ]
+        end:
+          ret void
+        }
+    """
+    found = ir.kernel_features(text, ["A"])[0]["autophase"]
+    names = "Call", "const64Bit", "const32Bit", "numConstZeroes", "numConstOnes", "NumEdges"
+    assert [found[name] for name in names] == [1, 1, 3, 1, 1, 4]
+
+
+def test_ir_that_cannot_be_counted_says_why():
+    from kcode.execution.opencl import ir
+
+    with pytest.raises(ir.Rejected, match="no function 'A'"):
+        ir.kernel_features("", ["A"])
+    with pytest.raises(ir.Rejected, match=r"llvmlite cannot read this clang's IR \(expected"):
+        ir.kernel_features("nonsense", ["A"])
 
 
 def counted_from_text(clang, text):
