@@ -11,6 +11,7 @@ PUNCTUATION = """
 """.split()  # noqa: SIM905
 NAME = re.compile(r"(?!\d)[\w$]+")
 VARIABLE = re.compile(r"[a-z]|(?!do|if)[a-z]{2}|v\d+")  # One of `variable_names`.
+DIRECTIVE = re.compile(r"^[ \t]*#(?!\s*pragma\b).*", re.MULTILINE)  # One that changes the text.
 
 _NUMBER = r"\.?\d(?:[eEpP][+-]|[\w.])*"
 _QUOTED = r"""(?:u8|[uUL])?(?:"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')"""
@@ -28,6 +29,11 @@ def lex(text: str) -> list[str]:
     ['a', '[', 'i', '++', ']', '=', '1e-3f', ';', 'f', '(', '"}"', ')']
     """
     return [token for token in _TOKEN.findall(text.replace("\\\n", "")) if token]
+
+
+def without_comments(text: str) -> str:
+    """Each becomes a space, and continued lines are joined."""
+    return _TOKEN.sub(lambda found: found[1] or " ", text.replace("\\\n", ""))
 
 
 def is_literal(token: str) -> bool:

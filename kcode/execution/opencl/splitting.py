@@ -1,10 +1,11 @@
 """Cuts preprocessed text into its kernels. It works on tokens, so a brace in a string is text."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kcode.execution.opencl.lexer import closing, lex
+from kcode.execution.opencl.lexer import closing, lex, without_comments
 
 QUALIFIERS = """
     kernel global local constant const private restrict read_only write_only read_write
@@ -12,7 +13,8 @@ QUALIFIERS = """
 
 _PLAIN = {f"__{word}": word for word in QUALIFIERS} | {"__restrict__": "restrict"}
 _DIRECTIVE = re.compile(r"^[ \t]*#.*", re.MULTILINE)  # What is left of them: pragmas.
-_KERNEL = re.compile(r"\b(__)?kernel\s+void\b")
+_KERNEL = re.compile(r"\b(?:(?:__)?kernel\s+(?:void\b|__attribute)|void\s+(?:__)?kernel\s+\w)")
+_RAW = re.compile(r'\b(?:u8)?R"([^\s()\\]{0,16})\((.*?)(?:\)\1"|\Z)', re.DOTALL)
 _ESCAPES = {"n": "\n", "t": "\t", "r": ""}
 
 
@@ -24,7 +26,7 @@ class Definition(NamedTuple):
 
 def plain_tokens(text: str) -> list[str]:
     """With each qualifier in its short spelling."""
-    return [_PLAIN.get(token, token) for token in lex(_DIRECTIVE.sub("", text))]
+    return [_PLAIN.get(token, token) for token in lex(_DIRECTIVE.sub("", without_comments(text)))]
 
 
 def definitions(text: str, kernels_only: bool = True) -> Iterator[Definition]:
@@ -44,21 +46,31 @@ def definitions(text: str, kernels_only: bool = True) -> Iterator[Definition]:
             end = closing(tokens, place) or len(tokens) if token == "{" else place
             name = head.index("(") - 1 if "(" in head[1:] and token == "{" else -1
             body = tokens[place : end + 1]
-            if name >= 0 and "kernel" in head:
-                yield Definition(head[name], ["kernel", "void", *head[name:], *body], header)
+            if "kernel" in (lead := head[: max(0, name)]):
+                lead = ["kernel", "void"] if "void" in lead else lead
+                yield Definition(head[name], [*lead, *head[name:], *body], header[:])
             else:
                 if name >= 0 and not kernels_only and head[-1] == ")" and "=" not in head:
-                    yield Definition(head[name], [*head, *body], header)
-                header = header + tokens[start : end + 1]
+                    yield Definition(head[name], [*head, *body], header[:])
+                header += tokens[start : end + 1]
             head, start = [], end + 1
         else:
             head.append(token)
         place = end + 1
 
 
-def count_kernels(text: str) -> int:
+def mentions_kernel(text: str) -> bool:
     """Roughly, before preprocessing."""
-    return len(_KERNEL.findall(text))
+    return bool(_KERNEL.search(text))
+
+
+def without_raw_strings(text: str) -> str:
+    r"""With each raw string of C++ written as an ordinary one, which the lexer knows.
+
+    >>> print(without_raw_strings('s = R"CL(f("x");)CL";'))
+    s = "f(\"x\");";
+    """
+    return _RAW.sub(lambda raw: json.dumps(raw[2], ensure_ascii=False), text)
 
 
 def embedded_programs(text: str) -> list[str]:
@@ -68,7 +80,7 @@ def embedded_programs(text: str) -> list[str]:
     ['kernel void f() {\n}']
     """
     runs = [""]
-    for token in lex(text) if _KERNEL.search(text) else ():
+    for token in lex(text):
         if len(token) > 1 and token[0] == token[-1] == '"':
             runs[-1] += re.sub(r"\\(.)", lambda m: _ESCAPES.get(m[1], m[1]), token[1:-1])
         elif runs[-1]:

@@ -89,7 +89,8 @@ def notifier(hook: str | None) -> Notify:
         return lambda event: None
     try:
         if re.fullmatch(r"[\w.]+:[\w.]+", hook):
-            call = pkgutil.resolve_name(hook)
+            if not callable(call := pkgutil.resolve_name(hook)):
+                raise ValueError("it is not a function")
         elif shutil.which((command := shlex.split(hook))[0]):
 
             def call(event: Mapping[str, Any]) -> None:
@@ -98,7 +99,7 @@ def notifier(hook: str | None) -> Notify:
                 )
         else:
             raise ValueError("there is no such program")
-    except (ImportError, AttributeError, ValueError, IndexError) as error:
+    except Exception as error:  # Importing runs the user's module.
         raise InputError(f"--notify={hook} cannot be used: {error}.") from None
 
     def notify(event: Mapping[str, Any]) -> None:

@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kcode.execution.opencl.formatting import formatted
-from kcode.execution.opencl.splitting import count_kernels, definitions, embedded_programs
+from kcode.execution.opencl.lexer import DIRECTIVE, without_comments
+from kcode.execution.opencl.splitting import (
+    definitions,
+    embedded_programs,
+    mentions_kernel,
+    without_raw_strings,
+)
 from kcode.execution.opencl.toolchain import Report, Source, Toolchain
 from kcode.execution.pool import Job, Message
 from kcode.tasks.kernel_synthesis.sources import HOSTS
@@ -13,7 +19,6 @@ from kcode.tasks.kernel_synthesis.sources import HOSTS
 VERSION = 1  # Raise it when a file would give other kernels, so that stored ones are made anew.
 
 _MOST_TOKENS, _FEWEST_LINES = 20_000, 3
-_DIRECTIVE = re.compile(r"^[ \t]*#(?!\s*pragma\b)", re.MULTILINE)
 _MISSING = re.compile(r"(?:undeclared identifier|unknown type name) '(\w+)'")
 # What a host program commonly defines as it builds a kernel.
 _SHIM = {
@@ -41,8 +46,8 @@ def preparing(toolchain: Toolchain, source: Source, takes_c: bool) -> Job[list[P
     for program in programs(source, is_c):
         reply = yield from expanding(toolchain, program, is_c)
         if "error" in reply:
-            return [Prepared("", reply["error"])]
-        for name, tokens, _ in definitions(reply["text"], kernels_only=not is_c):
+            results.append(Prepared("", reply["error"]))
+        for name, tokens, _ in definitions(reply.get("text", ""), kernels_only=not is_c):
             results.append((yield from _kernel(toolchain, name, tokens, is_c)))
     return results or [Prepared("", "it defines no function" if is_c else "it defines no kernel")]
 
@@ -51,15 +56,15 @@ def programs(source: Source, is_c: bool = False) -> list[Source]:
     """The file itself, or the programs in a host file's strings. Plain C loses its includes."""
     if is_c:
         return [source._replace(text=re.sub(r"(?m)^[ \t]*#[ \t]*include\b.*", "", source.text))]
-    is_host = source.path.lower().endswith(HOSTS)
-    if not any(definitions(source.text)) and (texts := embedded_programs(source.text)):
+    text = without_raw_strings(source.text) if "kernel" in source.text else ""
+    if not any(definitions(text)) and (texts := embedded_programs(text)):
         return [source._replace(text=text) for text in texts]
-    return [source] if count_kernels(source.text) or not is_host else []
+    return [source] if mentions_kernel(text) or not source.path.lower().endswith(HOSTS) else []
 
 
 def expanding(toolchain: Toolchain, source: Source, is_c: bool = False) -> Job[Message]:
     """The `text` after preprocessing, or an `error`. Without directives it needs no clang."""
-    if not _DIRECTIVE.search(source.text):
+    if not DIRECTIVE.search(without_comments(source.text)):
         return {"text": source.text}
     return (yield from toolchain.preprocessing(source, is_c))
 
@@ -70,7 +75,7 @@ def reason_of(error: str) -> str:
     >>> reason_of("line 1: use of undeclared identifier 'x'; did you mean 'y'?")
     'use of undeclared identifier …'
     """
-    plain = re.sub(r"^line \d+: | \(aka '.*?'\)|; [^']{4}.*| \([^)]*\)$", "", error)
+    plain = re.sub(r"^line \d+( of .*?)?: | \(aka '.*?'\)|; [^']{4}.*| \([^)]*\)$", "", error)
     return re.sub(r"'[^']{2,}'|'\w'", "…", plain)
 
 

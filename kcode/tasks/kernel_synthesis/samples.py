@@ -54,6 +54,13 @@ def store_samples(store: Store, table: str, samples: Sequence[Filled], **shared:
             }
             row |= {"tokens": len(lex(text)), "error": report.error, "writes": report.writes}
             store.add(table, **row, features=dict(report.features), **shared)
+            if len(report.features) > 1:  # It may have been stored before, without these spaces.
+                store.rows(
+                    f"UPDATE {table} SET features = ? "
+                    "WHERE (model, step, prompt, sha) = (?, ?, ?, ?)",
+                    dict(report.features),
+                    *(shared["model"], shared["step"], shared["prompt"], row["sha"]),
+                )
 
 
 def novel(samples: Sequence[Filled], corpus: Sequence[Kernel]) -> list[Filled]:

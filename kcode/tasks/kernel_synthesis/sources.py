@@ -22,13 +22,13 @@ from kcode.execution.opencl.toolchain import Source
 STARTER = Path(__file__).with_name("starter")
 OPENCL = (".cl", ".ocl", ".opencl")
 HOSTS = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")  # They may hold kernels, as text or in strings.
+FIELDS = ("contents", "content", "code", "source", "text")  # Where a record has its file.
 MOST_FILE_BYTES, MOST_ARCHIVE_BYTES = 4_000_000, 1_000_000_000
 
 _HEADERS = (".clh", ".inc", ".inl")
 _ARCHIVE = re.compile(r"\.(zip|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 _INCLUDE = re.compile(r'#\s*include\s*["<]([^">\n]+)[">]')
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
-_FIELDS = ("contents", "content", "code", "source", "text")
 
 Read = Callable[[str], str | None]  # A file's text by its path in the corpus, if it is there.
 
@@ -36,13 +36,15 @@ Read = Callable[[str], str | None]  # A file's text by its path in the corpus, i
 def read_sources(name: str, skipped: Skipped) -> Iterator[Source]:
     """Of `starter`, a file, or a folder, whose archives and record files are opened too."""
     path = STARTER if name.lower() == "starter" else Path(os.path.expanduser(name))
-    if not name or not os.path.exists(path):
+    if not name or not (os.path.isfile(path) or os.path.isdir(path)):
         raise InputError(f"{name} is not a file or a folder. Give one, or starter.")
     root = path if path.is_dir() else path.resolve().parent
     read = functools.lru_cache(256)(functools.partial(_from_folder, root, skipped))
     for file in files_in(path, skipped) if path.is_dir() else [path]:
         inside = (file if path.is_dir() else file.resolve()).relative_to(root).as_posix()
-        if _ARCHIVE.search(file.name):
+        if not _inside(inside) or '"' in inside:
+            skipped.add("names that a compiler cannot take", ascii(inside))
+        elif _ARCHIVE.search(file.name):
             yield from _among(_from_archive(file, skipped))
         elif extension(file) in ((".jsonl", ".ndjson") if path.is_dir() else EXTENSIONS):
             yield from _among(_from_records(file, skipped))
@@ -103,8 +105,10 @@ def _from_archive(path: Path, skipped: Skipped) -> list[tuple[str, str]]:
                 skipped.add("files of other kinds", name)
             elif (text := _text(read(MOST_FILE_BYTES + 1), name, skipped)) is not None:
                 files.append((place, text))
-    except (*_DAMAGE, EOFError, OSError, RuntimeError) as error:
-        reason = str(error).splitlines()[0].rstrip(":")
+    except InputError:
+        raise
+    except (*_DAMAGE, EOFError, OSError, RuntimeError, ValueError) as error:
+        reason = str(error).partition("\n")[0].rstrip(":") or "it ends early"
         raise InputError(f"{path} cannot be unpacked ({reason}). Copy it again.") from None
     return sorted(files)
 
@@ -121,6 +125,11 @@ def _members(path: Path) -> Iterator[tuple[str, int, Callable[[int], bytes] | No
         for member in (member for member in archive if not member.isdir()):
             content = archive.extractfile(member) if member.isfile() else None
             yield member.name, member.size, content.read if content else None
+        # tarfile takes a damaged header for the end, and stops before a compressor's checksum.
+        rest = archive.fileobj
+        rest.seek(archive.offset)
+        if not (end := rest.read(1 << 20)) or any(end[: tarfile.BLOCKSIZE]):
+            raise tarfile.ReadError("it is damaged, or ends early")
 
 
 def _from_records(path: Path, skipped: Skipped) -> list[tuple[str, str]]:
@@ -129,7 +138,7 @@ def _from_records(path: Path, skipped: Skipped) -> list[tuple[str, str]]:
         given = [str(part).strip("/") for part in (record.get("repo"), record.get("path")) if part]
         name = _inside("/".join(given)) if record.get("path") else None
         name = (name or f"{path.name}/{number}") + ".cl" * (not name or "." not in name[-8:])
-        if (text := _text(record.text(*_FIELDS).encode(), record.where, skipped)) is not None:
+        if (text := _text(record.text(*FIELDS).encode(), record.where, skipped)) is not None:
             files.append((name, text))
     return files
 

@@ -6,21 +6,22 @@ import json
 import logging
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kcode.data.records import Record, extension, read_records
+from kcode.data.records import EXTENSIONS, Record, extension, read_records
 from kcode.data.source_folders import Skipped
 from kcode.errors import InputError
 from kcode.execution.opencl.formatting import formatted
-from kcode.execution.opencl.splitting import count_kernels, definitions
+from kcode.execution.opencl.splitting import definitions
 from kcode.execution.opencl.toolchain import Report, Source, Toolchain
 from kcode.execution.pool import Job
 from kcode.metrics.features import GREWE_COUNTS, SPACES, grid_walk, with_ratios
 from kcode.tasks.kernel_synthesis.preparing import expanding, programs
 from kcode.tasks.kernel_synthesis.settings import TargetSettings
-from kcode.tasks.kernel_synthesis.sources import read_sources
+from kcode.tasks.kernel_synthesis.sources import FIELDS, read_sources
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def read_targets(toolchain: Toolchain, settings: TargetSettings) -> list[Target]
         targets = [Target(f"grid-{n}", point) for n, point in enumerate(grid_walk(), 1)]
     elif not os.path.exists(path) and ("=" in given or given.startswith("{")):
         targets = [Target("target", _vector(_typed(given), space, "--target"))]
-    elif extension(path) in (".json", ".csv", ".tsv"):
+    elif extension(path) in EXTENSIONS and not path.is_dir() and not _holds_text(path):
         targets = _listed(path, space)
     elif given:
         targets = measured(toolchain, given, settings)[0]
@@ -55,13 +56,15 @@ def read_targets(toolchain: Toolchain, settings: TargetSettings) -> list[Target]
 
 
 def numbered(targets: Sequence[Target]) -> list[Target]:
-    seen, result = collections.Counter[str](), []
+    result: dict[str, Target] = {}
+    repeats = collections.Counter[str]()
     for target in targets:
-        result.append(
-            target._replace(name=target.name + f"-{seen[target.name]}" * bool(seen[target.name]))
-        )
-        seen[target.name] += 1
-    return result
+        name = target.name
+        while name in result:
+            repeats[target.name] += 1
+            name = f"{target.name}-{repeats[target.name]}"
+        result[name] = target._replace(name=name)
+    return list(result.values())
 
 
 def measured(
@@ -71,7 +74,7 @@ def measured(
     skipped, space = Skipped(), settings.space
     toolchain.version(space)
     sources = [p for source in read_sources(name, skipped) for p in programs(source)]
-    if settings.header:
+    if settings.header is not None:
         sources = _with_header(sources, settings.header)
     kernels, failures = [], []
     jobs = [_measuring(toolchain, source, space) for source in sources]
@@ -83,7 +86,8 @@ def measured(
     shown += f"\n  and {len(failures) - 10:,} more" * (len(failures) > 10)
     if not kernels:
         advice = " If it needs declarations from elsewhere, give them as --header."
-        raise InputError(f"No kernel in {name} compiles.{advice * bool(failures)}{shown}{skipped}")
+        said = f"No kernel in {name} compiles.{advice}" if failures else f"{name} holds no kernel."
+        raise InputError(f"{said}{shown}{skipped}")
     if failures or skipped.counts:
         logger.warning("Left out of %s:%s%s", name, shown, skipped)
     return kernels, failures
@@ -92,7 +96,7 @@ def measured(
 def _measuring(toolchain: Toolchain, source: Source, space: str) -> Job[list[Report]]:
     """If a file fails whole, each of its kernels is tried with the declarations before it."""
     whole = yield from toolchain.measuring(source, [space])
-    if not whole.error or count_kernels(source.text) < 2:
+    if not whole.error or not any(definitions(source.text)):
         return [whole]
     try:
         text, reports = (yield from expanding(toolchain, source)).get("text", ""), []
@@ -102,7 +106,10 @@ def _measuring(toolchain: Toolchain, source: Source, space: str) -> Job[list[Rep
         report = yield from toolchain.measuring(Source(formatted(header + tokens)), [space])
         error = report.error and f"{name}: {report.error.split(': ', 1)[-1]}"
         reports.append(report._replace(error=error))
-    return reports or [whole]
+    if any(report.error for report in reports) and reports[1:]:
+        return reports
+    # The fault is in the only kernel or in none, and the whole file's error has its line.
+    return [whole, *(report for report in reports if not report.error)]
 
 
 def _with_header(sources: Sequence[Source], name: str) -> list[Source]:
@@ -110,24 +117,31 @@ def _with_header(sources: Sequence[Source], name: str) -> list[Source]:
     if not os.path.isfile(os.path.expanduser(name)) or not (read := [*read_sources(name, skipped)]):
         raise InputError(f"--header={name} is not a file of text.{skipped}")
     files = {f".header/{path}": text for path, text in read[0].headers.items()}
-    files[".header/.given.h"], first = read[0].text, '#include ".header/.given.h"\n#line 1\n'
+    own = ".header/" + re.sub(r"[^\w.-]", "_", read[0].path)
+    files[own], first = read[0].text, f'#include "{own}"\n#line 1\n'
     return [Source(first + text, path, {**headers, **files}) for text, path, headers in sources]
 
 
 def _typed(text: str) -> Mapping[str, object]:
     try:
         if text.startswith("{"):
-            return json.loads(text)
-        pairs = [part.split("=") for part in text.split(",") if part.strip()]
-        if len(values := {name.strip(): value for name, value in pairs}) < len(pairs):
-            raise InputError(f"--target={text} names a feature twice.")
-        return values
-    except InputError:
-        raise
+            pairs = json.loads(text, object_pairs_hook=list)
+        else:
+            pairs = [part.split("=") for part in text.split(",") if part.strip()]
+        values = {name.strip(): value for name, value in pairs}
     except ValueError:
         raise InputError(
             f"--target={text} is not a file, nor a vector like comp=30,mem=8."
         ) from None
+    if len(values) < len(pairs):
+        raise InputError(f"--target={text} names a feature twice.")
+    return values
+
+
+def _holds_text(path: Path) -> bool:
+    """Whether a record file has kernels and not vectors."""
+    first = next(read_records(path), Record({}, ""))
+    return any(map(first.find, FIELDS)) and not first.find("features")
 
 
 def _listed(path: Path, space: str) -> list[Target]:
@@ -150,7 +164,7 @@ def _vector(values: object, space: str, where: str) -> dict[str, float]:
     """With all six of Grewe's counts, the ratios follow."""
     if not values or not isinstance(values, dict):
         raise InputError(f"{where} names no feature. Those of {space}: {', '.join(SPACES[space])}.")
-    known, vector = {name.lower(): name for name in SPACES[space]}, {}
+    known, vector = {name.lower(): name for name in SPACES[space]}, dict[str, float]()
     for key, value in values.items():
         if (name := known.get(key.strip().lower())) is None:
             close = difflib.get_close_matches(key.lower(), known, n=1)
@@ -159,9 +173,11 @@ def _vector(values: object, space: str, where: str) -> dict[str, float]:
                 f"{where}: {key!r} is not a feature of --space={space}. {hint}They are: "
                 f"{', '.join(SPACES[space])}."
             )
+        if name in vector:
+            raise InputError(f"{where} names a feature twice: {name}.")
         try:
-            number = float(value)
-        except (TypeError, ValueError, OverflowError):
+            number = float(str(value))
+        except ValueError:
             number = math.nan
         if not 0 <= number < 1e15:
             raise InputError(f"{where}: {name} is {value!r}; give a number, 0 or more.")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Self
 
 from kcode.errors import InputError
-from kcode.execution.opencl.lexer import NAME, PUNCTUATION, lex
+from kcode.execution.opencl.lexer import DIRECTIVE, NAME, PUNCTUATION, lex, without_comments
 from kcode.execution.opencl.prelude import SCALARS, WIDTHS
 from kcode.execution.opencl.splitting import QUALIFIERS, plain_tokens
 
@@ -90,7 +90,12 @@ class KernelTokenizer:
 
     def encode_prompt(self, text: str) -> list[int]:
         """A row, with one start and one end whether or not they were written."""
-        ids = [START]
+        ids, text = [START], without_comments(text)
+        if directive := DIRECTIVE.search(text):
+            raise InputError(
+                f"The prompt has `{directive[0].strip()}`, and a prompt is not preprocessed. "
+                "Write its macros out."
+            )
         for part in _META.split(text):
             if part in ("[HOLE]", "[MASK]"):
                 ids.append(META.index(part))

@@ -64,6 +64,16 @@ def test_splitting_goes_by_tokens():
     ]
 
 
+def test_only_its_qualifier_makes_a_function_a_kernel():
+    text = "void run(cl_kernel kernel) { }\n/*\n# */ kernel int wrong() { }"
+    assert [" ".join(one.tokens) for one in definitions(text)] == ["kernel int wrong ( ) { }"]
+
+
+def test_many_declarations_are_split_in_linear_time():
+    (one,) = definitions(";" * 200_000 + "kernel void A() { }")
+    assert len(one.header) == 200_000
+
+
 def test_only_strings_that_hold_a_kernel_are_programs():
     host = r'puts("no kernel void here"); s = "__kernel void f() {\n" /* c */ "  g(\"x\");}";'
     assert embedded_programs(host) == ['__kernel void f() {\n  g("x");}']

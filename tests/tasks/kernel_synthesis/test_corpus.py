@@ -1,15 +1,20 @@
+import contextlib
+import gzip
 import io
 import json
+import os
 import sqlite3
 import tarfile
 import zipfile
 
 import pytest
 
+from kcode.data.source_folders import Skipped
 from kcode.errors import InputError
 from kcode.execution.opencl.lexer import lex
+from kcode.execution.opencl.toolchain import Report
 from kcode.tasks.kernel_synthesis import corpus as corpora
-from kcode.tasks.kernel_synthesis import sources
+from kcode.tasks.kernel_synthesis import samples, sources
 from kcode.tasks.kernel_synthesis.stores import Store
 from kcode.tasks.kernel_synthesis.tokenizer import KernelTokenizer
 
@@ -122,6 +127,85 @@ def test_bad_archives_are_named(corpus, tmp_path, monkeypatch):
     path.write_bytes(path.read_bytes()[:60])
     with pytest.raises(InputError, match="cannot be unpacked"):
         corpus.prepare([str(path)])
+
+
+@pytest.mark.parametrize("cut", [1024, 1100])
+def test_a_tar_that_ends_at_a_member_is_not_taken_for_whole(corpus, tmp_path, cut):
+    whole = gzip.decompress(stored_as("tar", tmp_path).read_bytes())
+    (path := tmp_path / "k.tar").write_bytes(whole[:cut])
+    with pytest.raises(InputError, match="ends early"):
+        corpus.prepare([str(path)])
+
+
+@pytest.mark.parametrize("kind", ["tar", "zip"])
+def test_a_changed_byte_in_an_archive_never_changes_a_text(tmp_path, kind):
+    def texts():
+        return {source.text for source in sources.read_sources(str(path), Skipped())}
+
+    whole = (path := stored_as(kind, tmp_path)).read_bytes()
+    expected = texts()
+    for place in range(0, len(whole), 3):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x88]) + whole[place + 1 :])
+        with contextlib.suppress(InputError):
+            assert texts() <= expected
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "a.c",
+            'char* s = "kernel void k(global int* p) { *p = 2; }"; void f(cl_kernel kernel) {}',
+        ),
+        ("a.cpp", 'auto s = R"CL(\nkernel void k(global int* p) {\n\t*p = 2; // ")\n})CL";'),
+        ("a.h", "kernel __attribute__((vec_type_hint(int))) void k(global int* p) { *p = 2; }"),
+        ("a.c", 'char* s = "\\n__kernel\\n" "void k(global int* p) { *p = 2; }";'),
+        ("a.h", "void __kernel k(global int* p) { *p = 2; }"),
+        ("a.c", 'f("#error\\nkernel void j() {}", "kernel void k(global int* p) { *p = 2; }");'),
+        ("a.cl", "/* */ #define TWO 2\nkernel void k(global int* p) { *p = TWO; }"),
+    ],
+)
+def test_kernels_are_found_as_programs_hold_them(corpus, clang, tmp_path, name, text):
+    (path := tmp_path / name).write_text(text)
+    (kernel,), _ = corpus.prepare([str(path)])
+    assert kernel.text == KEPT["src/host.c:quoted"]
+
+
+def test_a_name_that_is_not_text_costs_its_file_alone(corpus, clang, tmp_path):
+    folder = stored_as("folder", tmp_path)
+    (folder / os.fsdecode(b"caf\xe9.cl")).write_text("kernel void k(int i) { i = 1; }")
+    kernels, tally = corpus.prepare([str(folder)])
+    assert (len(kernels), tally.skipped.counts) == (3, {"names that a compiler cannot take": 1})
+
+
+def test_corpus_refuses_the_flags_of_a_split(synthesis):
+    assert "drop --test-fraction" in synthesis("corpus", "--test-fraction=0.2", status=2)[0]
+
+
+def test_a_prompt_loses_its_comments_and_may_have_no_macro():
+    encode = KernelTokenizer.learned([]).encode_prompt
+    assert encode("// Fill the [HOLE].\na /* [HOLE] b */ [HOLE] }") == encode("a [HOLE] }")
+    with pytest.raises(InputError, match="has `#define N 4`"):
+        encode("#define N 4\nkernel void A() { [HOLE] }")
+
+
+def test_a_stored_sample_gains_the_spaces_that_are_asked_for_later(tmp_path):
+    first, later = {"grewe": {"mem": 1}}, {"grewe": {"mem": 1}, "instcount": {"Ret": 1}}
+    with Store(tmp_path / samples.FILE, samples.TABLES) as store:
+        for features in first, later, first:
+            sample = "text", [], [], Report({"A": features})
+            samples.store_samples(store, "samples", [sample], step=0, model="m", prompt="p")
+        assert [row[0] for row in store.rows("SELECT features FROM samples")] == [later]
+
+
+def test_a_hook_that_cannot_be_called_is_refused(tmp_path, monkeypatch):
+    from kcode.tasks.kernel_synthesis.observers import notifier
+
+    (tmp_path / "broken_hook.py").write_text("def f(:")
+    monkeypatch.syspath_prepend(tmp_path)
+    for hook in "math:pi", "broken_hook:f":
+        with pytest.raises(InputError, match="cannot be used"):
+            notifier(hook)
 
 
 def test_plain_c_gives_its_functions_for_pre_training(corpus, tmp_path):

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from kcode.tasks.kernel_synthesis.targets import Target, numbered
 from tests.execution.opencl.test_toolchain import WORKED
 
 TWO = """#define AT(i) a[i]
@@ -36,6 +37,7 @@ def test_the_worked_example_in_every_space(synthesis, clang, tmp_path):
         ("comp=5, MEM=6", None),
         ('{"comp": 5, "mem": 6}', None),
         ("t.json", json.dumps({"name": "t", "features": {"comp": 5, "mem": 6}}, indent=2)),
+        ("t.jsonl", '{"comp": 5, "mem": 6}\n'),
         ("t.CSV", "\ufeffName,Comp,mem\r\nt,5,6\r\n\r\n"),
     ],
 )
@@ -61,18 +63,39 @@ def test_a_broken_kernel_costs_only_itself(synthesis, tmp_path):
     assert "bad: use of undeclared identifier 'x'" in said
 
 
+def test_the_only_kernel_is_measured_though_what_follows_it_is_broken(synthesis, tmp_path):
+    (tmp_path / "a.cl").write_text("void kernel good(int i) { i = i * i; }\nint f() { x; }")
+    result, _ = synthesis("features", "a.cl")
+    assert [(k["name"], k["features"]["comp"]) for k in result["kernels"]] == [("good", 1)]
+    assert result["rejected"][0]["error"] == "line 2: use of undeclared identifier 'x'"
+
+
+def test_a_record_file_of_kernels_is_a_target(synthesis, two, tmp_path):
+    (tmp_path / "t.json").write_text('[{"code": "kernel void k(global real* a) { a[0] = 2; }"}]')
+    assert synthesis(*two, "--target=t.json")[0]["kernels"][0]["distance"] == 0
+
+
+def test_targets_get_distinct_names():
+    targets = numbered([Target(name, {}) for name in ("a", "a-1", "a", "a")])
+    assert [target.name for target in targets] == ["a", "a-1", "a-2", "a-3"]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("--target=cmp=3", "'cmp' is not a feature of --space=grewe. Did you mean comp?"),
         ("--target=comp=-1", "give a number, 0 or more"),
         ("--target=comp=1,comp=2", "names a feature twice"),
+        ("--target=comp=1,COMP=2", "names a feature twice"),
+        ('--target={"comp": 1, "comp": 2}', "names a feature twice"),
+        ('--target={"comp": true}', "give a number"),
+        ("--header=", "is not a file of text"),
         ("--target=comp=1;mem=2", "nor a vector"),
         ("--target=absent.cl", "not a file or a folder"),
         ("--target=two.cl", "holds 2 targets"),
         ("--space=instcount", "There is no program none-is-needed"),
         ("--header=absent.h", "is not a file of text"),
-        ("--header=two.cl", "unknown type name 'real'"),
+        ("--header=two.cl", "line 2 of two.cl: unknown type name 'real'"),
     ],
 )
 def test_bad_input(synthesis, two, flags, message):
