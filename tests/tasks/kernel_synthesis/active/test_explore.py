@@ -36,6 +36,12 @@ def test_no_two_flags_share_a_name():
     assert names.most_common(1)[0][1] == 1
 
 
+@pytest.mark.parametrize("flag", ["--timing-runs=3", "--label-timeout=5"])
+def test_a_flag_of_another_labeller_is_refused(tmp_path, flag):
+    with pytest.raises(InputError, match="does nothing with the cost-model labeller"):
+        explored(tmp_path, f"--output-dir={tmp_path} --labeller=cost-model {flag}")
+
+
 def test_a_missing_scikit_learn_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
     with pytest.raises(InputError, match=r"sklearn.*\[opencl\]"):
