@@ -93,13 +93,18 @@ def _targets(beam: Beam, settings: SearchSettings) -> list[Target]:
         if not trained.corpus or not (kernels := trained.kernels(split)):
             raise InputError(f"--target={split} needs a run folder that held out a {split} split.")
         found = zip(kernels, trained.corpus.features(kernels, beam.space), strict=True)
-        targets = numbered([Target(k.name, dict(f), k.text) for k, f in found if f])
+        targets = numbered([Target(k.name, dict(f)) for k, f in found if f])
     else:
         targets = read_targets(trained.toolchain, wanted)
+    if wanted.header and not any(target.source for target in targets):
+        raise InputError("--header is for a --target that is a file of kernels; drop it.")
     if settings.known.skip_known:
         if not trained.corpus:
             raise InputError("--skip-known needs a run folder as --model.")
-        count, targets = len(targets), [t for t in targets if beam.nearest(t)[0][0] > 0]
+        count, targets = (
+            len(targets),
+            [t for t in targets if all(gap for gap, _ in beam.nearest(t)[:1])],
+        )
         logger.info(
             "%d of %d targets are in the corpus already, and are dropped.",
             count - len(targets),

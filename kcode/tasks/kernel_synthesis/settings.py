@@ -84,16 +84,22 @@ class HoleSettings(Settings):
     hole_fraction: float = setting(
         0.9, "A hole's length is drawn up to this share of its kernel's.", above=0, at_most=1
     )
-    hole_length: int | None = setting(None, "Or up to so many tokens.", at_least=0)
+    hole_length: int | None = setting(None, "Up to so many tokens, in place of that.", at_least=0)
     hole_mean: float | None = setting(None, "Or normally, within --hole-length.", at_least=0)
-    hole_deviation: float = setting(1.0, "That distribution's standard deviation.", above=0)
+    hole_deviation: float = setting(
+        1.0, "That distribution's standard deviation.", above=0, at_most=1000
+    )
     statement_holes: float = setting(
         0.0, "The share of holes that hide whole statements.", at_least=0, at_most=1
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.hole_mean is not None and not self.hole_mean <= (self.hole_length or -1):
+        if self.hole_mean is None and self.hole_deviation != 1:
+            raise InputError("--hole-deviation does nothing without --hole-mean; drop it.")
+        if self.hole_mean is not None and (
+            self.hole_length is None or self.hole_mean > self.hole_length
+        ):
             raise InputError("--hole-mean needs a --hole-length that is at least as large.")
 
 
@@ -102,7 +108,7 @@ class ExampleSettings(Settings):
     """Training examples."""
 
     max_predictions: int = setting(1, "BERT's holes stop once they hide so many.", at_least=1)
-    mask_prob: float = setting(0.6, "Or this share of the kernel.", above=0, at_most=1)
+    mask_prob: float = setting(0.6, "Or, in BERT, this share of the kernel.", above=0, at_most=1)
     open_holes: float = setting(
         0.0, "The share of holes that reach the closing brace.", at_least=0, at_most=1
     )

@@ -79,6 +79,8 @@ def _settled(given: Mapping[str, Any]) -> tuple[TrainSettings, Source | None]:
         raise InputError(
             "--max-predictions is for --filler=bert; the causal one learns every token."
         )
+    if sizes.filler == "causal" and "mask_prob" in given:
+        raise InputError("--mask-prob is for --filler=bert; drop it.")
     if sizes.filler == "bert" and sizes.directed and examples.pack:
         raise InputError("A directed BERT reads one kernel to a row; add --no-pack.")
     return settings, source

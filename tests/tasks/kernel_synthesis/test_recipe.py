@@ -99,6 +99,8 @@ def test_each_candidate_comes_from_a_survivor_of_the_generation_before(synthesis
         (["search", "--target=Add=3"], "not a feature of --space=grewe"),
         (["search", NEAR, "--direct"], "train one with --directed=grewe"),
         (["search", NEAR, "--start=earlier"], "has no kernel to start from"),
+        (["search", NEAR, "--header=a.h"], "--header is for"),
+        (["search", NEAR, "--hole-deviation=2"], "does nothing without --hole-mean"),
         (["train", "--layers=3"], "--layers is 1 in"),
         (["train", "--notify=absent-program"], "no such program"),
         (["train", "--pretrain-steps=3"], "together"),
