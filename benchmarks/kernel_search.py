@@ -1,4 +1,4 @@
-"""Search toward kernels that were never trained on, beside the corpus and undirected sampling.
+"""Search toward real kernels that were never trained on, beside the corpus and undirected sampling.
 
     python benchmarks/kernel_search.py RUN --output-dir RESULTS --space grewe [flags of `search`]
 
@@ -13,14 +13,28 @@ import sqlite3
 import statistics
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
 from kcode.metrics.features import distance, proximity
+from kcode.tasks.kernel_synthesis.sources import STARTER
+from kcode.tasks.kernel_synthesis.stores import digest
 
 
 def kcode(*words: object) -> dict[str, Any]:
     command = [sys.executable, "-m", "kcode", "kernel_synthesis", *map(str, words), "--json"]
     return json.loads(subprocess.check_output(command))
+
+
+def suite(flags: argparse.Namespace) -> Path:
+    """The split's kernels, less the starter's. They are named by digest, and so shuffled."""
+    (folder := Path(flags.output_dir, flags.split)).mkdir(parents=True, exist_ok=True)
+    query = "SELECT name, text FROM members WHERE split = ?"
+    with contextlib.closing(sqlite3.connect(f"{flags.run}/corpus.sqlite")) as database:
+        for name, text in database.execute(query, [flags.split]):
+            if not (STARTER / name.partition(":")[0]).exists():
+                (folder / f"{digest(text)[:12]}.cl").write_text(text)
+    return folder
 
 
 def sampled(flags: argparse.Namespace, count: int) -> list[dict[str, float]]:
@@ -41,9 +55,13 @@ def main() -> None:
     parser.add_argument("run")
     parser.add_argument("--output-dir", required=True)
     parser.add_argument("--space", default="grewe")
-    parser.add_argument("--target", default="test")
+    parser.add_argument("--split", default="test")
     flags, others = parser.parse_known_args()
-    chosen = [f"--{name}={getattr(flags, name)}" for name in ("output_dir", "space", "target")]
+    chosen = (
+        f"--output-dir={flags.output_dir}",
+        f"--space={flags.space}",
+        f"--target={suite(flags)}",
+    )
     found = kcode("search", f"--model={flags.run}", "--skip-known", *chosen, *others)
     targets = found["targets"]
     budget = max(row["candidates"] for row in targets)

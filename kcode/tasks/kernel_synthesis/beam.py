@@ -89,7 +89,7 @@ class Beam:
             space in model.layout.sizes.directed and settings.beam.direct is not False
         )
         longest = model.layout.longest_row(space if self._can_direct else None)
-        self._editor = Editor(model, settings.holes, longest)
+        self._editor = Editor(model, settings.holes, longest, settings.beam.insertions)
         # All that a search's rows depend on. A greater depth goes on from a lesser one's.
         self._identity = settings.beam.flat() | settings.holes.flat() | using.filling.flat()
         self._identity |= {"seed": using.common.seed, "prompt": trained.prompt}

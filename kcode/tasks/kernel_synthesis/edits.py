@@ -12,10 +12,9 @@ from kcode.tasks.kernel_synthesis.holes import Holes, holed
 from kcode.tasks.kernel_synthesis.settings import HoleSettings
 from kcode.tasks.kernel_synthesis.slices import Slicer, variables_in
 from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
-from kcode.tasks.kernel_synthesis.tokenizer import END, START
+from kcode.tasks.kernel_synthesis.tokenizer import END, HOLE, START
 
-MOST_TOKENS = 4096  # A longer kernel takes too long to compile for each candidate.
-
+_MOST_TOKENS = 20_000
 _ROOMY = 0.75  # A kernel that fills more of a row than this has little room to grow in it.
 _WINDOW = 0.5
 
@@ -29,10 +28,12 @@ class Edit(NamedTuple):
 
 
 class Editor:
-    """Works on renamed kernels. A row has room for `longest` ids."""
+    """Works on renamed kernels. A row holds `longest` ids, and `insertions` is a share of edits."""
 
-    def __init__(self, model: Synthesizer, settings: HoleSettings, longest: int) -> None:
-        self._tokenizer, self._longest = model.tokenizer, longest
+    def __init__(
+        self, model: Synthesizer, settings: HoleSettings, longest: int, insertions: float = 0
+    ) -> None:
+        self._tokenizer, self._longest, self._insertions = model.tokenizer, longest, insertions
         self._holes, self._length = (
             Holes(model.tokenizer, settings),
             model.layout.sizes.sequence_length,
@@ -51,13 +52,28 @@ class Editor:
         return self.in_row(row, random)
 
     def in_row(self, row: list[int], random: np.random.RandomState) -> Edit:
-        ((start, stop),) = spans = self._holes.spans(row, random, self._length - len(row))
+        room = self._length - len(row)
+        if room > 2 and (inserted := self._insertion(row, random)):
+            return Edit([*row[: inserted[0]], inserted[1], HOLE, *row[inserted[0] :]])
+        ((start, stop),) = spans = self._holes.spans(row, random, room)
         return Edit(holed(row, spans), int(stop - start))
+
+    def _insertion(self, row: list[int], random: np.random.RandomState) -> tuple[int, int] | None:
+        """Now and then, a place between two statements, and the first id of any statement.
+
+        A model would leave most empty holes empty, and a kernel would then grow only by chance.
+        """
+        if random.rand() >= self._insertions:
+            return None
+        spans = [self._holes.statements(row, random) for _ in range(2)]
+        if not spans[0] or not spans[1] or (first := row[spans[1][0]]) == self._tokenizer.ids["}"]:
+            return None
+        return (spans[0][0], first) if first >= self._tokenizer.ids["a"] else None
 
     def _row_and_slicer(self, text: str) -> tuple[list[int], Slicer | None] | None:
         tokens = lex(text)
         row = [START, *self._tokenizer.encode(tokens), END]
-        if len(row) > _ROOMY * self._longest and len(tokens) <= MOST_TOKENS:
+        if len(row) > _ROOMY * self._longest and len(tokens) <= _MOST_TOKENS:
             slicer = Slicer(tokens)
             if self._in_window(slicer, np.random.RandomState(0)):
                 return row, slicer
@@ -70,15 +86,19 @@ class Editor:
         row = [START, *self._tokenizer.encode(seen), END]
         if len(row) >= self._longest or not (span := self._holes.statements(row, random)):
             return None
+        begun: list[int] = []
+        if inserted := self._insertion(row, random):
+            span, begun = (inserted[0], inserted[0]), [inserted[1]]
         first, last = (len(lex(self._tokenizer.decode(row[:edge]))) for edge in span)
         start, stop = places[first], places[last - 1] + 1 if last > first else places[first]
 
         def spliced(fill: Sequence[str]) -> list[str]:
             """The slice's names are turned back, and new ones are made new to the whole kernel."""
+            fill = [*lex(self._tokenizer.decode(begun)), *fill]
             names, result = {seen[n]: tokens[places[n]] for n in variables_in(seen)}, list(fill)
             unused = itertools.filterfalse(set(tokens).__contains__, variable_names())
             for place in variables_in(fill):
                 result[place] = names.setdefault(fill[place], next(unused))
             return [*tokens[:start], *result, *tokens[stop:]]
 
-        return Edit(holed(row, [span]), span[1] - span[0], spliced)
+        return Edit([*row[: span[0]], *begun, HOLE, *row[span[1] :]], span[1] - span[0], spliced)

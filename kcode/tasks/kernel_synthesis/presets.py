@@ -37,12 +37,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"learning_rate": 4.5e-5, "warmup_steps": 20_000},
 }
 
-_EDITS = {"hole_fraction": 0.4, "statement_holes": 0.75, "max_new_tokens": 64}
+_EDITS = {"hole_fraction": 0.4, "statement_holes": 0.75, "insertions": 0.5, "max_new_tokens": 64}
 
 # What `search` and `explore` take from the preset of their model's run.
 SEARCH_DEFAULTS: dict[str, dict[str, Any]] = {
     "tiny": _EDITS | {"beam_width": 4, "workload": 8, "depth": 3},
-    "quick": _EDITS,
+    "quick": _EDITS | {"beam_width": 4, "workload": 8, "depth": 23},
     "original": {"hole_fraction": 0.5, "beam_width": 32, "workload": 2048, "depth": 50}
     | {"start": "prompt"},
 }

@@ -246,6 +246,12 @@ class BeamSettings(Settings):
     beam_dropout: float = setting(
         0.15, "The chance that a survivor gives way to another candidate.", at_least=0, at_most=1
     )
+    insertions: float = setting(
+        0.0,
+        "The share of holes that hide nothing and must gain a statement.",
+        at_least=0,
+        at_most=1,
+    )
     start: str | None = setting(
         None,
         "From --prompt, the corpus's nearest kernels, its next one, or earlier searches' nearest. "

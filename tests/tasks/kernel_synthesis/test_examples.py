@@ -150,3 +150,20 @@ def test_a_long_kernel_is_edited_through_a_slice(toolchain):
     for report in toolchain.run([toolchain.renaming(tokens) for tokens in grown]):
         assert report.features["grewe"]["mem"] == 82
         assert report.tokens.count("a") == 1
+
+
+@pytest.mark.parametrize("statements", [2, 60])
+def test_an_insertion_begins_a_statement_and_hides_nothing(statements):
+    tokens = lex("kernel void A(global int* a) {" + "a[0] = 1; " * statements + "}")
+    sizes = ArchitectureSettings(None, "causal", 1, 8, 1, 8, sequence_length=128)
+    editor = Editor(Synthesizer.new(TOKENIZER.words, sizes, None), HoleSettings(), 126, 1.0)
+    edits = [editor.cut(" ".join(tokens), np.random.RandomState(n)) for n in range(20)]
+    begun = [
+        e for e in edits if e.row[e.row.index(HOLE) - 1] == TOKENIZER.ids["a"] and not e.hidden
+    ]
+    assert len(begun) >= 10
+    for edit in begun:
+        rest, place = lex("[0] = 1;"), edit.row.index(HOLE)
+        filled = TOKENIZER.decode([*edit.row[:place], *TOKENIZER.encode(rest), *edit.row[place:]])
+        found = edit.spliced(rest) if edit.spliced else lex(filled)
+        assert found == [*tokens[:-1], "a", *rest, "}"]
