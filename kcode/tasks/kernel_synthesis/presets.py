@@ -31,13 +31,14 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "quick": _CAUSAL
     | {"layers": 3, "hidden_size": 96, "intermediate_size": 192, "sequence_length": 256}
-    | {"names": "ordered", "batch_size": 8, "max_steps": 2000, "eval_steps": 500},
+    | {"names": "ordered", "batch_size": 8, "max_steps": 1000, "eval_steps": 500},
     "original": _ADAMW
     | {"filler": "bert", "batch_size": 32, "max_steps": 10_000_000, "eval_steps": 200_000}
     | {"learning_rate": 4.5e-5, "warmup_steps": 20_000},
 }
 
-_EDITS = {"hole_fraction": 0.4, "statement_holes": 0.75, "insertions": 0.5, "max_new_tokens": 64}
+_EDITS = {"hole_fraction": 0.25, "statement_holes": 0.5, "insertions": 0.35}
+_EDITS |= {"temperature": 1.1, "max_new_tokens": 64}
 
 # What `search` and `explore` take from the preset of their model's run.
 SEARCH_DEFAULTS: dict[str, dict[str, Any]] = {
