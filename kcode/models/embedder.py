@@ -1,8 +1,11 @@
 """The interface between a model that maps code and queries into one space, and its users."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import jax
 import keras
@@ -14,6 +17,7 @@ from kcode.data.trays import Encoded, Shape, best_fit, fill
 from kcode.models.arithmetic import device_count, on_every_device, shard_rows
 
 _CHUNK = 4096  # Texts are laid out so many at a time.
+_CPU_TOKENS = 512  # In one call. With more, the attention scores fall out of the cache.
 
 
 class Embedder(keras.Model):
@@ -59,17 +63,27 @@ class Embedder(keras.Model):
         """`[texts, width]`, without dropout. `advance` is called for each text."""
         weights = [variable.value for variable in self.variables]
         found = np.zeros((len(texts), self.width), np.float32)
-        tokens = 2048 if jax.default_backend() == "cpu" else 32768
-        for shape, rows in self._layouts(texts, is_code):
-            own = max(1, tokens // max(shape.lengths))
-            count = device_count() * (1 if len(rows) <= device_count() else own)
-            for start in range(0, len(rows), count):
-                tray = fill(texts, rows[start : start + count], shape, count)
-                vectors = np.asarray(self._compiled(weights, tray.streams, shape.slots, is_code))
-                used = tray.places >= 0
-                found[tray.places[used]] = vectors[used]
-                for _ in range(used.sum()):
-                    advance()
+        is_cpu = jax.default_backend() == "cpu"
+
+        def of_rows(
+            shape: Shape, count: int, rows: list[list[int]]
+        ) -> tuple[np.ndarray, np.ndarray]:
+            tray = fill(texts, rows, shape, count)
+            vectors = np.asarray(self._compiled(weights, tray.streams, shape.slots, is_code))
+            return tray.places[tray.places >= 0], vectors[tray.places >= 0]
+
+        # A small call leaves cores idle, so two run at once. A shape's first is alone, to compile.
+        with ThreadPoolExecutor(2) as threads:
+            spread: Callable[..., Any] = threads.map if is_cpu and jax.device_count() == 1 else map
+            for shape, rows in self._layouts(texts, is_code):
+                own = max(1, (_CPU_TOKENS if is_cpu else 32768) // max(shape.lengths))
+                count = device_count() * (1 if len(rows) <= device_count() else own)
+                first, *rest = (rows[start : start + count] for start in range(0, len(rows), count))
+                embed = functools.partial(of_rows, shape, count)
+                for places, vectors in itertools.chain([embed(first)], spread(embed, rest)):
+                    found[places] = vectors
+                    for _ in places:
+                        advance()
         return found
 
     def _layouts(

@@ -112,8 +112,15 @@ class TextEncoder(Embedder):
         x = self.words(tokens.ids) + self.positions(tokens.positions + self._offset)
         x = self.norm(x + self.types.weight.value[0])
         mask = tokens.segments[:, :, None] == tokens.segments[:, None, :]
+        first = self.blocks[0]
+
+        @jax.jit  # The blocks differ only in their weights, so one is traced for all.
+        def layer(weights: list[jax.Array], x: jax.Array, mask: jax.Array) -> jax.Array:
+            with keras.StatelessScope(list(zip(first.variables, weights, strict=True))):
+                return first(x, attention_mask=mask)
+
         for block in self.blocks:
-            x = block(x, attention_mask=mask)
+            x = layer([variable.value for variable in block.variables], x, mask)
         pooled = _pooled(x.astype("float32"), tokens, slots, self.sentence.pooling)
         if not self.sentence.normalizes:
             return pooled
