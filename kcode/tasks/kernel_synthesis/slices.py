@@ -1,6 +1,6 @@
 """Smaller kernels inside a kernel: some of its statements, with all that they need to compile.
 
-A small corpus is soon learned by heart. Its slices are countless, and in each one the variables
+A small corpus is soon learned by heart. Its slices are many, and in each one the variables
 have other letters, so a model has to learn which are declared. They also fit long kernels in a row.
 """
 
