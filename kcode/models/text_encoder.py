@@ -48,6 +48,16 @@ _HUGGING_FACE_NAMES = {
 _OLD_NORM_NAMES = {"gamma": "weight", "beta": "bias"}
 
 
+class _HostZeros(keras.initializers.Initializer):
+    """Keras' own zeros compile a program for each shape, which a query would wait for."""
+
+    def __call__(self, shape: tuple[int, ...], dtype: str | None = None) -> jax.Array:
+        return jax.device_put(np.zeros(shape, dtype))
+
+    def get_config(self) -> dict[str, Any]:
+        return {}
+
+
 class TextEncoder(Embedder):
     """One encoder for both code and queries. Its weights start at zero, to be loaded."""
 
@@ -89,7 +99,8 @@ class TextEncoder(Embedder):
                 read.size("num_attention_heads"),
                 activation=ACTIVATIONS[read.choice("hidden_act", "gelu", ACTIVATIONS)],
                 layer_norm_epsilon=epsilon,
-                kernel_initializer="zeros",
+                kernel_initializer=_HostZeros(),
+                bias_initializer=_HostZeros(),
             )
             block.build((None, None, self.width))
             self.blocks.append(block)
