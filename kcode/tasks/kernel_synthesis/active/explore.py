@@ -109,7 +109,8 @@ def _note_run(
     changes = []
     for run in store.rows("SELECT * FROM run"):
         fixed = [f.name for _, f in ExploreSettings.leaves() if not f.metadata["free"]]
-        pairs = {flag(name): (run["settings"].get(name), flat[name]) for name in fixed}
+        stored = run["settings"]  # It lacks the flags that later releases have added.
+        pairs = {flag(name): (stored[name], flat[name]) for name in fixed if name in stored}
         pairs["the labeller"] = run["labeller"], labeller.identity
         changes = [
             f"{name} was {old} and is {new}" for name, (old, new) in pairs.items() if old != new
