@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+import optax
+
 from kcode.data.batch import Example
 from kcode.data.packing import Batches, Packer
 from kcode.models.arithmetic import device_count
@@ -31,6 +33,7 @@ def phase_on(
     validate: Callable[[], dict[str, float]],
     training: TrainingSettings,
     optimizer: OptimizerSettings,
+    update: Callable[[OptimizerSettings, optax.Schedule], optax.GradientTransformation] = adamw,
 ) -> Phase:
     """The same on ready batches, whose rows divide over the devices and the accumulation."""
     steps = training.steps(batches.steps_per_epoch)
@@ -39,7 +42,7 @@ def phase_on(
     def objective() -> Supervised:
         generator.remat = training.remat
         model = Supervised(generator, training.accumulation)
-        model.compile(optimizer=OptaxOptimizer(adamw(optimizer, schedule)), jit_compile=True)
+        model.compile(optimizer=OptaxOptimizer(update(optimizer, schedule)), jit_compile=True)
         return model
 
     return Phase(

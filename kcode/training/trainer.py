@@ -52,6 +52,12 @@ def check_length(run: RunFolder, was: int | None, now: int) -> None:
         )
 
 
+def restore_weights(weights: Sequence[keras.Variable], checkpoints: Checkpoints, step: int) -> None:
+    """Gives a model's variables the values that a checkpoint holds."""
+    named = _named(weights)
+    _assign(named, checkpoints.restore(step, _layouts(named)))
+
+
 def lowest_loss(scores: Mapping[str, float]) -> float:
     return -scores["validation_loss"]
 
@@ -226,17 +232,15 @@ class Trainer:
                 )
 
     def _load(self, checkpoints: Checkpoints, step: int) -> None:
-        weights = self._weights()
-        _assign(weights, checkpoints.restore(step, _layouts(weights)))
+        restore_weights(self._saved(), checkpoints, step)
 
-    def _weights(self) -> dict[str, keras.Variable]:
-        saved = self.model.variables if self._saves_frozen else self.model.trainable_variables
-        return {f"weights/{variable.name}": variable for variable in saved}
+    def _saved(self) -> list[keras.Variable]:
+        return self.model.variables if self._saves_frozen else self.model.trainable_variables
 
     def _state(self) -> dict[str, keras.Variable]:
         shared, moments = {v.name for v in self.model.variables}, self.objective.optimizer.state()
         own = {f"objective/{v.name}": v for v in self.objective.weights if v.name not in shared}
-        return self._weights() | own | {f"optimizer/{name}": v for name, v in moments.items()}
+        return _named(self._saved()) | own | {f"optimizer/{name}": v for name, v in moments.items()}
 
 
 class _Steps(keras.utils.PyDataset):
@@ -318,6 +322,10 @@ class _Recorder(keras.callbacks.Callback):
             self._saved_at = time.monotonic()
         if flags[0]:
             trainer.objective.stop_training = trainer.stopping = True
+
+
+def _named(weights: Sequence[keras.Variable]) -> dict[str, keras.Variable]:
+    return {f"weights/{variable.name}": variable for variable in weights}
 
 
 def _layouts(variables: Mapping[str, keras.Variable]) -> dict[str, jax.ShapeDtypeStruct]:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import itertools
-import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -19,8 +18,6 @@ from kcode.tasks.kernel_synthesis import preparing
 from kcode.tasks.kernel_synthesis.settings import DataSettings
 from kcode.tasks.kernel_synthesis.sources import read_sources
 from kcode.tasks.kernel_synthesis.stores import Store, digest
-
-logger = logging.getLogger(__name__)
 
 FILE = "corpus.sqlite"
 TABLES = {
@@ -68,11 +65,10 @@ class Corpus:
         """Each distinct kernel in the named sources. No file is prepared twice."""
         tally, kernels = Tally(), dict[str, Kernel]()
         sources = [source for name in names for source in read_sources(name, tally.skipped)]
-        keyed = {digest([preparing.VERSION, takes_c, *_content(s)]): s for s in sources}
+        keyed = [(digest([preparing.VERSION, takes_c, *_content(s)]), s) for s in sources]
         done = {row["sha"] for row in self._store.rows("SELECT sha FROM files")}
-        self._prepare([(sha, source) for sha, source in keyed.items() if sha not in done], takes_c)
-        for source in sources:
-            sha = digest([preparing.VERSION, takes_c, *_content(source)])
+        self._prepare([pair for pair in dict(keyed).items() if pair[0] not in done], takes_c)
+        for sha, source in keyed:
             for row in self._store.rows("SELECT * FROM kernels WHERE file = ? ORDER BY place", sha):
                 name = f"{source.path}:{row['name']}".rstrip(":")
                 if row["error"]:

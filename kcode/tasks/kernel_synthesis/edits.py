@@ -9,12 +9,12 @@ import numpy as np
 
 from kcode.execution.opencl.lexer import lex, variable_names
 from kcode.tasks.kernel_synthesis.holes import Holes, holed
+from kcode.tasks.kernel_synthesis.preparing import MOST_TOKENS
 from kcode.tasks.kernel_synthesis.settings import HoleSettings
 from kcode.tasks.kernel_synthesis.slices import Slicer, variables_in
 from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
 from kcode.tasks.kernel_synthesis.tokenizer import END, HOLE, START
 
-_MOST_TOKENS = 20_000
 _ROOMY = 0.75  # A kernel that fills more of a row than this has little room to grow in it.
 _WINDOW = 0.5
 
@@ -73,7 +73,7 @@ class Editor:
     def _row_and_slicer(self, text: str) -> tuple[list[int], Slicer | None] | None:
         tokens = lex(text)
         row = [START, *self._tokenizer.encode(tokens), END]
-        if len(row) > _ROOMY * self._longest and len(tokens) <= _MOST_TOKENS:
+        if len(row) > _ROOMY * self._longest and len(tokens) <= MOST_TOKENS:
             slicer = Slicer(tokens)
             if self._in_window(slicer, np.random.RandomState(0)):
                 return row, slicer

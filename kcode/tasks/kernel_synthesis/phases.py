@@ -16,9 +16,9 @@ from kcode.tasks.kernel_synthesis.holes import holed
 from kcode.tasks.kernel_synthesis.settings import TrainSettings
 from kcode.tasks.kernel_synthesis.stores import Store
 from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
-from kcode.training.optimizer import OptaxOptimizer, adamw, linear_schedule, muon
+from kcode.training.fine_tuning import phase_on
+from kcode.training.optimizer import adamw, muon
 from kcode.training.phases import Phase
-from kcode.training.supervised import Supervised
 
 logger = logging.getLogger(__name__)
 
@@ -63,18 +63,10 @@ def phase(
     validate: Callable[[], dict[str, float]],
 ) -> Phase:
     """With an optimizer and a warm-up of its own."""
-    schedule = linear_schedule(settings.optimizer, steps)
+    training = dataclasses.replace(settings.training, max_steps=steps)
     update = {"adamw": adamw, "muon": muon}[settings.method.optimizer]
-
-    def objective() -> Supervised:
-        model.generator.remat = settings.training.remat
-        fitted = Supervised(model.generator, settings.training.accumulation)
-        optimizer = OptaxOptimizer(update(settings.optimizer, schedule))
-        fitted.compile(optimizer=optimizer, jit_compile=True)
-        return fitted
-
-    every = settings.training.eval_steps or batches.steps_per_epoch
-    return Phase(name, steps, every, objective, batches.batch, schedule, validate)
+    plain = phase_on(model.generator, batches, validate, training, settings.optimizer, update)
+    return dataclasses.replace(plain, name=name)
 
 
 def with_compile_reward(

@@ -17,6 +17,7 @@ from kcode.tasks.kernel_synthesis.stores import local_folder
 from kcode.training.defaults import output_dir
 from kcode.training.run_folder import RunFolder
 
+RECIPE = "kernel_synthesis"
 EXPORT = "corpus.jsonl"
 # What a folder may hold before a run starts in it.
 SPARE = (corpora.FILE, f"{corpora.FILE}-journal", EXPORT, "plots")
@@ -25,7 +26,7 @@ SPARE = (corpora.FILE, f"{corpora.FILE}-journal", EXPORT, "plots")
 def prepare(given: Mapping[str, Any]) -> Result:
     settings, folder = (
         CorpusSettings.from_flat(given),
-        local_folder(output_dir("kernel_synthesis", given)),
+        local_folder(output_dir(RECIPE, given)),
     )
     for name in (f.name for _, f in DataSettings.leaves() if f.name in given and f.name != "data"):
         raise InputError(f"`corpus` prepares --data alone, and splits nothing; drop {flag(name)}.")

@@ -18,7 +18,7 @@ from kcode.tasks.kernel_synthesis.sources import HOSTS
 
 VERSION = 1  # Raise it when a file would give other kernels, so that stored ones are made anew.
 
-_MOST_TOKENS, _FEWEST_LINES = 20_000, 3
+MOST_TOKENS, _FEWEST_LINES = 20_000, 3
 _MISSING = re.compile(r"(?:undeclared identifier|unknown type name) '(\w+)'")
 # What a host program commonly defines as it builds a kernel.
 _SHIM = {
@@ -80,8 +80,8 @@ def reason_of(error: str) -> str:
 
 
 def _kernel(toolchain: Toolchain, name: str, tokens: list[str], is_c: bool) -> Job[Prepared]:
-    if len(tokens) > _MOST_TOKENS:
-        return Prepared(name, f"it has over {_MOST_TOKENS:,} tokens")
+    if len(tokens) > MOST_TOKENS:
+        return Prepared(name, f"it has over {MOST_TOKENS:,} tokens")
     report = yield from _shimmed(toolchain, tokens, is_c)
     if report.error:
         return Prepared(name, report.error)

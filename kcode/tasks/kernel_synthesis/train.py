@@ -19,7 +19,7 @@ from kcode.tasks.kernel_synthesis import phases, plots, samples
 from kcode.tasks.kernel_synthesis.corpus import Corpus, Kernel
 from kcode.tasks.kernel_synthesis.filling import Filled, Filler, prompt_row
 from kcode.tasks.kernel_synthesis.observers import Notify, Validator, notifier
-from kcode.tasks.kernel_synthesis.prepare import SPARE, absolute, open_toolchain
+from kcode.tasks.kernel_synthesis.prepare import RECIPE, SPARE, absolute, open_toolchain
 from kcode.tasks.kernel_synthesis.presets import PRESETS
 from kcode.tasks.kernel_synthesis.settings import EMPTY_PROMPT, ArchitectureSettings, TrainSettings
 from kcode.tasks.kernel_synthesis.stores import Store, digest, local_folder
@@ -31,8 +31,6 @@ from kcode.training.settings import DeviceSettings
 from kcode.training.trainer import Trainer, check_length
 
 logger = logging.getLogger(__name__)
-
-RECIPE = "kernel_synthesis"
 
 
 def train(given: Mapping[str, Any]) -> Result:

@@ -15,7 +15,7 @@ from kcode.execution.opencl.toolchain import Toolchain
 from kcode.models.sources import locate
 from kcode.tasks.kernel_synthesis import corpus as corpora
 from kcode.tasks.kernel_synthesis.corpus import Corpus, Kernel
-from kcode.tasks.kernel_synthesis.prepare import open_toolchain
+from kcode.tasks.kernel_synthesis.prepare import RECIPE, open_toolchain
 from kcode.tasks.kernel_synthesis.presets import SEARCH_DEFAULTS
 from kcode.tasks.kernel_synthesis.settings import UsingSettings
 from kcode.tasks.kernel_synthesis.stores import local_folder
@@ -25,8 +25,7 @@ from kcode.training.checkpoints import Checkpoints
 from kcode.training.devices import using_devices
 from kcode.training.run_folder import read_config
 from kcode.training.storage import as_path, reporting
-
-_RECIPE = "kernel_synthesis"
+from kcode.training.trainer import restore_weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Trained:
 
 def using_values(given: Mapping[str, Any], searches: bool = True) -> dict[str, Any]:
     """The flags with `model` and `output_dir` settled, over what suits the run's preset."""
-    values = defaults.inference_values(_RECIPE, given, {}, ["preset"])
+    values = defaults.inference_values(RECIPE, given, {}, ["preset"])
     return (SEARCH_DEFAULTS[values.get("preset") or "quick"] if searches else {}) | values
 
 
@@ -82,11 +81,8 @@ def open_trained(settings: UsingSettings) -> Iterator[Trained]:
 def _restore(model: Synthesizer, run: str | None, step: int) -> None:
     if run is None:
         raise InputError("--checkpoint-step needs a run folder as --model.")
-    variables = {f"weights/{variable.name}": variable for variable in model.generator.variables}
     with Checkpoints(as_path(run) / "checkpoints", keep_last=1) as checkpoints:
         if step not in (steps := checkpoints.steps()):
             raise InputError(f"{run} has no checkpoint of step {step}; it has {steps}.")
-        arrays = checkpoints.restore(step, {name: v.value for name, v in variables.items()})
-    for name, variable in variables.items():
-        variable.assign(arrays[name])
+        restore_weights(model.generator.variables, checkpoints, step)
     model.fingerprint += f" at step {step}"
