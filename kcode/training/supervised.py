@@ -37,7 +37,8 @@ class Supervised(keras.Model):
         self, trainable: Sequence[jax.Array], frozen: Sequence[jax.Array], batch: Batch
     ) -> tuple[jax.Array, list[jax.Array]]:
         """Sums are divided once, by the whole batch's tokens, however it is split."""
-        tokens = jnp.maximum(batch.scored.sum(), 1)
+        # Examples that are only read have a loss of 0. A batch with no token is a fault, and NaN.
+        tokens = jnp.maximum(batch.scored.sum(), (batch.target.segments > 0).any())
 
         @jax.value_and_grad
         def share(trainable: Sequence[jax.Array], part: Batch) -> jax.Array:

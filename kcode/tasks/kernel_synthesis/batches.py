@@ -97,9 +97,11 @@ class HoleBatches:
         return [self._draw(n) for n in range(step * self._count, (step + 1) * self._count)]
 
     def batch(self, step: int, without: Sequence[int] = ()) -> Batch:
-        """Less some of its `draws`, and those that the rows have no room for."""
-        draws = [draw for n, draw in enumerate(self.draws(step)) if n not in without]
-        return self.packed(draws, step)[0]
+        """The `draws` that the rows have room for. Those in `without` are read and not scored."""
+        batch, chosen = self.packed(self.draws(step), step)
+        dropped = [segment for segment, number in enumerate(chosen, 1) if number in without]
+        batch.labels[np.isin(batch.target.segments, dropped)] = -1
+        return batch
 
     def packed(self, draws: Sequence[Draw], step: int | None) -> tuple[Batch, list[int]]:
         """With the draw that each segment is. With no step, there is no dropout."""

@@ -19,6 +19,7 @@ from kcode.tasks.kernel_synthesis.slices import Slicer
 from kcode.tasks.kernel_synthesis.sources import STARTER
 from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
 from kcode.tasks.kernel_synthesis.tokenizer import END, END_HOLE, HOLE, START, KernelTokenizer
+from kcode.training.supervised import Supervised
 
 TOKENIZER = KernelTokenizer.learned([])
 KERNEL = (
@@ -122,6 +123,9 @@ def test_a_batch_follows_from_its_step_and_holes_are_fresh(filler):
     batch = one.batch(5)
     np.testing.assert_array_equal(wider.batch(5).labels[:3], batch.labels)
     assert not wider.batch(5).scored[3].any()
+    unscored, fitted = one.batch(5, without=range(99)), Supervised(model.generator)
+    loss, _ = fitted.loss_and_gradients([v.value for v in fitted.trainable_variables], [], unscored)
+    assert (unscored.scored.sum(), loss) == (0, 0)
     assert batch.target.segments.max() > 3
     assert len({tuple(draw.spans) for step in range(3) for draw in one.draws(step)}) > 10
     draws, (_, chosen) = one.draws(5), one.packed(one.draws(5), 5)
