@@ -1,0 +1,191 @@
+"""kcode's models, through the same phases, `fit` and engine as the recipes, with their defaults."""
+
+import contextlib
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+
+from kcode.training.allocator import share_one_arena
+
+share_one_arena()  # As the command does, before any library starts a thread.
+
+import jax
+import keras
+import numpy as np
+from serving import Job, Round, serve
+
+from kcode.data.batch import Batch, Example
+from kcode.data.packing import pack
+from kcode.data.tokenizer import Tokenizer
+from kcode.decoding.engine import Engine, Request
+from kcode.decoding.settings import DecodingSettings
+from kcode.execution.settings import SandboxSettings
+from kcode.execution.toolchains import Toolchains
+from kcode.judging.rewards import Rewards
+from kcode.models import hugging_face, lora
+from kcode.models.language_model import LanguageModel
+from kcode.models.settings import LoraSettings
+from kcode.models.sources import locate
+from kcode.models.weight_files import read_weights
+from kcode.tasks.translate.problem import Problem
+from kcode.tasks.translate.rewards import compile_reward
+from kcode.training.devices import using_devices
+from kcode.training.fine_tuning import phase_on, supervised_phase
+from kcode.training.phases import Phase
+from kcode.training.rl.phase import Prompt, Reinforcement
+from kcode.training.rl.settings import RlSettings
+from kcode.training.settings import DeviceSettings, OptimizerSettings, TrainingSettings
+
+_OPEN = contextlib.ExitStack()
+
+
+def train_t5(job: Job) -> Round:
+    """A round is an epoch over the peers' examples, shuffled and packed."""
+    generator = _loaded(job).generator
+    examples = [generator.example(*pair) for batch in job.batches for pair in batch]
+    settings = TrainingSettings(batch_size=len(job.batches[0]), max_steps=1000)
+    fit = _fitter(supervised_phase(generator, examples, dict, settings, OptimizerSettings(), 0))
+
+    def take(_: int) -> tuple[float, None]:
+        fit(len(job.batches))
+        return len(examples), None
+
+    return take
+
+
+def train_lora(job: Job) -> Round:
+    generator, ids = _loaded(job).generator, np.array(job.batches)
+    lora.add_adapters(generator, LoraSettings(lora_rank=job.rank), seed=0)
+
+    class Blocks:
+        steps_per_epoch = len(ids)
+
+        def batch(self, step: int) -> Batch:
+            blocks = [Example([], row[0], row[1:], 0) for row in job.batches[step % len(ids)]]
+            keys = [(step, row) for row in range(len(blocks))]
+            return pack(blocks, range(len(blocks)), (len(blocks), 0, ids.shape[2] - 1), keys)
+
+    settings = TrainingSettings(max_steps=1000)
+    fit = _fitter(phase_on(generator, Blocks(), dict, settings, OptimizerSettings()))
+
+    def take(_: int) -> tuple[float, None]:
+        fit(len(ids))
+        return ids[..., 1:].size, None
+
+    return take
+
+
+def greedy(job: Job) -> Round:
+    model = _loaded(job)
+    model.tokenizer.vocab_size = model.generator.vocab_size  # The peers may choose spare rows too.
+    rows, ends = len(job.prompts), model.stop_ids
+    engine = Engine(
+        model, DecodingSettings(job.new_tokens, banned_ids=ends, decode_batch_size=rows)
+    )
+
+    def take(_: int) -> tuple[float, list[list[int]]]:
+        outputs = [output.ids for (output,) in engine.generate(list(map(Request, job.prompts)))]
+        return sum(map(len, outputs)), outputs
+
+    return take
+
+
+def sample(job: Job) -> Round:
+    settings = DecodingSettings(job.new_tokens, job.temperature, num_samples=job.samples)
+    engine, keys = Engine(_loaded(job), settings), itertools.count()
+
+    def take(number: int) -> tuple[float, None]:
+        most = None if number else 2
+        requests = [
+            Request(ids, next(keys), stop_strings=job.stops, most_tokens=most, continues=True)
+            for ids in job.prompts
+        ]
+        return sum(map(len, engine.generate(requests))), None
+
+    return take
+
+
+def ppo(job: Job) -> Round:
+    model = _loaded(job)
+    lora.add_adapters(model.generator, LoraSettings(job.rank, lora_targets=("q", "v")), seed=0)
+    toolchains = _OPEN.enter_context(Toolchains(SandboxSettings(), ["java"]))
+
+    def reward(outputs: list[str], _: object) -> list[float]:
+        words = [output.split() for output in outputs]
+        built = toolchains.compile("java", list(map("\n".join, words)))
+        return [compile_reward(len(w), b.line) for w, b in zip(words, built, strict=True)]
+
+    settings = RlSettings(
+        "ppo",
+        rollouts=len(job.prompts),
+        rollout_tokens=job.new_tokens,
+        minibatch_size=job.minibatch_size,
+        rl_passes=job.passes,
+        rl_learning_rate=1.41e-5,  # TRL's.
+    )
+    prompts = [Prompt(Request(ids), Problem(str(ids), "", "", ())) for ids in job.prompts]
+    rewards, decoding = (
+        Rewards({"compile": (1, reward)}),
+        DecodingSettings(banned_ids=model.stop_ids),
+    )
+    phase = Reinforcement(model, prompts, rewards, settings, decoding, seed=0).phase(0, 1, 1, dict)
+    fit = _fitter(phase)
+
+    def take(number: int) -> tuple[float, None]:
+        phase.collect(number)
+        return fit(1)["tokens"][0], None
+
+    return take
+
+
+def peak(job: Job) -> Round:
+    """The operations of large square matrix products."""
+    size = 1024 if jax.default_backend() == "cpu" else 8192
+    a = jax.random.normal(jax.random.key(0), (size, size), job.precision)
+    multiply = jax.jit(lambda a: jax.numpy.matmul(a, a, preferred_element_type="float32"))
+
+    def take(_: int) -> tuple[float, None]:
+        for _ in range(64):
+            product = multiply(a)
+        product.block_until_ready()
+        return 64 * 2 * size**3, None
+
+    return take
+
+
+def _loaded(job: Job) -> LanguageModel:
+    """With the model's own tokenizer, unrepaired, so that the vocabulary is the peers'."""
+    folder, config = Path(job.folder), locate(job.folder).read_json("config.json")
+    generator = hugging_face.build(config, job.folder, seed=None)
+    hugging_face.load_weights(generator, read_weights(folder), job.folder)
+    generator.set_precision(job.precision)
+    return LanguageModel(generator, Tokenizer.load(folder), (config["eos_token_id"],))
+
+
+def _fitter(phase: Phase) -> Callable[[int], dict[str, list[float]]]:
+    """What takes the next so many steps of a phase."""
+    objective, steps = phase.objective(), itertools.count()
+    objective.optimizer.build(objective.trainable_variables)
+
+    class Steps(keras.utils.PyDataset):
+        def __init__(self, count: int) -> None:
+            super().__init__()
+            self.numbers = list(itertools.islice(steps, count))
+
+        def __len__(self) -> int:
+            return len(self.numbers)
+
+        def __getitem__(self, index: int) -> tuple[object]:
+            return (phase.batch(self.numbers[index]),)
+
+    def fit(count: int) -> dict[str, list[float]]:
+        history = objective.fit(Steps(count), shuffle=False, verbose=0).history
+        jax.block_until_ready(objective.trainable_variables[0].value)
+        return history
+
+    return fit
+
+
+if __name__ == "__main__":
+    with using_devices(DeviceSettings()), _OPEN:
+        serve(globals())

@@ -1,0 +1,31 @@
+"""What every contestant of `speed.py` does: read a job, then take a round for each line of input.
+
+    python contestants/on_NAME.py FUNCTION JOB.json
+
+The function prepares, and returns what does one round. Round 0 is the one that is not counted.
+"""
+
+import json
+import resource
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import SimpleNamespace as Job
+from typing import Any
+
+# From a round's number to how many units of work it did, and what its rivals must agree with.
+Round = Callable[[int], tuple[float, Any]]
+
+__all__ = ["Job", "Round", "serve"]
+
+
+def serve(functions: Mapping[str, Any]) -> None:
+    answers, sys.stdout = sys.stdout, sys.stderr
+    take = functions[sys.argv[1]](Job(**json.loads(Path(sys.argv[2]).read_text())))
+    print("{}", file=answers, flush=True)
+    for number, _ in enumerate(sys.stdin):
+        units, result = take(number)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        print(
+            json.dumps({"units": units, "result": result, "peak": peak}), file=answers, flush=True
+        )

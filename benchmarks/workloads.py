@@ -1,0 +1,149 @@
+"""The rows of `speed.py`'s table: what is to be done, and who does it. kcode comes first."""
+
+import functools
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kcode.data.tokenizer import Tokenizer
+from kcode.models.sources import locate
+from kcode.tasks.causal_lm.humaneval import load_benchmark
+from kcode.tasks.mbpp import prompts
+from kcode.tasks.mbpp.data import load_tasks
+from kcode.tasks.mbpp.data_settings import DataSettings
+
+T5, SMOL = "google-t5/t5-small", "HuggingFaceTB/SmolLM2-135M"
+_BATCH, _LIMITS = 16, (48, 128)  # The original's.
+
+
+class Entry(NamedTuple):
+    """A contestant: a function of `contestants/on_LIBRARY.py`, and what it changes in the job."""
+
+    name: str
+    library: str
+    function: str
+    options: dict[str, Any] = {}
+
+
+class Work(NamedTuple):
+    title: str
+    job: dict[str, Any]
+    entries: list[Entry]
+    flops: float = 0  # Of the matrix products that one unit needs, padding apart.
+
+
+class Workloads:
+    """Each public method is a row, or several."""
+
+    def __init__(self, mbpp: str, humaneval: str, precision: str, rounds: int) -> None:
+        self._mbpp, self._humaneval = mbpp, humaneval
+        self._precision, self._rounds = precision, rounds
+
+    def train(self) -> list[Work]:
+        """Every sixth batch of the training set, sorted by length."""
+        pairs = sorted(self._pairs, key=lambda pair: len(pair[1]))
+        batches = [pairs[start:][:_BATCH] for start in range(2 * _BATCH, len(pairs), 6 * _BATCH)]
+        sizes = np.array([list(map(len, pair)) for batch in batches for pair in batch])
+        entries = [
+            Entry("kcode", "kcode", "train_t5"),
+            Entry("PyTorch, padded float32", "pytorch", "train_t5_padded"),
+            Entry("KerasHub, padded float32", "keras_hub", "train_t5_padded"),
+            *_both_ways("PyTorch, sorted", "train_t5_sorted"),
+        ]
+        job = self._job(T5, batches=batches, limits=_LIMITS)
+        return [Work("Train T5-small, examples/s", job, entries, _t5_flops(*sizes.T).mean())]
+
+    def lora(self) -> list[Work]:
+        """Two batches of four blocks of 256, cut from MBPP's solutions."""
+        tokenizer, rank, block = Tokenizer.load(locate(SMOL).folder), 16, 256
+        ids = tokenizer.encode("\n".join(task.code for task in self._tasks.split("train")))
+        batches = np.reshape(ids[: 2 * 4 * (block + 1)], (2, 4, -1)).tolist()
+        entries = [Entry("kcode", "kcode", "train_lora"), *_both_ways("PEFT", "train_lora")]
+        job, flops = self._job(SMOL, batches=batches, rank=rank), _smol_flops(rank, block)
+        return [Work("Train SmolLM2-135M with LoRA, tokens/s", job, entries, flops)]
+
+    def greedy(self) -> list[Work]:
+        tokenizer = Tokenizer.load(locate(T5).folder)
+        texts = [f"Generate Python: {task.text}" for task in self._tasks.split("train")]
+        rows = [[*tokenizer.encode(text)[: _LIMITS[0] - 1], 1] for text in texts]
+        entries = [Entry("kcode", "kcode", "greedy"), *_both_ways("transformers", "greedy")]
+        entries += [Entry("CTranslate2", "ctranslate2", "greedy")] * (self._precision == "float32")
+        jobs = {n: self._job(T5, prompts=rows[:n], new_tokens=_LIMITS[1]) for n in (1, 16, 64)}
+        return [Work(f"Greedy T5-small, batch {n}, tokens/s", jobs[n], entries) for n in jobs]
+
+    def sample(self) -> list[Work]:
+        """The first 100 test tasks, with the recipe's prompt and stop strings."""
+        tokenizer, form = Tokenizer.load(locate(SMOL).folder), prompts.NAMED["signature"]
+        tasks = self._tasks.split("test")[:100]
+        texts = [prompts.render(form.template, prompts.fields_of(task)) for task in tasks]
+        job = self._job(SMOL, prompts=list(map(tokenizer.encode, texts)), samples=4, peer_rows=16)
+        job |= {"stops": prompts.stop_strings(form, tasks[0], is_opened=True)}
+        job |= {"new_tokens": 256, "temperature": 0.8}
+        entries = [Entry("kcode", "kcode", "sample"), Entry("transformers", "pytorch", "sample")]
+        return [Work("Sample SmolLM2-135M to natural ends, samples/s", job, entries)]
+
+    def ppo(self) -> list[Work]:
+        """In the method's minibatches of one rollout, and in larger ones. TRL runs in float32."""
+        rows = np.random.RandomState(0).randint(3, 32_000, (16, 64)).tolist()
+        job = self._job(T5, prompts=rows, new_tokens=64, rank=16, passes=4)
+        entries = [Entry("kcode", "kcode", "ppo"), Entry("TRL with javac", "trl", "ppo")]
+        return [
+            Work(f"PPO, minibatches of {n}, tokens/s", job | {"minibatch_size": n}, entries)
+            for n in (1, 4)
+            if self._precision == "float32"
+        ]
+
+    def humaneval(self) -> list[Work]:
+        fields = "task_id", "prompt", "entry_point", "canonical_solution", "test"
+        tasks = load_benchmark(self._humaneval, None).tasks.values()
+        job = {"tasks": [dict(zip(fields, task, strict=True)) for task in tasks]}
+        entries = [
+            Entry("kcode", "sandbox", "run_solutions"),
+            Entry("human-eval", "human_eval", "run_solutions"),
+        ]
+        job["workers"] = len(os.sched_getaffinity(0))
+        return [Work("Run HumanEval's solutions, programs/s", job, entries)]
+
+    def _job(self, model: str, **more: Any) -> dict[str, Any]:
+        folder = str(locate(model).with_weights())
+        return {"folder": folder, "precision": self._precision, "rounds": self._rounds, **more}
+
+    @functools.cached_property
+    def _tasks(self) -> Any:
+        return load_tasks(DataSettings(data=self._mbpp))
+
+    @property
+    def _pairs(self) -> list[list[list[int]]]:
+        """As the original has them: a byte-level BPE, since T5's own loses white space."""
+        texts = {t.id: (f"Generate Python: {t.text}", t.code) for t in self._tasks.split("all")}
+        tokenizer = Tokenizer.train([text for pair in texts.values() for text in pair], 32_128)
+        return [
+            [
+                [1, *tokenizer.encode(text)[: n - 2], 2]
+                for text, n in zip(texts[t.id], _LIMITS, strict=True)
+            ]
+            for t in self._tasks.split("train")
+        ]
+
+
+def _both_ways(name: str, function: str) -> list[Entry]:
+    return [
+        Entry(name, "pytorch", function, {"compiled": False}),
+        Entry(f"{name}, compiled", "pytorch", function, {"compiled": True}),
+    ]
+
+
+def _t5_flops(prompt: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Forward and backward, for T5-small: 6 + 6 layers of 512 and 2,048, and 32,128 logits."""
+    square, feed_forward = 512 * 512, 2 * 512 * 2048
+    weights = 6 * (6 * square + feed_forward) * (prompt + target) + 32_128 * 512 * target
+    attention = 6 * 2 * 512 * (prompt**2 + prompt * target + target**2 / 2)
+    return 6 * (weights + attention)
+
+
+def _smol_flops(rank: int, block: int) -> float:
+    """A token of SmolLM2-135M, whose frozen weights have no gradient to compute."""
+    shapes = np.array([(576, 576)] * 2 + [(576, 192)] * 2 + [(576, 1536)] * 3)
+    frozen = 30 * shapes.prod(axis=1).sum() + 49_152 * 576
+    return 4 * frozen + 6 * 30 * (rank * shapes.sum() + 576 * block)
