@@ -62,7 +62,8 @@ class Packer:
         most = total / max(self._sizes.max(axis=0).sum(), _MIN_ROW_TOKENS) / row_multiple
         counts = {row_multiple * max(1, round(most * share)) for share in (1, 0.75, 0.5)}
         steps = self.steps_per_epoch if seed is None else _PLANNED_STEPS
-        planned = [self.members(step) for step in range(steps)]
+        # Planned in one order for all seeds, so that they share a compiled step.
+        planned = [self._members(0, step) for step in range(steps)]
         shapes = [
             (rows, _round_up(np.max([self._lay_out(m, rows)[1] for m in planned], axis=0)))
             for rows in sorted(counts)
@@ -71,9 +72,7 @@ class Packer:
 
     def members(self, step: int) -> np.ndarray:
         """The indices of the examples of `step`, which counts from 0."""
-        epoch, index = divmod(step, self.steps_per_epoch)
-        members = self._epoch(epoch)[index]
-        return members[members >= 0]
+        return self._members(self.seed or 0, step)
 
     def batch(self, step: int) -> Batch:
         """The packed rows of `step`."""
@@ -85,9 +84,14 @@ class Packer:
         keys = None if self.seed is None else [(self.seed, step, member) for member in members]
         return pack([self.examples[i] for i in members], rows, (self.rows, *lengths), keys)
 
-    def _deal_epoch(self, epoch: int) -> np.ndarray:
+    def _members(self, seed: int, step: int) -> np.ndarray:
+        epoch, index = divmod(step, self.steps_per_epoch)
+        members = self._epoch(seed, epoch)[index]
+        return members[members >= 0]
+
+    def _deal_epoch(self, seed: int, epoch: int) -> np.ndarray:
         """Deals a permutation into `[steps, batch_size]` indices, with -1 for an empty place."""
-        random = np.random.RandomState([self.seed or 0, epoch])
+        random = np.random.RandomState([seed, epoch])
         hands = _deal(random.permutation(len(self._sizes)), self.steps_per_epoch)
         windows = np.array_split(hands, math.ceil(len(hands) / _WINDOW))
         hands = np.concatenate([_balance(window, self._sizes) for window in windows])

@@ -2,8 +2,9 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
-from typing import TypeVar
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
 
 import jax
 import keras
@@ -12,9 +13,10 @@ import numpy as np
 from kcode.console import console
 from kcode.errors import InputError, KcodeError
 from kcode.training.allocator import keep_freed_memory
+from kcode.training.compiled import keep_compiled
 from kcode.training.consensus import Consensus
 from kcode.training.run_folder import read_config
-from kcode.training.settings import DeviceSettings
+from kcode.training.settings import CommonSettings, DeviceSettings
 
 Tree = TypeVar("Tree")
 
@@ -42,7 +44,7 @@ class ShardedDataParallel(keras.distribution.DataParallel):
 
 
 @contextlib.contextmanager
-def using_devices(settings: DeviceSettings) -> Iterator[None]:
+def using_devices(settings: DeviceSettings, cache_dir: Path | None = None) -> Iterator[None]:
     """Joins the other hosts, and spreads all that is built inside the block over every device."""
     if keras.backend.backend() != "jax":
         raise InputError(
@@ -52,6 +54,7 @@ def using_devices(settings: DeviceSettings) -> Iterator[None]:
     _start(settings)
     kind = ShardedDataParallel if settings.shard_weights else keras.distribution.DataParallel
     console.quiet = jax.process_index() > 0  # One host speaks for all.
+    keep_compiled(cache_dir)
     try:
         with contextlib.ExitStack() as stack:
             # On one device Keras leaves assigned values off the mesh, and so compiles every step
@@ -80,6 +83,12 @@ def using_devices(settings: DeviceSettings) -> Iterator[None]:
                 f"every host to resume. ({str(error).splitlines()[0][-160:]})"
             ) from error
         raise
+
+
+def for_training(given: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:
+    """`using_devices` from a command's flags alone, since its defaults depend on the devices."""
+    common = CommonSettings(cache_dir=given.get("cache_dir"))
+    return using_devices(DeviceSettings.from_flat(given), common.cache_path)
 
 
 def describe() -> str:

@@ -25,7 +25,9 @@ class CommonSettings(Settings):
         0, "Seeds new weights, data order, dropout and sampling.", at_least=0, below=2**32
     )
     cache_dir: str | None = setting(
-        None, "Where downloads are kept. Default: each library's own folder.", free=True
+        None,
+        "Where downloads, token ids and compiled programs are kept. Default: ~/.cache.",
+        free=True,
     )
     json: bool = setting(False, "Prints the result as one JSON object.", free=True)
 

@@ -19,11 +19,11 @@ from jax.experimental import multihost_utils
 from kcode.console import progress_bar
 from kcode.errors import InputError, KcodeError
 from kcode.training.checkpoints import Checkpoints
-from kcode.training.devices import local_rows
 from kcode.training.interrupts import deferring_interrupts
 from kcode.training.phases import Phase, Progress
 from kcode.training.run_folder import RunFolder
 from kcode.training.settings import TrainingSettings
+from kcode.training.steps import Steps
 
 logger = logging.getLogger(__name__)
 
@@ -217,13 +217,14 @@ class Trainer:
             phase.begin()
         # The model can be read only between Keras' epochs.
         length = 1 if phase.collect else phase.epoch_steps
+        ahead = jax.default_backend() != "cpu"  # There, a step needs every core.
         with progress_bar(phase.name, phase.steps, progress.phase_step) as advance:
             recorder = _Recorder(self, phase, advance, interrupted)
             # Keras' epochs are all alike, so a run that resumes inside one finishes it first.
             while progress.phase_step < phase.steps and not self.stopping:
                 epoch, taken = divmod(progress.phase_step, length)
                 self.objective.fit(
-                    _Steps(phase, progress, length - taken, recorder.notes),
+                    Steps(phase, progress, length - taken, recorder.notes, ahead),
                     initial_epoch=epoch,
                     epochs=epoch + 1 if taken else math.ceil(phase.steps / length),
                     callbacks=[recorder],
@@ -241,29 +242,6 @@ class Trainer:
         shared, moments = {v.name for v in self.model.variables}, self.objective.optimizer.state()
         own = {f"objective/{v.name}": v for v in self.objective.weights if v.name not in shared}
         return _named(self._saved()) | own | {f"optimizer/{name}": v for name, v in moments.items()}
-
-
-class _Steps(keras.utils.PyDataset):
-    """The next `count` batches of a phase. What it collects to be logged goes into `notes`."""
-
-    def __init__(self, phase: Phase, progress: Progress, count: int, notes: dict[str, Any]) -> None:
-        super().__init__()
-        self._phase, self._progress, self._count, self._notes = phase, progress, count, notes
-        self._first = -1
-        self.on_epoch_begin()
-
-    def on_epoch_begin(self) -> None:
-        if self._first != self._progress.phase_step:  # Keras begins the first epoch twice.
-            self._first = self._progress.phase_step
-            if self._phase.collect:
-                self._notes.clear()
-                self._notes.update(self._phase.collect(self._first))
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, index: int) -> tuple[Any]:
-        return (local_rows(self._phase.batch(self._first + index)),)
 
 
 class _Recorder(keras.callbacks.Callback):

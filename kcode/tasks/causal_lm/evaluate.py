@@ -36,7 +36,7 @@ def evaluate(given: Mapping[str, Any]) -> Result:
         _refuse(given, ["block_size", "validation_file", "text_field"], "HumanEval")
     else:
         _refuse(given, ["protocol", "k", *settings.decoding.flat()], "a corpus")
-    with using_devices(settings.devices):
+    with using_devices(settings.devices, settings.common.cache_path):
         results, text, rows = (_pass_at_k if is_benchmark else _perplexity)(settings)
         results = {"model": settings.model.model, **results}
         if jax.process_index() == 0:

@@ -35,7 +35,7 @@ def generate(given: Mapping[str, Any]) -> Result:
     usual = {"max_new_tokens": _NEW_TOKENS} | (ORIGINAL_SAMPLING if samples_as_original else {})
     settings = GenerateSettings.from_flat(usual | values)
     prompt, decoding = _prompt(settings.prompt), settings.decoding
-    with using_devices(settings.devices):
+    with using_devices(settings.devices, settings.common.cache_path):
         model = load_causal(settings)
         chat = settings.chat.chat and model.follows_instructions
         rule = None if chat or decoding.stop else functools.partial(end_of, prompt)

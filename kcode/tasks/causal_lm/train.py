@@ -28,14 +28,13 @@ from kcode.training.before import model_inputs
 from kcode.training.consensus import Consensus
 from kcode.training.fine_tuning import phase_on
 from kcode.training.run_folder import RunFolder, other_files, read_config
-from kcode.training.settings import DeviceSettings
 from kcode.training.trainer import Trainer, check_length, lowest_loss
 
 logger = logging.getLogger(__name__)
 
 
 def train(given: Mapping[str, Any]) -> Result:
-    with devices.using_devices(DeviceSettings.from_flat(given)):
+    with devices.for_training(given):
         values, writer = _values(given), jax.process_index() == 0
         spare = set(original.EVAL_FILES)
         if given.get("overwrite_output_dir"):

@@ -52,12 +52,13 @@ class PairBatches:
         seed: int,
     ) -> None:
         self._model, self._pairs, self._loss, self._mined = model, pairs, loss, mined
-        self._multiple, self._seed, self.size = row_multiple, seed, min(size, len(pairs))
+        self._multiple, self._seed, self.size = row_multiple, 0, min(size, len(pairs))
         self.steps_per_epoch = len(pairs) // self.size
         self._order = functools.lru_cache(maxsize=2)(
-            lambda epoch: np.random.RandomState([seed, 0, epoch]).permutation(len(pairs))
+            lambda seed, epoch: np.random.RandomState([seed, 0, epoch]).permutation(len(pairs))
         )
         planned = zip(*map(self._texts, range(_PLANNED_STEPS)), strict=True)
+        self._seed = seed  # The shapes are those of seed 0, so that all share a compiled step.
         self._plans, counts = [], []
         for is_code, sides in enumerate(planned):
             shape = model.shape([text for side in sides for text in side.encoded], bool(is_code))
@@ -76,7 +77,7 @@ class PairBatches:
     def members(self, step: int) -> tuple[np.ndarray, np.ndarray]:
         """The places of a step's pairs, and `[negatives, pairs]` of each one's negatives."""
         epoch, index = divmod(step, self.steps_per_epoch)
-        own = self._order(epoch)[index * self.size : (index + 1) * self.size]
+        own = self._order(self._seed, epoch)[index * self.size : (index + 1) * self.size]
         random, total = np.random.RandomState([self._seed, 1, step]), len(self._pairs)
         drawn = int(self._loss.loss == "margin")
         negatives = (own + random.randint(1, total, (drawn, len(own)))) % total

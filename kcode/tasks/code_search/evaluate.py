@@ -26,7 +26,7 @@ def evaluate(given: Mapping[str, Any]) -> Result:
     values = defaults.inference_values("code_search", given, {}, [], DataSettings)
     settings = EvaluateSettings.from_flat(values)
     chosen, scoring = settings.model, settings.scoring
-    with using_devices(settings.devices):
+    with using_devices(settings.devices, settings.common.cache_path):
         data = load_data(settings.data)
         split, benchmark = data.benchmark(scoring.split)
         if path := loading.reload_path(chosen):

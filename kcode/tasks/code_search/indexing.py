@@ -51,7 +51,7 @@ def index(given: Mapping[str, Any]) -> Result:
     if settings.source.vocabularies and not settings.model.reload_from:
         raise InputError("--vocabularies does nothing without --reload-from; drop it.")
     with (
-        using_devices(settings.devices),
+        using_devices(settings.devices, settings.common.cache_path),
         new_version(folder) as version,
         contextlib.ExitStack() as stack,
     ):

@@ -31,7 +31,10 @@ def query(given: Mapping[str, Any]) -> Result:
     settings = QuerySettings.from_flat(given)
     wanted, folder = settings.search, Path(settings.choice.index).expanduser()
     is_dialogue = wanted.text is None and sys.stdin.isatty()
-    with using_devices(settings.devices), contextlib.closing(Index.open(folder)) as index:
+    with (
+        using_devices(settings.devices, settings.common.cache_path),
+        contextlib.closing(Index.open(folder)) as index,
+    ):
         search = Search(index, settings.ranking.bm25_weight, wanted.path, wanted.language)
         model = loading.load_embedder(*model_of(index, wanted.model, settings.common.cache_path))
         root, answers, shown = (folder.resolve() / index.header.root).resolve(), [], Text()

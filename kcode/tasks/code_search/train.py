@@ -29,7 +29,6 @@ from kcode.training.contrastive import Contrastive, info_nce, margin_loss
 from kcode.training.optimizer import OptaxOptimizer, adamw, linear_schedule
 from kcode.training.phases import Phase
 from kcode.training.run_folder import RunFolder, read_config
-from kcode.training.settings import DeviceSettings
 from kcode.training.trainer import Trainer, check_length
 
 logger = logging.getLogger(__name__)
@@ -38,7 +37,7 @@ logger = logging.getLogger(__name__)
 def train(given: Mapping[str, Any]) -> Result:
     if "gpu_id" in given:
         jax.config.update("jax_cuda_visible_devices", str(given["gpu_id"]))
-    with devices.using_devices(DeviceSettings.from_flat(given)):
+    with devices.for_training(given):
         values = _values(given)
         with RunFolder(values["output_dir"], writer=jax.process_index() == 0) as run:
             return _train(values, given, run)

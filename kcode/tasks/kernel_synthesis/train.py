@@ -27,7 +27,6 @@ from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer, described
 from kcode.tasks.kernel_synthesis.tokenizer import KernelTokenizer
 from kcode.training import defaults, devices
 from kcode.training.run_folder import RunFolder
-from kcode.training.settings import DeviceSettings
 from kcode.training.trainer import Trainer, check_length
 
 logger = logging.getLogger(__name__)
@@ -35,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 def train(given: Mapping[str, Any]) -> Result:
     notify = notifier(given.get("notify"))
-    with devices.using_devices(DeviceSettings.from_flat(given)), contextlib.ExitStack() as stack:
+    with devices.for_training(given), contextlib.ExitStack() as stack:
         settings, source = _settled(given)
         folder, is_writer = local_folder(str(settings.common.output_dir)), jax.process_index() == 0
         run = stack.enter_context(RunFolder(str(folder), writer=is_writer, spare=SPARE))

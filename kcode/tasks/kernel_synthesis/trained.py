@@ -62,7 +62,10 @@ def open_trained(settings: UsingSettings) -> Iterator[Trained]:
         prompt = read_text(Path(prompt).expanduser())
     run = defaults.run_folder_of(name)
     run = run if run and read_config(run) else None
-    with using_devices(settings.devices), contextlib.ExitStack() as stack:
+    with (
+        using_devices(settings.devices, settings.common.cache_path),
+        contextlib.ExitStack() as stack,
+    ):
         if jax.process_count() > 1:
             raise InputError("Only `train` runs on several hosts; run this on one.")
         toolchain = stack.enter_context(open_toolchain(settings.tools))

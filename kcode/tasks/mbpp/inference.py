@@ -50,7 +50,10 @@ def evaluate(given: Mapping[str, Any]) -> Result:
     """Scores a model on a whole split, or on its first `--limit` tasks."""
     protocol = PROTOCOLS.get(given.get("protocol", ""))
     settings = EvaluateSettings.from_flat(_values(given))
-    with using_devices(settings.devices), Sandbox(settings.sandbox) as sandbox:
+    with (
+        using_devices(settings.devices, settings.common.cache_path),
+        Sandbox(settings.sandbox) as sandbox,
+    ):
         task_set = load_tasks(settings.data, settings.common.cache_path)
         split = settings.scoring.split
         tasks = task_set.split(split)[: settings.scoring.limit]
@@ -80,7 +83,7 @@ def generate(given: Mapping[str, Any]) -> Result:
     fields["signature"] = signature or fields["signature"]
     # Opened first, so that it refuses now and not after the program is written.
     judging = Sandbox(settings.sandbox) if task.tests else contextlib.nullcontext()
-    with using_devices(settings.devices), judging as sandbox:
+    with using_devices(settings.devices, settings.common.cache_path), judging as sandbox:
         solver = _solver(settings)
         if prompts.opening(solver.prompt, fields) and not task.tests:
             fields |= {"test": "", "tests": ""}  # The signature is about to be shown anyway.

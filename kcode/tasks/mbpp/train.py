@@ -34,14 +34,14 @@ from kcode.training.before import model_inputs, scores_before
 from kcode.training.fine_tuning import loss_validation
 from kcode.training.rl.settings import algorithm_values
 from kcode.training.run_folder import RunFolder, read_config
-from kcode.training.settings import DeviceSettings, TrainingSettings
+from kcode.training.settings import TrainingSettings
 from kcode.training.trainer import Trainer, check_length
 
 logger = logging.getLogger(__name__)
 
 
 def train(given: Mapping[str, Any]) -> Result:
-    with devices.using_devices(DeviceSettings.from_flat(given)):
+    with devices.for_training(given):
         values = _values(given)
         settings = TrainSettings.from_flat(values)
         with (

@@ -34,7 +34,7 @@ def evaluate(given: Mapping[str, Any]) -> Result:
     settings = EvaluateSettings.from_flat(values)
     direction, split, seed = settings.data.direction, settings.scoring.split, settings.common.seed
     with (
-        using_devices(settings.devices),
+        using_devices(settings.devices, settings.common.cache_path),
         Toolchains(settings.sandbox, [direction.target]) as toolchains,
     ):
         pair_set = load_pairs(settings.data)

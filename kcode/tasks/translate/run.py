@@ -50,7 +50,10 @@ def run(given: Mapping[str, Any]) -> Result:
     count, seed = settings.program.samples, settings.common.seed
     compares = "samples" in given or bool(inputs)
     languages = direction if compares else [direction.target]
-    with using_devices(settings.devices), Toolchains(settings.sandbox, languages) as toolchains:
+    with (
+        using_devices(settings.devices, settings.common.cache_path),
+        Toolchains(settings.sandbox, languages) as toolchains,
+    ):
         model = load_translator(source, settings.model, None, seed, keywords=False)
         limit, decoding = settings.translator.max_source_tokens, settings.decoding
         translator = Translator(model, direction, limit, decoding, seed)

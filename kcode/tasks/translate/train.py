@@ -28,7 +28,6 @@ from kcode.training.before import model_inputs, scores_before
 from kcode.training.projection import log_projected_duration
 from kcode.training.rl.settings import algorithm_values
 from kcode.training.run_folder import RunFolder, read_config
-from kcode.training.settings import DeviceSettings
 from kcode.training.trainer import Trainer, check_length, saved_progress
 
 logger = logging.getLogger(__name__)
@@ -37,7 +36,7 @@ _ORIGINAL_MODEL_PATH = "FINETUNED_MODELS"
 
 
 def train(given: Mapping[str, Any]) -> Result:
-    with devices.using_devices(DeviceSettings.from_flat(given)):
+    with devices.for_training(given):
         values = _values(given)
         settings = TrainSettings.from_flat(values)
         languages = rewards.languages(settings.rl.reward, settings.data.direction)
