@@ -7,7 +7,6 @@ import os
 import select
 import signal
 import stat
-import tempfile
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
@@ -79,7 +78,9 @@ def _input_file(data: bytes, folder: str) -> int:
     """A file rather than a pipe, because fast readers ask for its size."""
     if not data:
         return os.open(os.devnull, os.O_RDONLY)
-    with tempfile.TemporaryFile(dir=folder) as file:
+    path = os.path.join(folder, "input")
+    with open(path, "x+b") as file:
+        os.unlink(path)
         file.write(data)
         file.seek(0)
         return os.dup(file.fileno())

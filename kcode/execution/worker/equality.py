@@ -36,7 +36,7 @@ class Referee:
     def compile(self, source: str, name: str) -> CodeType:
         """Compiles a test whose comparisons this referee sees."""
         tree = ast.parse(source, name)
-        _Rewriter().visit(tree)
+        _Rewriter("ANY" in source).visit(tree)
         return self._bound(compile(tree, name, "exec", dont_inherit=True))
 
     def check(self, value: Any, line: int = 0) -> Any:
@@ -99,8 +99,12 @@ def _equals_both(item: Any, first: object, second: object) -> bool:
 class _Rewriter(ast.NodeVisitor):
     """Wraps the sides of each comparison, and the results of calls inside an assertion."""
 
-    def __init__(self) -> None:
+    def __init__(self, seeks_wildcards: bool) -> None:
+        self._seeks_wildcards = seeks_wildcards
         self._asserted: list[ast.expr] = []
+
+    def visit_Constant(self, node: ast.Constant) -> None:
+        """Most of a test is constants, and the inherited method is slow."""
 
     def visit_Assert(self, node: ast.Assert) -> None:
         self._asserted.append(node.test)
@@ -110,27 +114,28 @@ class _Rewriter(ast.NodeVisitor):
     def visit_Compare(self, node: ast.Compare) -> None:
         self.generic_visit(node)
         is_whole_assert = bool(self._asserted) and self._asserted[-1] is node
-        node.left = _checked(node.left, node.lineno if is_whole_assert else 0)
-        node.comparators = [_checked(side) for side in node.comparators]
+        node.left = self._checked(node.left, node.lineno if is_whole_assert else 0)
+        node.comparators = [self._checked(side) for side in node.comparators]
 
     def visit_Call(self, node: ast.Call) -> None:
         self.generic_visit(node)
         name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
         if self._asserted or name.startswith("assert"):  # Such as `assert_equal(f(1), 2)`.
-            node.args = [_checked(argument) for argument in node.args]
+            node.args = [self._checked(argument) for argument in node.args]
 
     def visit_BinOp(self, node: ast.BinOp) -> None:
         self.generic_visit(node)
         if self._asserted:  # Such as `abs(f(1) - 2) < 1e-6`.
-            node.left, node.right = _checked(node.left), _checked(node.right)
+            node.left, node.right = self._checked(node.left), self._checked(node.right)
 
-
-def _checked(node: ast.expr, line: int = 0) -> ast.expr:
-    if isinstance(node, (ast.Constant, ast.Starred)) or _is_wildcard(node):
-        return node
-    place: dict[str, Any] = {name: getattr(node, name) for name in node._attributes}
-    check = ast.Attribute(ast.Constant(_REFEREE, **place), "check", ast.Load(), **place)
-    return ast.Call(check, [node, ast.Constant(line, **place)], [], **place)
+    def _checked(self, node: ast.expr, line: int = 0) -> ast.expr:
+        if isinstance(node, (ast.Constant, ast.Starred)):
+            return node
+        if self._seeks_wildcards and _is_wildcard(node):
+            return node
+        place: dict[str, Any] = {name: getattr(node, name) for name in node._attributes}
+        check = ast.Attribute(ast.Constant(_REFEREE, **place), "check", ast.Load(), **place)
+        return ast.Call(check, [node, ast.Constant(line, **place)], [], **place)
 
 
 def _is_wildcard(node: ast.expr) -> bool:

@@ -26,6 +26,7 @@ globals()["__builtins__"] = dict(vars(builtins))  # A copy, as a program may cha
 
 _CODE = "solution.py"
 _OUT_OF_MEMORY = b"out_of_memory "  # Ready made, as there may be no memory to make it with.
+_TYPICAL_TEST = "def check(f): assert abs(f([1, -2], ('a', {})) - 1) < 2"
 
 
 class _Tools:
@@ -80,6 +81,12 @@ def run_tests(code: str, setup: str, tests: list[str], token: bytes) -> None:
             _fail("wrong_answer", _failed_test(error, name, sources[name], referee))
         _fail("error", f"{name}: {_described(error)}" if name else _described(error))
     write(REPORT, token)
+
+
+def warm_up() -> None:
+    """Fills the interpreter's caches in the worker, which each fork would otherwise fill anew."""
+    for _ in range(10):  # Python specializes a function only after several calls.
+        Referee().compile(_TYPICAL_TEST, "test")
 
 
 def run_script(code: str, setup: str, seeded: bool = True, keep_output: bool = False) -> None:

@@ -100,25 +100,25 @@ class Jvm:
         _call(machine, _DESTROY)  # Waits for the other threads, and runs the shutdown hooks.
         os._exit(1 if failed else 0)
 
+    @staticmethod
+    def explained(ending: Ending) -> Ending:
+        """Reports the uncaught exception that the JVM printed.
 
-def explained(ending: Ending) -> Ending:
-    """Reports the uncaught exception that the JVM printed.
-
-    Java exits with 0 after one in any thread but the main one, so there only lack of memory counts.
-    """
-    errors = ending.errors[-(1 << 18) :].decode(errors="replace")
-    uncaught = _UNCAUGHT.findall(errors)
-    if any(text.startswith("OutOfMemoryError") for text, _ in uncaught) or (
-        "OutOfMemoryError thrown from the UncaughtExceptionHandler" in errors
-    ):
-        return ending._replace(report=b"out_of_memory ")
-    if ending.status and uncaught:
-        text, frames = uncaught[-1]
-        where = f" (line {frame[1]})" if (frame := _OWN_FRAME.search(frames)) else ""
-        return ending._replace(report=f"error {text[:160]}{where}".encode())
-    if ending.status and errors.startswith("Error occurred during initialization"):
-        return ending._replace(report=f"error {errors}".encode())
-    return ending
+        Java exits with 0 after one outside the main thread, so there only lack of memory counts.
+        """
+        errors = ending.errors[-(1 << 18) :].decode(errors="replace")
+        uncaught = _UNCAUGHT.findall(errors)
+        if any(text.startswith("OutOfMemoryError") for text, _ in uncaught) or (
+            "OutOfMemoryError thrown from the UncaughtExceptionHandler" in errors
+        ):
+            return ending._replace(report=b"out_of_memory ")
+        if ending.status and uncaught:
+            text, frames = uncaught[-1]
+            where = f" (line {frame[1]})" if (frame := _OWN_FRAME.search(frames)) else ""
+            return ending._replace(report=f"error {text[:160]}{where}".encode())
+        if ending.status and errors.startswith("Error occurred during initialization"):
+            return ending._replace(report=f"error {errors}".encode())
+        return ending
 
 
 def _call(interface: c_void_p, place: int, *arguments: Any) -> Any:

@@ -6,6 +6,8 @@ import ctypes
 import os
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
+for _name in ("prctl", "capset"):  # Looked up once, and not again by each fork.
+    getattr(_LIBC, _name, None)
 
 PR_SET_PDEATHSIG = 1
 PR_SET_SECCOMP = 22

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import _socket  # `socket` is slow to import.
+import contextlib
 import json
 import mmap
 import os
-import socket
 from collections.abc import Callable
 from typing import Any
 
@@ -58,7 +59,7 @@ def probe(jail: Jail) -> dict[str, Any]:
 
 
 def _send_to_self() -> None:
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as own:
+    with contextlib.closing(_socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)) as own:
         own.bind(("127.0.0.1", 0))
         own.sendto(b"", own.getsockname())
 

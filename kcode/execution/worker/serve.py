@@ -11,12 +11,16 @@ import select
 import signal
 import sys
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from . import child, judge, jvm, opencl, scratch
+from . import child, judge, scratch
 from .jail import Jail
 from .limits import FILE_BYTES
 from .probe import probe
+
+if TYPE_CHECKING:  # Whatever the worker has imported makes every fork dearer.
+    from .jvm import Jvm
+    from .opencl import Driver
 
 # What generated programs import most, so that each finds it loaded.
 _WARM = "bisect cmath collections copy datetime functools heapq itertools operator string typing"
@@ -32,12 +36,16 @@ def serve(setup: str, folder: str) -> None:
         os.mkdir(folder, 0o700)
         cleanup.callback(scratch.remove, folder)
         limits = json.loads(setup)
-        home = limits.pop("java_home")
-        java = jvm.Jvm(home, limits["memory_mb"]) if home else None
-        if java:
+        java = driver = None
+        if home := limits.pop("java_home"):
+            from . import jvm
+
+            java = jvm.Jvm(home, limits["memory_mb"])
             limits.update(runtime_paths=java.paths, runtime_mb=jvm.OWN_MB)
-        driver = opencl.Driver(**role) if (role := limits.pop("opencl")) else None
-        if driver:
+        if role := limits.pop("opencl"):
+            from . import opencl
+
+            driver = opencl.Driver(**role)
             limits.update(driver.needs())
         jail = Jail(folder, **limits)
         cleanup.callback(jail.close)
@@ -64,6 +72,7 @@ def serve(setup: str, folder: str) -> None:
 def _prepare_interpreter(jail: Jail) -> None:
     for name in _WARM.split():
         importlib.import_module(name)
+    judge.warm_up()
     for name in [name for name in sys.modules if name.split(".")[0] == __package__]:
         del sys.modules[name]
     os.environ.pop("LD_LIBRARY_PATH", None)
@@ -102,7 +111,7 @@ def _check_syntax(sources: list[str], jail: Jail) -> dict[str, Any]:
     return {"errors": errors, "detail": _verdict(ending, b"", jail)[1]}
 
 
-def _run(script: dict[str, str], text: str, jail: Jail, java: jvm.Jvm | None) -> dict[str, Any]:
+def _run(script: dict[str, str], text: str, jail: Jail, java: Jvm | None) -> dict[str, Any]:
     stdin = text.encode(errors="replace")
     if len(stdin) > FILE_BYTES:
         detail = f"its input is over {FILE_BYTES >> 20} MB"
@@ -117,12 +126,12 @@ def _run(script: dict[str, str], text: str, jail: Jail, java: jvm.Jvm | None) ->
             judge.run_script(script["code"], "", seeded=False, keep_output=True)
 
     ending = child.run(jail, program, stdin, output_file="output.txt")
-    verdict, detail = _verdict(jvm.explained(ending) if java else ending, b"", jail)
+    verdict, detail = _verdict(java.explained(ending) if java else ending, b"", jail)
     output = "" if ending.breach else ending.output.decode(errors="replace")
     return {"verdict": verdict, "detail": detail, "output": output}
 
 
-def _drive(driver: opencl.Driver, request: dict[str, Any], jail: Jail) -> dict[str, Any]:
+def _drive(driver: Driver, request: dict[str, Any], jail: Jail) -> dict[str, Any]:
     """The driver's answer, or else `rejected` with a verdict and its `detail`."""
     ending = child.run(jail, lambda: driver.answer(request))
     if not ending.breach and ending.status == 0:
