@@ -33,6 +33,7 @@ Job = Generator[Message, Message, Result]
 
 _START_SECONDS = 120
 _STOP_SECONDS = 5
+_POLL_SECONDS = 0.1  # How soon a run notices that another thread is closing its pool.
 
 
 class WorkerLost(KcodeError):
@@ -91,11 +92,15 @@ class Worker:
                 return message
         raise WorkerLost(f"it printed {line.decode(errors='replace').strip()[:80]!r}")
 
-    def stop(self, grace: float = _STOP_SECONDS) -> None:
-        """Lets the worker clean up for `grace` seconds, then kills it."""
+    def dismiss(self) -> None:
+        """Tells the worker to end, and does not wait."""
         with contextlib.suppress(BrokenPipeError):
             self._input.close()
         self._output.close()
+
+    def stop(self, grace: float = _STOP_SECONDS) -> None:
+        """Lets the worker clean up for `grace` seconds, then kills it."""
+        self.dismiss()
         try:
             self._process.wait(grace)
         except subprocess.TimeoutExpired:
@@ -110,6 +115,9 @@ class Pool:
 
     A worker that takes over `patience` seconds to reply is lost. Its request is repeated once on a
     new one, so that an outside accident changes no result.
+
+    Any thread may call `run`, and calls take turns. Any thread may call `close`, but not from
+    within `on_result`.
     """
 
     def __init__(
@@ -119,18 +127,20 @@ class Pool:
         self._size, self._patience = size, patience
         self._idle: list[Worker] = []
         self._lock = threading.Lock()
+        self._closed = False
         self._greeting: Message | None = None
 
-    def start(self) -> Message:
-        """Starts the first worker, and returns its greeting. Later ones must greet alike."""
-        self._idle += self._started(1)
+    def start(self, count: int = 1) -> Message:
+        """Starts up to `count` workers side by side. Returns the greeting, which all must share."""
+        self._idle += self._started(min(count, self._size))
         assert self._greeting is not None
         return self._greeting
 
     def close(self) -> None:
-        """Ends every worker."""
-        while self._idle:
-            self._idle.pop().stop()
+        """Ends every worker for good. A `run` in another thread raises `RuntimeError`."""
+        self._closed = True
+        with self._lock:
+            self._stop_idle()
 
     def run(
         self, jobs: Sequence[Job[Result]], on_result: Callable[[int, Result], None] | None = None
@@ -153,6 +163,7 @@ class Pool:
         with self._lock, selectors.DefaultSelector() as busy:
             try:
                 while waiting or busy.get_map():
+                    self._require_open()
                     self._hand_out(waiting, busy)
                     for worker, reply in _replies(busy):
                         index, request, repeated = busy.unregister(worker).data
@@ -164,16 +175,23 @@ class Pool:
                             advance(index, jobs[index].send, reply)
                             continue
                         worker.stop(grace=0)
-                        self.close()  # What ended one may have ended the idle ones too.
+                        self._stop_idle()  # What ended one may have ended the idle ones too.
                         logger.warning("A sandbox worker was lost (%s) and is replaced.", reply)
                         if repeated:
                             advance(index, jobs[index].throw, reply)
                         else:
                             waiting.appendleft((index, request, True))
             finally:
-                for worker in _workers(busy):
-                    worker.stop()
+                _stop_together(_workers(busy))
         return [results[index] for index in range(len(jobs))]
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise RuntimeError("The sandbox was closed before its programs had run.")
+
+    def _stop_idle(self) -> None:
+        idle, self._idle = self._idle, []
+        _stop_together(idle)
 
     def _hand_out(
         self, waiting: collections.deque[tuple[int, Message, bool]], busy: selectors.BaseSelector
@@ -195,11 +213,12 @@ class Pool:
         if count <= 0:
             return workers
         with contextlib.ExitStack() as on_failure, selectors.DefaultSelector() as starting:
+            on_failure.callback(_stop_together, workers)
             for _ in range(count):
                 workers.append(Worker(self._command, self._environment))
-                on_failure.callback(workers[-1].stop)
                 starting.register(workers[-1], selectors.EVENT_READ)
             while starting.get_map():
+                self._require_open()
                 for worker, greeting in _replies(starting):
                     starting.unregister(worker)
                     if isinstance(greeting, WorkerLost):
@@ -211,6 +230,13 @@ class Pool:
         return workers
 
 
+def _stop_together(workers: Sequence[Worker]) -> None:
+    for worker in workers:
+        worker.dismiss()
+    for worker in workers:
+        worker.stop()
+
+
 def _workers(selector: selectors.BaseSelector) -> list[Worker]:
     return [key.fileobj for key in selector.get_map().values() if isinstance(key.fileobj, Worker)]
 
@@ -218,7 +244,7 @@ def _workers(selector: selectors.BaseSelector) -> list[Worker]:
 def _replies(selector: selectors.BaseSelector) -> list[tuple[Worker, Message | WorkerLost]]:
     """Waits a while for the workers that have answered, ended or run out of time."""
     now = time.monotonic()  # Before waiting, so that a suspended kcode blames no worker.
-    ready = {key.fileobj for key, _ in selector.select(timeout=1)}
+    ready = {key.fileobj for key, _ in selector.select(timeout=_POLL_SECONDS)}
     replies: list[tuple[Worker, Message | WorkerLost]] = []
     for worker in _workers(selector):
         try:

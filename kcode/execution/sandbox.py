@@ -25,11 +25,12 @@ __all__ = ["Sandbox", "probe"]
 logger = logging.getLogger(__name__)
 
 _WORKER_PACKAGE = Path(__file__).with_name("worker")
+_WORKERS_AT_OPENING = 8  # Any others wait until there is work for them, which may be never.
 
 # Loads the worker by its path, because the interpreter need not have kcode installed. Any Python
 # can parse this, so that one which is too old can say so.
 _BOOTSTRAP = """
-import sys
+import os, sys
 if sys.version_info < (3, 9):
     sys.exit("it is Python %d.%d" % sys.version_info[:2])
 sys.path.remove("")
@@ -37,6 +38,7 @@ package = sys.modules["kcode_worker"] = type(sys)("kcode_worker")
 package.__path__ = [sys.argv[1]]
 from kcode_worker.serve import serve
 serve(*sys.argv[2:])
+os._exit(0)  # It has cleaned up, and kcode is waiting.
 """
 
 _ENVIRONMENT = {
@@ -62,7 +64,7 @@ class Sandbox:
         self._pool: Pool | None = None
 
     def __enter__(self) -> Self:
-        self._pool, self.confinement = confined_pool(self.settings)
+        self._pool, self.confinement = confined_pool(self.settings, at_once=_WORKERS_AT_OPENING)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -73,10 +75,13 @@ class Sandbox:
     def run(
         self, programs: Sequence[Program], on_result: Callable[[int, Outcome], None] | None = None
     ) -> list[Outcome]:
-        """The outcomes in order. `on_result(index, outcome)` is called as each program ends."""
-        if self._pool is None:
+        """The outcomes in order. `on_result(index, outcome)` is called as each program ends.
+
+        Any thread may call this. If another leaves the `with` meanwhile, it raises `RuntimeError`.
+        """
+        if (pool := self._pool) is None:
             raise RuntimeError("The sandbox is not open; use `with Sandbox(settings) as sandbox`.")
-        return self._pool.run([_judge(program) for program in programs], on_result)
+        return pool.run([_judge(program) for program in programs], on_result)
 
 
 def probe(settings: SandboxSettings | None = None) -> Confinement:
@@ -90,10 +95,10 @@ def probe(settings: SandboxSettings | None = None) -> Confinement:
 
 
 def confined_pool(
-    settings: SandboxSettings, java_home: str | None = None, hash_seed: int = 0
+    settings: SandboxSettings, java_home: str | None = None, hash_seed: int = 0, at_once: int = 1
 ) -> tuple[Pool, Confinement]:
     """Started workers, for Java if given a JDK. Refuses a machine that cannot confine them."""
-    pool, confinement = start_pool(settings, java_home, hash_seed)
+    pool, confinement = start_pool(settings, java_home, hash_seed, at_once=at_once)
     require(confinement, pool, settings)
     return pool, confinement
 
@@ -148,8 +153,12 @@ def start_pool(
     java_home: str | None = None,
     hash_seed: int = 0,
     opencl: Mapping[str, Any] | None = None,
+    at_once: int = 1,
 ) -> tuple[Pool, Confinement]:
-    """Started workers, whatever holds. `opencl` has the arguments of `worker.opencl.Driver`."""
+    """A pool with up to `at_once` workers started, whatever holds.
+
+    `opencl` has the arguments of `worker.opencl.Driver`.
+    """
     if os.name != "posix":
         raise InputError("The sandbox does not run on Windows; run kcode in WSL 2 or in Docker.")
     python = _interpreter(settings.python)
@@ -161,7 +170,7 @@ def start_pool(
     environment = _ENVIRONMENT | loader | {"PYTHONHASHSEED": str(hash_seed)}
     pool = Pool(command, environment, worker_count(settings), longest_wait(settings.timeout) + 60)
     try:
-        return pool, Confinement.from_greeting(pool.start())
+        return pool, Confinement.from_greeting(pool.start(at_once))
     except WorkerLost as error:
         fix = "give --python a working Python 3.9 or later, or its virtual environment"
         if java_home and java_home in str(error):  # The loader names the library that failed.

@@ -1,5 +1,6 @@
 """Opening a sandbox, keeping its workers alive, and leaving nothing behind."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import tempfile
 import time
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -106,6 +108,56 @@ def test_a_sandbox_must_be_open():
 def test_the_worker_has_imported_neither_jax_nor_kcode(sandbox):
     test = "assert not {'jax', 'numpy', 'kcode', 'kcode_worker'} & set(sys.modules)"
     assert sandbox.run([Program("import sys", tests=(test,))])[0].verdict == Verdict.PASSED
+
+
+@pytest.mark.parametrize("name", ["threading", "tempfile", "socket"])
+def test_what_slows_every_fork_is_left_for_a_program_to_import(sandbox, name):
+    tests = f"assert {name!r} not in sys.modules", f"import {name}"
+    assert sandbox.run([Program("import sys", tests=tests)])[0].detail == ""
+
+
+@linux
+@pytest.mark.parametrize(("workers", "at_opening"), [(2, 2), (4, 3)])
+def test_the_first_workers_start_on_opening(temporary, monkeypatch, workers, at_opening):
+    monkeypatch.setattr("kcode.execution.sandbox._WORKERS_AT_OPENING", 3)
+    with Sandbox(SandboxSettings(workers=workers, allow_unconfined=True)) as sandbox:
+        assert len(processes(temporary)) == at_opening
+        sandbox.run([Program("", tests=("pass",))] * 9)
+        assert len(processes(temporary)) == workers
+
+
+@linux
+def test_a_worker_outlives_the_thread_that_started_it(temporary, caplog):
+    program = Program("import os, time; time.sleep(0.2)", tests=("assert 0, os.getppid()",))
+    with contextlib.ExitStack() as stack:
+        with ThreadPoolExecutor(1) as thread:
+            settings = SandboxSettings(workers=1, allow_unconfined=True)
+            sandbox = thread.submit(stack.enter_context, Sandbox(settings)).result()
+            (first,) = thread.submit(sandbox.run, [program]).result()
+        assert sandbox.run([program])[0].detail == first.detail
+    assert "lost" not in caplog.text
+
+
+def test_threads_that_run_at_once_get_their_own_outcomes(sandbox):
+    def details(number):
+        outcomes = sandbox.run([Program("", tests=(f"assert 0, {number}",))] * 5)
+        return {outcome.detail[-2] for outcome in outcomes}
+
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(details, range(3))) == [{"0"}, {"1"}, {"2"}]
+
+
+@linux
+def test_closing_ends_a_run_in_another_thread(temporary):
+    program = Program("import time; open('f', 'w'); time.sleep(60)", tests=("pass",))
+    settings = SandboxSettings(workers=3, timeout=100, allow_unconfined=True)
+    with ThreadPoolExecutor(1) as thread:
+        with Sandbox(settings) as sandbox:
+            outcomes = thread.submit(sandbox.run, [program] * 2)
+            assert eventually(lambda: len(running(temporary)) == 2)
+        assert (processes(temporary), list(temporary.iterdir())) == ({}, [])
+        with pytest.raises(RuntimeError, match="closed"):
+            outcomes.result()
 
 
 def test_python_picks_an_environment_whose_packages_are_read_only(tmp_path, confined):
