@@ -1,6 +1,8 @@
 """The calls that a function makes, in the order in which they end: arguments before their call."""
 
+import collections
 import re
+import sys
 
 from tree_sitter import Node
 
@@ -19,14 +21,19 @@ _DECLARATIONS = """
 """
 _CLASSES = ("class_declaration", "enum_declaration", "interface_declaration", "record_declaration")
 
+Scopes = dict[int, dict[str, str]]  # By a node's id, the type of each field that it declares.
 
-def api_sequence(function: Node, language: Language) -> tuple[str, ...]:
+
+def api_sequence(function: Node, language: Language, scopes: Scopes) -> tuple[str, ...]:
+    """The functions of one tree share `scopes`, so a class is read once for all its methods."""
     calls = matches(language, language.calls, function)
     calls.sort(key=lambda match: (match["call"].end_byte, -match["call"].start_byte))
     if language.name == "java":
-        types = _JavaTypes(function, language)
-        return tuple(word for match in calls for word in types.words(match["call"]))
-    return tuple(word for match in calls for word in _dotted_name(text_of(match["callee"])))
+        types = _JavaTypes(function, language, scopes)
+        words = (word for match in calls for word in types.words(match["call"]))
+    else:
+        words = (word for match in calls for word in _dotted_name(text_of(match["callee"])))
+    return tuple(map(sys.intern, words))
 
 
 def _dotted_name(callee: str) -> list[str]:
@@ -39,7 +46,7 @@ def _dotted_name(callee: str) -> list[str]:
 class _JavaTypes:
     """What one method and the classes around it declare."""
 
-    def __init__(self, method: Node, language: Language) -> None:
+    def __init__(self, method: Node, language: Language, scopes: Scopes) -> None:
         self._locals: dict[str, list[tuple[int, str]]] = {}
         for match in matches(language, _DECLARATIONS, method):
             name, kind = match["name"], text_of(match["type"])
@@ -47,17 +54,14 @@ class _JavaTypes:
                 kind = _field(name.next_named_sibling or name, "type")
             declared = name.start_byte, kind + "[]" * ("many" in match)
             self._locals.setdefault(text_of(name), []).append(declared)
-        self._fields: dict[str, str] = {}
+        self._fields = collections.ChainMap[str, str]()
         self._own_class, outer = "", method.parent
         while outer:
             if outer.type in _CLASSES:
                 self._own_class = self._own_class or _field(outer, "name")
-            if outer.type == "record_declaration":
-                for part in outer.children_by_field_name("parameters")[0].named_children:
-                    self._fields.setdefault(_field(part, "name"), _field(part, "type"))
-            for field in (n for n in outer.named_children if n.type == "field_declaration"):
-                for one in field.children_by_field_name("declarator"):
-                    self._fields.setdefault(_field(one, "name"), _field(field, "type"))
+            if outer.id not in scopes:
+                scopes[outer.id] = _declared_fields(outer)
+            self._fields.maps.append(scopes[outer.id])
             outer = outer.parent
 
     def words(self, call: Node) -> list[str]:
@@ -82,6 +86,17 @@ class _JavaTypes:
         if receiver.type == "field_access" and _field(receiver, "object") == "this":
             return self._fields.get(_field(receiver, "field"), "")
         return "String" if receiver.type == "string_literal" else _field(receiver, "type")
+
+
+def _declared_fields(node: Node) -> dict[str, str]:
+    fields: dict[str, str] = {}
+    if node.type == "record_declaration":
+        for part in node.children_by_field_name("parameters")[0].named_children:
+            fields.setdefault(_field(part, "name"), _field(part, "type"))
+    for field in (n for n in node.named_children if n.type == "field_declaration"):
+        for one in field.children_by_field_name("declarator"):
+            fields.setdefault(_field(one, "name"), _field(field, "type"))
+    return fields
 
 
 def _field(node: Node, name: str) -> str:

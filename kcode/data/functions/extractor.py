@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tree_sitter import Node, Parser
 
-from kcode.data.functions.api_sequences import api_sequence
+from kcode.data.functions.api_sequences import Scopes, api_sequence
 from kcode.data.functions.function import Features, Function
 from kcode.data.functions.languages import Language, grammar, language_of, matches, text_of
 from kcode.data.functions.words import body_tokens, first_sentence, split_words
@@ -43,9 +43,9 @@ def functions_in(text: str, language: Language, path: str, skipped: Skipped) -> 
     if root.has_error and not language.has_macros:
         skipped.add("files that do not parse", path)
         return []
-    functions = []
+    functions, scopes = [], Scopes()
     for match in _matches(root, language):
-        function = _function(source, match, language)._replace(path=path)
+        function = _function(source, match, language, scopes)._replace(path=path)
         if match["function"].has_error:
             skipped.add("functions that do not parse", f"{path}:{function.line}")
         else:
@@ -68,10 +68,10 @@ def from_snippet(
         is_java = language.name == "java"  # A constructor parses only in a class.
         source = (f"class $ {{\n{code}\n}}" if is_java else code).encode()
         root = Parser(grammar(language)).parse(source).root_node
-        has_error = root.has_error
+        has_error, scopes = root.has_error, Scopes()
         for match in _matches(root, language):
             if match["function"].start_byte >= end:
-                parts.append(_function(source, match, language))
+                parts.append(_function(source, match, language, scopes))
                 end = match["function"].end_byte
     if has_error or not parts:
         on_fault()
@@ -97,7 +97,9 @@ def _matches(root: Node, language: Language) -> list[dict[str, Node]]:
     return list(bodies.values())
 
 
-def _function(source: bytes, match: dict[str, Node], language: Language) -> Function:
+def _function(
+    source: bytes, match: dict[str, Node], language: Language, scopes: Scopes
+) -> Function:
     node = whole = match["function"]
     body = match["body"]
     while whole.parent and whole.parent.type in _WRAPPERS:
@@ -119,9 +121,8 @@ def _function(source: bytes, match: dict[str, Node], language: Language) -> Func
         inner, bare = text_of(body), "\n".join(map(text_of, kept))
     indent = re.sub(r"\S", " ", span(source.rfind(b"\n", 0, start) + 1, start)[:200])
     name = _name(match["name"], language)
-    features = Features(
-        tuple(split_words(name)), api_sequence(node, language), body_tokens(inner, language.name)
-    )
+    api = api_sequence(node, language, scopes)
+    features = Features(tuple(split_words(name)), api, body_tokens(inner, language.name))
     return Function(
         code=textwrap.dedent(indent + span(start, whole.end_byte)),
         bare=textwrap.dedent(indent + bare).rstrip(),

@@ -2,6 +2,7 @@
 
 import keyword
 import re
+import sys
 
 from kcode.data.functions.function import Words
 
@@ -44,7 +45,8 @@ def split_words(text: str) -> list[str]:
     >>> split_words("singleNumberWithMap parse_HTTPHeader2")
     ['single', 'number', 'with', 'map', 'parse', 'http', 'header', '2']
     """
-    return [word.lower() for word in _WORD.findall(text)]
+    # Interned, or each use of a word in a data set would take some 60 bytes of its own.
+    return [sys.intern(word.lower()) for word in _WORD.findall(text)]
 
 
 def body_tokens(body: str, language: str) -> tuple[str, ...]:

@@ -41,7 +41,7 @@ class Benchmark(NamedTuple):
         order = order[np.argsort(~np.isin(order, answers), kind="stable")]
         size = min(size, len(order))
         homes, places = np.divmod(np.argsort(order)[answers], size)
-        for pool in range(homes.max() + 1):
-            members = np.flatnonzero(homes == pool)
+        by_pool = np.split(np.argsort(homes, kind="stable"), np.bincount(homes).cumsum()[:-1])
+        for pool, members in enumerate(by_pool):
             candidates = order.take(range(pool * size, (pool + 1) * size), mode="wrap")
             yield Pool([queries[i][0] for i in members], places[members], candidates)

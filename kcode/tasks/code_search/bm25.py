@@ -28,8 +28,12 @@ class Bm25:
     @classmethod
     def of(cls, documents: Iterable[str]) -> Self:
         """Each document is as `words_of` gives it."""
-        index = bm25s.BM25()
-        index.index([words.split() or [_NO_WORD] for words in documents], show_progress=False)
+        index, numbers = bm25s.BM25(), dict[str, int]()
+        ids = [
+            [numbers.setdefault(word, len(numbers)) for word in words.split() or [_NO_WORD]]
+            for words in documents
+        ]
+        index.index((ids, numbers), show_progress=False)
         return cls(index)
 
     @classmethod

@@ -5,7 +5,7 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kcode.data.functions.extractor import functions_in, source_files
@@ -85,14 +85,15 @@ def _marked_functions(
     """A folder stands for its source files, or for its record files if it has none."""
     if any(map(language_of, files_in(path, Skipped()) if path.is_dir() else [path])):
         return [
-            (function, None)
+            (function.undescribed(), None)
             for name, text, language in source_files(path, skipped)
             for function in functions_in(text, language, name, skipped)
         ]
     marked: list[tuple[Function, str | None]] = []
     for file in files_in(path, skipped) if path.is_dir() else [path]:
         if extension(file) in EXTENSIONS or file == path:
-            marked += record_files.read_pairs(file, settings)
+            pairs = record_files.read_pairs(file, settings)
+            marked += ((function.undescribed(), split) for function, split in pairs)
         else:
             skipped.add("neither source code nor records", file)
     return marked
@@ -119,14 +120,14 @@ def _deepcs(folder: Path, settings: DataSettings, skipped: Skipped) -> Data:
 
 def _pairs(functions: Iterable[Function], skipped: Skipped) -> list[Function]:
     """Those with a description, without it in their code, and each once."""
-    pairs: dict[tuple[str, str], Function] = {}
+    pairs: dict[str, Function] = {}
     for function in functions:
         where = f"{function.path}:{function.line}" if function.line else function.name
         if not function.description.strip():
             skipped.add("functions with no description", where)
         elif not function.bare.strip():
             skipped.add("descriptions with no code", where)
-        elif (key := _content(function)) in pairs:
+        elif (key := _digest(_content(function), 32)) in pairs:
             skipped.add("repeated pairs", where)
         else:
             pairs[key] = function.undescribed()
@@ -169,5 +170,20 @@ def _content(function: Function) -> tuple[str, str]:
     return " ".join(function.description.lower().split()), " ".join(function.bare.split())
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+def _digest(value: object, length: int = 16) -> str:
+    digest = hashlib.sha256()
+    for piece in _json_pieces(value):
+        digest.update(piece.encode())
+    return digest.hexdigest()[:length]
+
+
+def _json_pieces(value: object) -> Iterator[str]:
+    """`json.dumps`, with a list's items one at a time, as the whole may be all the data."""
+    if not isinstance(value, list):
+        yield json.dumps(value)
+        return
+    yield "["
+    for place, item in enumerate(value):
+        yield ", " * (place > 0)
+        yield from _json_pieces(item)
+    yield "]"

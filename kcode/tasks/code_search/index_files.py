@@ -178,7 +178,7 @@ def publish(
 ) -> None:
     """Fills `version` and makes it the index. `vectors` has `[windows, width]` for each entry."""
     owners = np.arange(len(entries), dtype=np.int32).repeat([len(one) for one in vectors])
-    np.save(version / "vectors.npy", np.concatenate(vectors))
+    _save_joined(version / "vectors.npy", vectors)
     np.save(version / "owners.npy", owners)
     np.save(version / "homes.npy", np.array([entry.file for entry in entries], np.int32))
     Bm25.of(entry.words for entry in entries).save(version / "bm25")
@@ -204,6 +204,15 @@ def publish(
     for old in version.parent.glob("version-*"):
         if old != version:
             shutil.rmtree(old)
+
+
+def _save_joined(path: Path, parts: Sequence[np.ndarray]) -> None:
+    """Writes what `np.save` would of their concatenation, without holding that."""
+    shape = sum(map(len, parts)), parts[0].shape[1]
+    header = {"descr": parts[0].dtype.str, "fortran_order": False, "shape": shape}
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        file.writelines(part.tobytes() for part in parts)
 
 
 def _damaged(folder: Path, error: Exception) -> InputError:

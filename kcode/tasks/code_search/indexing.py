@@ -39,6 +39,7 @@ from kcode.training.devices import using_devices
 logger = logging.getLogger(__name__)
 
 _OWN_MODEL = "model"  # Where an index keeps the weights that `--reload-from` gave it.
+_NORMED_AT_ONCE = 4096  # `norm` makes a copy.
 
 
 def index(given: Mapping[str, Any]) -> Result:
@@ -79,7 +80,8 @@ def index(given: Mapping[str, Any]) -> Result:
             model = loading.load_embedder(source, chosen)
             vectors, counts = code_vectors(model, list(unknown.values()))
             if (measure := model.measure) == "cos":
-                vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+                for block in np.array_split(vectors, 1 + len(vectors) // _NORMED_AT_ONCE):
+                    block /= np.maximum(np.linalg.norm(block, axis=1, keepdims=True), 1e-12)
             known |= zip(unknown, np.split(vectors, counts.cumsum()[:-1]), strict=True)
         publish(
             version,

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -119,14 +119,19 @@ def new_joint(
     """Without `vocabularies`, it learns them from the pairs."""
     _refuse_max_tokens(settings)
     if vocabularies is None:
-        rows = [(*pair.features, query_words(pair.description)) for pair in pairs]
         vocabularies = {
-            field: WordVocabulary.learned((w for row in rows for w in row[i]), sizes.vocab_size)
-            for i, field in enumerate(FIELDS)
+            field: WordVocabulary.learned(_words(pairs, field), sizes.vocab_size)
+            for field in FIELDS
         }
     config = dataclasses.asdict(sizes) | {"sim_measure": settings.sim_measure or "cos"}
     del config["vocab_size"]
     return deepcs.JointEmbedder(config, vocabularies, seed)
+
+
+def _words(pairs: Sequence[Function], field: str) -> Iterator[str]:
+    place = FIELDS.index(field)
+    for pair in pairs:
+        yield from query_words(pair.description) if field == "desc" else pair.features[place]
 
 
 def _joint(

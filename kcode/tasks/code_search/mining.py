@@ -23,6 +23,7 @@ def hard_negatives(
     """`[pairs, n]`: the other pairs whose code ranks highest for each one's description.
 
     They follow from the data and the starting model alone, so a resumed run finds them again.
+    Every description is scored against every code, so the time is quadratic in the pairs.
     """
     if not loss.hard_negatives:
         return None
@@ -42,7 +43,7 @@ def hard_negatives(
         np.unique(list(map(hash, side)), return_inverse=True)[1]
         for side in (texts, (p.code for p in pairs))
     ]
-    found = []
+    found = np.empty((len(pairs), count), np.int64)
     for start in range(0, len(pairs), _AT_ONCE):
         part = slice(start, start + _AT_ONCE)
         if loss.miner == "bm25":
@@ -50,5 +51,16 @@ def hard_negatives(
         else:
             scores = similarities(model.measure, queries[part], codes)
         scores[np.logical_or(*(kind[part, None] == kind for kind in kinds))] = -np.inf
-        found.append(np.argsort(-scores, axis=1, kind="stable")[:, :count])
-    return np.concatenate(found)
+        found[part] = [highest(row, count) for row in scores]
+    return found
+
+
+def highest(scores: np.ndarray, count: int) -> np.ndarray:
+    """The places of the `count` highest, in order, without sorting the rest. Ties go by place.
+
+    >>> highest(np.array([1.0, 3.0, 1.0, 2.0]), 3).tolist()
+    [1, 3, 0]
+    """
+    costs = -scores
+    near = np.flatnonzero(~(costs > np.partition(costs, count - 1)[count - 1]))
+    return near[np.argsort(costs[near], kind="stable")[:count]]

@@ -38,8 +38,8 @@ def code_vectors(
 
 
 def warn_if_collapsed(vectors: np.ndarray, kind: str) -> None:
-    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    mean = (vectors / np.maximum(lengths, 1e-12)).mean(axis=0)
+    lengths = np.sqrt(np.einsum("vw,vw->v", vectors, vectors))  # `norm` would copy them.
+    mean = (1 / np.maximum(lengths, 1e-12)) @ vectors / len(vectors)
     if not lengths.any() or not mean @ mean < _COLLAPSED:
         logger.warning(
             "The %s vectors have collapsed: they all point the same way, so ranks mean little. "
