@@ -1,5 +1,6 @@
 """Text to ids and back, with code kept exactly as it was written."""
 
+import functools
 import hashlib
 import json
 import string
@@ -105,13 +106,13 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         """The ids of `text`, with no special id."""
         checked = _checked(text, self._missing_bytes)
-        return self._backend.encode(checked, add_special_tokens=False).ids
+        return self._shared(self._backend.encode(checked, add_special_tokens=False).ids)
 
     def encode_batch(self, texts: Iterable[str]) -> list[list[int]]:
         """`encode` for each text, on all cores."""
         checked = [_checked(text, self._missing_bytes) for text in texts]
         encodings = self._backend.encode_batch_fast(checked, add_special_tokens=False)
-        return [encoding.ids for encoding in encodings]
+        return [self._shared(encoding.ids) for encoding in encodings]
 
     def can_encode(self, text: str) -> bool:
         """A few byte-level vocabularies lack the bytes of some control characters."""
@@ -197,6 +198,15 @@ class Tokenizer:
     def swallowing_spaces(self) -> Self:
         """The same ids, with added tokens that are whole words and take the spaces beside them."""
         return type(self)(swallow_spaces(self._pipeline), self._config | {HAS_WORDS: True})
+
+    def _shared(self, ids: list[int]) -> list[int]:
+        """With one object for each id, a data set's tokens take 8 bytes each instead of 40."""
+        objects = self._id_objects
+        return [objects[index] for index in ids]
+
+    @functools.cached_property
+    def _id_objects(self) -> list[int]:
+        return list(range(self.vocab_size))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy of the backend alone would forget `encode_special_tokens`.

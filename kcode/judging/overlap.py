@@ -9,12 +9,16 @@ _SHORTEST = 50  # Anyone might write a passage with fewer characters, such as `r
 
 def found_in(texts: Iterable[str], passages: Mapping[str, Iterable[str | None]]) -> list[str]:
     """The ids that have a passage in any of `texts`, whatever its white space. Streams them."""
-    owned = [(key, _squeezed(text or "")) for key, own in passages.items() for text in own]
-    owned = [(key, text) for key, text in owned if len(text) >= _SHORTEST]
-    matcher, found = AhoCorasick([text for _, text in owned]), set()
-    for text in texts if owned else ():
+    owners: dict[str, list[str]] = {}  # A passage that many share is looked for once.
+    for key, own in passages.items():
+        for passage in own:
+            if len(squeezed := _squeezed(passage or "")) >= _SHORTEST:
+                owners.setdefault(squeezed, []).append(key)
+    matcher, met = AhoCorasick(list(owners)), set[int]()
+    for text in texts if owners else ():
         matches = matcher.find_matches_as_indexes(_squeezed(text), overlapping=True)
-        found |= {owned[index][0] for index, _, _ in matches}
+        met.update(index for index, _, _ in matches)
+    found = {key for index, keys in enumerate(owners.values()) if index in met for key in keys}
     return [key for key in passages if key in found]
 
 

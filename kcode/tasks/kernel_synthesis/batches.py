@@ -21,6 +21,7 @@ from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
 from kcode.tasks.kernel_synthesis.tokenizer import END, START
 
 _KERNELS_IN_A_ROW = 16
+_KEPT_SLICERS = 4096  # One takes many times the memory of its kernel.
 
 
 class Draw(NamedTuple):
@@ -35,7 +36,7 @@ class Draw(NamedTuple):
 class _Item(NamedTuple):
     ids: list[int]  # Unless `is_whole`, a slice for when no other is found.
     wish: Wish | None
-    slicer: Slicer | None
+    text: str  # To slice. Empty if the kernel is never sliced.
     is_whole: bool
 
 
@@ -66,13 +67,12 @@ class HoleBatches:
             settings.training.batch_size,
         )
         self._encode, self._items, self.too_long = model.tokenizer.encode, list[_Item](), 0
+        self._slicer = functools.lru_cache(_KEPT_SLICERS)(lambda text: Slicer(lex(text)))
         for number, kernel in enumerate(kernels):
-            tokens, wishes = (
-                lex(kernel.text),
-                [(s, f) for s in features if (f := features[s][number])],
-            )
-            self.too_long += len(self._encode(tokens)) + 2 > self._layout.longest_row()
-            self._items += filter(None, (self._item(tokens, wish) for wish in (None, *wishes)))
+            ids = self._encode(lex(kernel.text))
+            wishes = [None, *((s, f) for s in features if (f := features[s][number]))]
+            self.too_long += len(ids) + 2 > self._layout.longest_row()
+            self._items += filter(None, (self._item(kernel.text, ids, wish) for wish in wishes))
         if not self._items:
             raise InputError(
                 "No kernel fits in a row. Raise --sequence-length, or use --long-kernels=cut."
@@ -117,17 +117,16 @@ class HoleBatches:
         batch.labels[batch.target.positions < unscored[batch.target.segments]] = -1
         return batch, chosen
 
-    def _item(self, tokens: list[str], wish: Wish | None) -> _Item | None:
+    def _item(self, text: str, ids: list[int], wish: Wish | None) -> _Item | None:
         """A slice has other features than its kernel, so one with a wish is not sliced."""
-        settings, ids = self._settings, self._encode(tokens)
+        settings = self._settings
         most = self._layout.longest_row(wish[0] if wish else None) - 2
         may_slice = not wish and (settings.slices or settings.long_kernels == "slice")
-        slicer = Slicer(tokens) if may_slice else None
         if len(ids) <= most or (settings.long_kernels == "cut" and most > 0):
-            return _Item(ids[:most], wish, slicer, is_whole=True)
-        if slicer and settings.long_kernels == "slice":
-            spare = self._sliced(slicer, most, np.random.RandomState(0))
-            return _Item(spare, None, slicer, is_whole=False) if spare else None
+            return _Item(ids[:most], wish, text if may_slice else "", is_whole=True)
+        if may_slice and settings.long_kernels == "slice":
+            spare = self._sliced(Slicer(lex(text)), most, np.random.RandomState(0))
+            return _Item(spare, None, text, is_whole=False) if spare else None
         return None
 
     def _sliced(self, slicer: Slicer, longest: int, random: np.random.RandomState) -> list[int]:
@@ -137,18 +136,11 @@ class HoleBatches:
 
     def _draw(self, number: int) -> Draw:
         turn, place = divmod(number, len(self._items))
-        (ids, wish, slicer, is_whole), settings = (
-            self._items[self._order(turn)[place]],
-            self._settings,
-        )
-        random = np.random.RandomState([*self._seed, 1, number])
-        if slicer and (not is_whole or random.rand() < settings.slices):
-            ids = (
-                self._sliced(
-                    slicer, len(ids) if is_whole else self._layout.longest_row() - 2, random
-                )
-                or ids
-            )
+        ids, wish, text, is_whole = self._items[self._order(turn)[place]]
+        settings, random = self._settings, np.random.RandomState([*self._seed, 1, number])
+        if text and (not is_whole or random.rand() < settings.slices):
+            longest = len(ids) if is_whole else self._layout.longest_row() - 2
+            ids = self._sliced(self._slicer(text), longest, random) or ids
         row = [START, *ids, END]
         row = self._holes.renamed(row, random) if settings.names == "random" else row
         hidden = min(settings.max_predictions, max(1, round((len(row) - 1) * settings.mask_prob)))

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import hashlib
+import itertools
 import json
 import logging
 import re
@@ -30,6 +31,7 @@ logger = logging.getLogger(__name__)
 EVALPLUS_PREFIX = "Mbpp/"
 
 _MOST_LISTED = 10
+_RUN_AT_ONCE = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,7 +134,10 @@ def read_samples(path: Path, tasks: TaskSet) -> list[tuple[Task, str]]:
 def report_references(tasks: Sequence[Task], sandbox: "Sandbox") -> list[str]:
     """Warns of the references that fail their own tests, and returns their ids."""
     solved = [task for task in tasks if task.code is not None]
-    outcomes = sandbox.run([task.program(task.code or "") for task in solved])
+    parts = (solved[start : start + _RUN_AT_ONCE] for start in range(0, len(solved), _RUN_AT_ONCE))
+    outcomes = itertools.chain.from_iterable(
+        sandbox.run([task.program(task.code or "") for task in part]) for part in parts
+    )
     failed = [
         (task, outcome)
         for task, outcome in zip(solved, outcomes, strict=True)
