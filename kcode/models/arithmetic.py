@@ -19,59 +19,6 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu_pytorch_tanh": jax.nn.gelu,
 }
 
-_FEW_ROWS = 64  # Up to here, a CPU spends longer rearranging the weights than multiplying.
-
-
-def product(equation: str, a: jax.Array, b: jax.Array, dtype: str) -> jax.Array:
-    """An einsum that rounds its operands to `dtype` and accumulates in float32.
-
-    Every index must occur in at least two of the equation's three terms.
-    """
-    if dtype == "float32":
-        return jnp.einsum(equation, a, b)
-    return _narrow_product(equation, dtype, a.astype("float32"), b.astype("float32"))
-
-
-# Left to itself, JAX would run the backward products in float32, the type of their cotangent.
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _narrow_product(equation: str, dtype: str, a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.einsum(equation, a.astype(dtype), b.astype(dtype), preferred_element_type="float32")
-
-
-def _narrow_forward(
-    equation: str, dtype: str, a: jax.Array, b: jax.Array
-) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    a, b = a.astype(dtype), b.astype(dtype)
-    return _narrow_product(equation, dtype, a, b), (a, b)
-
-
-def _narrow_backward(
-    equation: str, dtype: str, operands: tuple[jax.Array, jax.Array], cotangent: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    a, b = operands
-    left, right, out = equation.replace("->", ",").split(",")
-    return (
-        _narrow_product(f"{out},{right}->{left}", dtype, cotangent, b),
-        _narrow_product(f"{out},{left}->{right}", dtype, cotangent, a),
-    )
-
-
-_narrow_product.defvjp(_narrow_forward, _narrow_backward)
-
-
-def project(x: jax.Array, matrix: jax.Array, dtype: str) -> jax.Array:
-    """`x · matrixᵀ`, for one `[outputs, inputs]` matrix or for a stack of them that `x` matches."""
-    stack = matrix.shape[:-2]
-    flat, axes = x.reshape(*stack, -1, x.shape[-1]), "abc"[: len(stack)]
-    if 1 < flat.shape[-2] <= _FEW_ROWS and jax.default_backend() == "cpu":
-        # XLA repacks the right operand on every call, so in a decoding step the weights and the
-        # cache go on the left. The barrier keeps it from folding the transpose back in.
-        y = product(f"{axes}oi,{axes}ri->{axes}or", matrix, flat, dtype)
-        y = jax.lax.optimization_barrier(y).swapaxes(-1, -2)
-    else:
-        y = product(f"{axes}ri,{axes}oi->{axes}ro", flat, matrix, dtype)
-    return y.reshape(*x.shape[:-1], matrix.shape[-2])
-
 
 @jax.custom_vjp
 def masked_softmax(scores: jax.Array, mask: jax.Array) -> jax.Array:
@@ -93,6 +40,30 @@ def _softmax_backward(weights: jax.Array, cotangent: jax.Array) -> tuple[jax.Arr
 
 
 masked_softmax.defvjp(_softmax_forward, _softmax_backward)
+
+
+@jax.custom_vjp
+def log_probs_of(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    """The log-probability of each of `labels: [...]` under `logits: [..., vocab]`.
+
+    Its gradient is one pass over the logits. What a negative label gets means nothing.
+    """
+    return _log_probs_forward(logits, labels)[0]
+
+
+def _log_probs_forward(logits: jax.Array, labels: jax.Array) -> tuple[jax.Array, Any]:
+    total = jax.nn.logsumexp(logits, axis=-1, keepdims=True)
+    chosen = jnp.take_along_axis(logits, labels[..., None], axis=-1, mode="clip")
+    return (chosen - total)[..., 0], (logits, labels, total)
+
+
+def _log_probs_backward(kept: Any, cotangent: jax.Array) -> tuple[jax.Array, None]:
+    logits, labels, total = kept
+    is_chosen = labels[..., None] == jnp.arange(logits.shape[-1])
+    return cotangent[..., None] * (is_chosen - jnp.exp(logits - total)), None
+
+
+log_probs_of.defvjp(_log_probs_forward, _log_probs_backward)
 
 
 def dropout(
@@ -146,6 +117,11 @@ def device_count() -> int:
     """How many devices the rows of a batch are spread over."""
     distribution = keras.distribution.distribution()
     return distribution.num_model_replicas if distribution else 1
+
+
+def is_one_cpu() -> bool:
+    """Where the ways round XLA's slow CPU code are taken. They would hinder sharding."""
+    return jax.default_backend() == "cpu" and device_count() == 1
 
 
 def on_every_device(x: jax.Array) -> jax.Array:

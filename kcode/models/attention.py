@@ -1,14 +1,16 @@
 """Attention, its masks and its cache."""
 
+import os
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 
 from kcode.data.batch import Tokens
-from kcode.models.arithmetic import dropout, masked_softmax, product, project
+from kcode.models.arithmetic import dropout, masked_softmax
 from kcode.models.layers import Linear, Module
+from kcode.models.products import for_each_row, product, project
 from kcode.models.rotary import Rotation
 
 
@@ -60,6 +62,18 @@ class View(NamedTuple):
         return cls((positions < lengths[:, None])[:, None], positions)
 
 
+def fused_kernel(
+    dtype: str, queries: Sequence[int], keys: Sequence[int]
+) -> Literal["cudnn", "xla"] | None:
+    """cuDNN's flash attention, where it takes these `[rows, heads, length, head_dim]` shapes."""
+    if jax.default_backend() != "gpu" or os.environ.get("KCODE_FUSED_ATTENTION") == "0":
+        return None
+    device, head_dim = jax.local_devices()[0], queries[3]
+    is_recent = "cuda" in device.client.platform_version and float(device.compute_capability) >= 8
+    fits = head_dim <= 128 and head_dim % 8 == queries[2] % 2 == keys[2] % 2 == 0
+    return "cudnn" if is_recent and fits and dtype == "bfloat16" else None
+
+
 class SelfAttention(Module):
     """Multi-head attention, in which a group of query heads may share a key head."""
 
@@ -76,7 +90,12 @@ class SelfAttention(Module):
 
     def empty_cache(self, rows: int, length: int) -> KeysValues:
         shape = rows, self.kv_heads, length, self.head_dim
-        return KeysValues(*(jnp.zeros(shape, self.compute_dtype) for _ in range(2)))
+        return KeysValues(*(jnp.zeros(shape, self._step_dtype) for _ in range(2)))
+
+    @property
+    def _step_dtype(self) -> str:
+        """A CPU would widen the whole of a bfloat16 cache, and narrow it again, for every token."""
+        return "float32" if jax.default_backend() == "cpu" else self.compute_dtype
 
     def attend_to_self(
         self,
@@ -98,22 +117,37 @@ class SelfAttention(Module):
     def _mix(
         self, queries: jax.Array, noise: jax.Array | None, memory: KeysValues, view: View
     ) -> jax.Array:
+        rows, _, length, _ = queries.shape
+        kernel = fused_kernel(self.compute_dtype, queries.shape, memory.keys.shape)
+        if kernel and view.bias is None and (noise is None or self.rate == 0):
+            q, k, v = (x.swapaxes(1, 2).astype(self.compute_dtype) for x in (queries, *memory))
+            mixed = jax.nn.dot_product_attention(
+                q, k, v, mask=view.mask[:, None], scale=self.scale, implementation=kernel
+            )
+        else:
+            mixed = self._mix_in_full(queries, noise, memory, view).swapaxes(1, 2)
+        return self.out(mixed.reshape(rows, length, -1).astype("float32"), noise)
+
+    def _mix_in_full(
+        self, queries: jax.Array, noise: jax.Array | None, memory: KeysValues, view: View
+    ) -> jax.Array:
+        """`[rows, heads, length, head_dim]`, by way of the whole matrix of weights."""
         rows, heads, length, _ = queries.shape
+        dtype = self._step_dtype if length == 1 else self.compute_dtype
         # A group's queries lie end to end, so that the shared keys are never repeated.
         grouped = rows, self.kv_heads, -1
         queries = (queries * self.scale).reshape(*grouped, self.head_dim)
-        scores = project(queries, memory.keys, self.compute_dtype)
+        scores = project(queries, memory.keys, dtype)
         scores = scores.reshape(rows, heads, length, -1)
         if view.bias is not None:
-            scores += view.bias
+            scores += for_each_row(view.bias, rows)
         weights = masked_softmax(scores, view.mask[:, None])
         if noise is not None:
             units = view.key_positions[:, None, None] * heads + jnp.arange(heads)[:, None, None]
             weights = dropout(weights, self.rate, noise[:, None], self.name, units)
         weights = weights.reshape(*grouped, weights.shape[-1])
-        mixed = product("rhqk,rhkd->rhqd", weights, memory.values, self.compute_dtype)
-        mixed = mixed.reshape(rows, heads, length, -1).swapaxes(1, 2)
-        return self.out(mixed.reshape(rows, length, -1), noise)
+        mixed = product("rhqk,rhkd->rhqd", weights, memory.values, dtype)
+        return mixed.reshape(rows, heads, length, -1)
 
     def _heads(self, x: jax.Array) -> jax.Array:
         return x.reshape(*x.shape[:2], -1, self.head_dim).swapaxes(1, 2)

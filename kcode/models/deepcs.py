@@ -18,11 +18,12 @@ from kcode.data.functions.words import query_words
 from kcode.data.trays import Encoded, Shape
 from kcode.data.vocabularies import WordVocabulary, write_vocabularies
 from kcode.metrics.similarity import MEASURES
-from kcode.models.arithmetic import dropout, project
+from kcode.models.arithmetic import dropout
 from kcode.models.config import ConfigReader
 from kcode.models.embedder import Embedder
 from kcode.models.hugging_face import write_model
 from kcode.models.layers import Embedding, Linear, Module
+from kcode.models.products import project
 
 MODEL_TYPE = "deepcs"
 FORMAT_VERSION = 1

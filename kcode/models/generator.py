@@ -10,8 +10,9 @@ import keras
 import numpy as np
 
 from kcode.data.batch import Batch, Example, Tokens
-from kcode.models.arithmetic import device_count, project, rematerialized
+from kcode.models.arithmetic import device_count, log_probs_of, rematerialized
 from kcode.models.layers import Embedding, Module
+from kcode.models.products import project
 
 # A pytree of arrays whose first axis is the row. Only the generator that made it looks inside.
 State = Any
@@ -143,7 +144,7 @@ class Generator(keras.Model):
         return sorted(layers, key=lambda layer: (layer.name, type(layer).__name__))
 
     def set_precision(self, precision: str) -> None:
-        """Makes matrix products and the cache `float32` or `bfloat16`. Weights stay float32."""
+        """Makes matrix products `float32` or `bfloat16`. Weights stay float32."""
         layers: list[keras.layers.Layer] = [self, *self.modules()]
         for layer in layers:
             layer.dtype_policy = "mixed_bfloat16" if precision == "bfloat16" else precision
@@ -171,13 +172,6 @@ class Generator(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(**config)
-
-
-def log_probs_of(logits: jax.Array, labels: jax.Array) -> jax.Array:
-    """The log-probability of each of `labels: [...]` under `logits: [..., vocab]`."""
-    # A masked sum has a cheaper gradient than a gather.
-    chosen = jnp.where(labels[..., None] == jnp.arange(logits.shape[-1]), logits, 0)
-    return chosen.sum(axis=-1) - jax.nn.logsumexp(logits, axis=-1)
 
 
 def context_lengths(context: Tokens, rows: int) -> jax.Array:

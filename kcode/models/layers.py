@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import keras
 import numpy as np
 
-from kcode.models.arithmetic import ACTIVATIONS, dropout, project
+from kcode.models.arithmetic import ACTIVATIONS, dropout
+from kcode.models.products import project
 
 
 class Module(keras.layers.Layer):
@@ -162,9 +163,10 @@ class FeedForward(Module):
         self.activation, self.rate = ACTIVATIONS[activation], rate
 
     def call(self, x: jax.Array, noise: jax.Array | None) -> jax.Array:
-        inner = self.up(x, noise)
-        if self.gate is None:
-            inner = self.activation(inner)
-        else:
-            inner *= self.activation(self.gate(x, noise))
-        return self.down(dropout(inner, self.rate, noise, self.name), noise)
+        @jax.checkpoint  # Cheaper to compute again than to store.
+        def activated(up: jax.Array, gate: jax.Array | None) -> jax.Array:
+            inner = self.activation(up) if gate is None else up * self.activation(gate)
+            return dropout(inner, self.rate, noise, self.name)
+
+        gate = None if self.gate is None else self.gate(x, noise)
+        return self.down(activated(self.up(x, noise), gate), noise)

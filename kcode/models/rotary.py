@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kcode.errors import InputError
+from kcode.models.arithmetic import is_one_cpu
 from kcode.models.config import ConfigReader
 
 
@@ -20,7 +21,15 @@ class Rotation(NamedTuple):
     @classmethod
     def at(cls, positions: jax.Array, frequencies: np.ndarray) -> Self:
         angles = positions[:, None, :, None] * frequencies
-        return cls(jnp.cos(angles), jnp.sin(angles))
+
+        def turned() -> Self:
+            return cls(jnp.cos(angles), jnp.sin(angles))
+
+        if not is_one_cpu():
+            return turned()
+        # No position is negative. Without a branch in its way, XLA would compute the sines again
+        # in every layer and for every head. A barrier does not stop that.
+        return jax.lax.cond(positions.min() >= 0, turned, lambda: cls(angles, angles))
 
     def apply(self, x: jax.Array) -> jax.Array:
         """`x` is `[rows, heads, length, head_dim]`."""

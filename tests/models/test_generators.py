@@ -1,13 +1,15 @@
 """The equivalences that every generator must keep. A new model joins by a row in `toys.CONFIGS`."""
 
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
 
 from kcode.data.packing import pack
 from kcode.errors import InputError
+from kcode.models import attention, lora
 from kcode.models import generator as generator_module
-from kcode.models import lora
 from kcode.models.settings import LoraSettings
 from tests import toys
 from tests.toys import assert_close, compiled, logits_alone
@@ -87,6 +89,70 @@ def test_bfloat16_is_near_float32_and_keeps_float32_weights(model, expected):
         model.set_precision("float32")
     assert_close(actual, expected[1], 0.05)
     assert np.abs(actual - expected[1]).max() > 1e-4
+
+
+def gradient(model, batch):
+    """Of the batch's log-probability, over all the weights end to end."""
+
+    def total(weights):
+        with model.using(weights):
+            return model.log_probs(batch).sum()
+
+    parts = jax.jit(jax.grad(total))([variable.value for variable in model.variables])
+    return np.concatenate([np.ravel(part) for part in parts])
+
+
+def test_bfloat16_gradients_and_steps_are_near_float32(model, expected):
+    batch = packed(model, [0, 1, 0, 1])
+    wide = gradient(model, batch)
+    model.set_precision("bfloat16")
+    try:
+        narrow = gradient(model, batch)
+        state = compiled(model, model.prefill)(model.empty_state(len(PAIRS), 24, 24), batch.context)
+        firsts = np.array([ids[0] for ids in by_example(batch, batch.target.ids)])
+        logits, _ = compiled(model, model.step)(state, firsts)
+    finally:
+        model.set_precision("float32")
+    assert 0 < np.linalg.norm(narrow - wide) < 0.15 * np.linalg.norm(wide)
+    assert_close(logits, [own[0] for own in expected], 0.05)
+
+
+@pytest.mark.parametrize("name", ["flan", "llama"])
+def test_fused_attention_computes_the_same(name, monkeypatch):
+    """With JAX's own stand-in for cuDNN. T5 takes it only across to the encoder."""
+    model, calls, fused = toys.toy_generator(name), [], jax.nn.dot_product_attention
+    batch = packed(model, [0, 1, 0, 1])
+    whole = gradient(model, batch)
+    monkeypatch.setattr(attention, "fused_kernel", lambda *_: "xla")
+    monkeypatch.setattr(
+        jax.nn, "dot_product_attention", lambda *a, **k: calls.append(k) or fused(*a, **k)
+    )
+    assert_close(gradient(model, batch), whole)
+    assert len(calls) == len(model.decoder.blocks if model.is_encoder_decoder else model.blocks)
+
+
+@pytest.mark.parametrize(
+    ("change", "kernel"),
+    [
+        ({}, "cudnn"),
+        ({"dtype": "float32"}, None),
+        ({"capability": "7.5"}, None),
+        ({"platform": "rocm 6"}, None),
+        ({"queries": 1}, None),
+        ({"head_dim": 256}, None),
+        ({"switch": "0"}, None),
+    ],
+)
+def test_cudnn_is_asked_only_for_what_it_takes(change, kernel, monkeypatch):
+    usual = {"dtype": "bfloat16", "capability": "9.0", "platform": "cuda 12", "switch": ""}
+    case = SimpleNamespace(**usual | {"queries": 64, "head_dim": 64} | change)
+    client = SimpleNamespace(platform_version=case.platform)
+    device = SimpleNamespace(compute_capability=case.capability, client=client)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    monkeypatch.setenv("KCODE_FUSED_ATTENTION", case.switch)
+    shapes = [(2, 4, length, case.head_dim) for length in (case.queries, 64)]
+    assert attention.fused_kernel(case.dtype, *shapes) == kernel
 
 
 @pytest.mark.parametrize(("name", "targets"), [("t5", ("q", "wo")), ("llama", ("all-linear",))])

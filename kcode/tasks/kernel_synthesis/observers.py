@@ -15,8 +15,7 @@ import numpy as np
 
 from kcode.data.batch import Batch
 from kcode.errors import InputError
-from kcode.models.arithmetic import on_every_device, shard_rows
-from kcode.models.generator import log_probs_of
+from kcode.models.arithmetic import log_probs_of, on_every_device, shard_rows
 from kcode.tasks.kernel_synthesis.batches import HoleBatches
 from kcode.tasks.kernel_synthesis.stores import Store
 from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer

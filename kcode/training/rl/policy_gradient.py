@@ -15,8 +15,8 @@ import numpy as np
 import optax
 
 from kcode.data.batch import Batch
-from kcode.models.arithmetic import on_every_device
-from kcode.models.generator import Generator, log_probs_of
+from kcode.models.arithmetic import log_probs_of, on_every_device
+from kcode.models.generator import Generator
 from kcode.models.lora import adapter_outputs
 from kcode.training.rl import formulas
 from kcode.training.rl.layout import Rollouts
