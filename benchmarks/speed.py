@@ -72,7 +72,7 @@ def started(entry: Entry, job: dict[str, Any], flags: argparse.Namespace) -> Ite
     python = interpreter(flags.folder, *own) if own else sys.executable
     script = Path(__file__).with_name("contestants") / f"on_{entry.library}.py"
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "job.json").write_text(json.dumps(job | entry.options))
+        Path(scratch, "job.json").write_text(json.dumps({**job, **entry.options}))
         caches = flags.folder.resolve() if flags.keep_compiled else scratch
         environment = os.environ | {
             "JAX_COMPILATION_CACHE_DIR": f"{caches}/jax",

@@ -2,6 +2,8 @@
 
 import functools
 import os
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +25,7 @@ class Entry(NamedTuple):
     name: str
     library: str
     function: str
-    options: dict[str, Any] = {}
+    options: Mapping[str, Any] = MappingProxyType({})
 
 
 class Work(NamedTuple):

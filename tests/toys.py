@@ -80,9 +80,9 @@ def toy_generator(name, seed=0):
     return model
 
 
-def toy_model(name, stop_ids=(2,)):
+def toy_model(name, stop_ids=(2,), seed=0):
     tokenizer = Tokenizer.train(["def add(a, b): return a + b"], VOCAB)
-    return LanguageModel(toy_generator(name), tokenizer, stop_ids)
+    return LanguageModel(toy_generator(name, seed), tokenizer, stop_ids)
 
 
 def random_pairs(count, seed=0, longest=20):

@@ -1,5 +1,7 @@
 """kcode's models, through the same phases, `fit` and engine as the recipes, with their defaults."""
 
+# ruff: noqa: E402
+
 import contextlib
 import itertools
 from collections.abc import Callable

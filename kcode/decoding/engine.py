@@ -8,6 +8,7 @@ the seed, and never on what else is being decoded.
 
 import bisect
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol
@@ -24,6 +25,8 @@ from kcode.models.arithmetic import device_count
 from kcode.models.generator import Generator, State
 
 _CHUNK = 8  # A finished row idles for half a chunk, on average.
+_LONG_CHUNK = 64  # Where no job waits for a row, and the host has no text to read.
+_LEAST_ROOM = 64
 _ROWS_IN_A_COMPILE = 40  # On a CPU, a new shape takes about as long as decoding so many rows.
 
 
@@ -78,9 +81,9 @@ class _Job(NamedTuple):
 
 
 class Engine:
-    """Decodes from a model. Keep it, and later calls with similar prompts compile nothing.
+    """Decodes from a model, in a few coarse shapes, so that new prompts seldom compile anything.
 
-    Given the `prompt_lengths` of all that it will be asked, it chooses its shapes by those alone.
+    Given the `prompt_lengths` of all that it will be asked, it makes room for the longest of those.
     Then any two calls with as many requests share one compilation.
     """
 
@@ -91,7 +94,8 @@ class Engine:
         seed: int = 0,
         prompt_lengths: Sequence[int] = (),
     ) -> None:
-        self.model, self.settings, self._prompt_lengths = model, settings, prompt_lengths
+        self.model, self.settings = model, settings
+        self._known_room = 32 * math.ceil(max(prompt_lengths, default=0) / 32)
         vocab = model.generator.vocab_size
         allowed = np.arange(vocab) < model.tokenizer.vocab_size  # Spare rows stand for no text.
         if outside := [index for index in settings.banned_ids if index >= vocab]:
@@ -101,8 +105,8 @@ class Engine:
             raise InputError(
                 f"--banned-ids leaves only {allowed.sum()} ids to generate; ban fewer."
             )
-        self.allowed = allowed
-        self.loop = Loop(model.generator, settings, model.stop_ids, allowed, seed)
+        self.allowed, self._seed = allowed, seed
+        self.loop = Loop(model.generator, settings, model.stop_ids, allowed)
 
     def generate(
         self, requests: Sequence[Request], on_output: Callable[[], None] = lambda: None
@@ -116,9 +120,7 @@ class Engine:
 
     def _similar_lengths(self, requests: Sequence[Request]) -> Iterator[list[int]]:
         """Every row's cache is as long as the longest, so a few long prompts decode apart."""
-        lengths = np.array([_rounded(len(request.prompt)) for request in requests])
-        if self._prompt_lengths:
-            lengths[:] = _rounded(max(self._prompt_lengths))
+        lengths = np.array([self._room_for(len(request.prompt)) for request in requests])
         left = np.arange(len(requests))
         while len(left):
             cuts = np.unique(lengths[left])
@@ -136,17 +138,18 @@ class Engine:
         examples = [generator.example(request.prompt) for request in requests]
         beams, new_tokens = settings.num_beams, settings.max_new_tokens
         samples = 1 if beams > 1 else settings.num_samples
-        lengths = self._prompt_lengths or [len(request.prompt) for request in requests]
-        length, slots = _rounded(max(lengths)), self._slots(len(requests) * samples)
+        length = self._room_for(max(len(request.prompt) for request in requests))
+        slots = self._slots(len(requests) * samples)
 
-        weights = [variable.value for variable in generator.variables]
+        weights = self.loop.weights()
         state = self.loop.empty_state(slots * beams, length, new_tokens)
         rows = Rows.idle(slots * beams, length, new_tokens)
-        waiting = _Waiting(self.loop, weights, examples, samples, slots, lengths, new_tokens)
+        waiting = _Waiting(self.loop, weights, examples, samples, slots, length, new_tokens)
         jobs: dict[int, _Job] = {}
         outputs: dict[_Job, Output] = {}
-        # A beam that has met a stop string must not take another step.
-        steps = 1 if beams > 1 and any(r.reads_text for r in requests) else _CHUNK
+        steps = _CHUNK if len(requests) * samples > slots else _LONG_CHUNK
+        if any(request.reads_text for request in requests):
+            steps = 1 if beams > 1 else _CHUNK  # A beam that has met a stop string must not go on.
 
         while True:
             free = [slot for slot in range(slots) if slot not in jobs]
@@ -175,10 +178,16 @@ class Engine:
 
     def _slots(self, jobs: int) -> int:
         """How many jobs run at once. Each device gets the same number."""
-        devices = device_count()
-        rows = self.settings.decode_batch_size
-        rows = rows or (16 if jax.default_backend() == "cpu" else 64 * devices)
-        return devices * math.ceil(min(jobs, max(1, rows // self.settings.num_beams)) / devices)
+        devices, beams = device_count(), self.settings.num_beams
+        # More rows share the reading of the weights, but idle for longer as the last jobs end.
+        on_cpu = 32 if jobs * beams >= 128 else 16
+        rows = on_cpu if jax.default_backend() == "cpu" else 64 * devices
+        most = max(1, (self.settings.decode_batch_size or rows) // beams)
+        return devices * math.ceil(min(_coarse(jobs), most) / devices)
+
+    def _room_for(self, length: int) -> int:
+        """The context length of a state that holds a prompt of `length`."""
+        return self._known_room or _coarse(max(length, _LEAST_ROOM))
 
     def _start(
         self, rows: Rows, span: slice, request: Request, example: Example, sample: int
@@ -196,7 +205,7 @@ class Engine:
         rows.last[span], rows.lengths[span], rows.done[span] = example.first, 0, False
         rows.forced[span], rows.limits[span] = len(request.start), limit
         rows.tokens[span, : len(request.start)] = request.start
-        rows.keys[span] = request.key, sample
+        rows.keys[span] = self._seed, request.key, sample
         rows.history[span] = -1
         rows.history[span, : len(seen)] = seen
         rows.totals[span] = -np.inf  # All beams start alike, so only the first may branch.
@@ -237,14 +246,13 @@ class _Waiting:
         examples: Sequence[Example],
         samples: int,
         slots: int,
-        lengths: Sequence[int],
+        length: int,
         new_tokens: int,
     ) -> None:
         self._loop, self._weights, self._examples, self._samples = loop, weights, examples, samples
         devices = device_count()
         self._rows = devices * math.ceil(slots / samples / 2 / devices)
-        length, tokens = _rounded(max(lengths)), self._rows * sum(lengths) / len(lengths)
-        self._shape = devices * max(1, round(tokens / length / devices)), length
+        self._shape = devices * math.ceil(self._rows / 4 / devices), length
         self._state = loop.empty_state(self._rows, length, new_tokens)
         self._groups = self._packed_groups()
         self._ready: list[tuple[_Job, int]] = []
@@ -279,11 +287,11 @@ class _Waiting:
 
     def _packed_groups(self) -> Iterator[dict[int, int]]:
         """The requests of each prefill, each with the packed row that it lies in."""
-        left = list(range(len(self._examples)))
-        while left:
+        coming, left = iter(range(len(self._examples))), list[int]()
+        while left := [*left, *itertools.islice(coming, 4 * self._rows - len(left))]:
             group: dict[int, int] = {}
             room = np.full(self._shape[0], self._shape[1])
-            for request in left[: 4 * self._rows]:
+            for request in left:
                 size, row = len(self._examples[request].context), int(room.argmax())
                 if size <= room[row] and len(group) < self._rows:
                     group[request] = row
@@ -292,5 +300,11 @@ class _Waiting:
             yield group
 
 
-def _rounded(length: int) -> int:
-    return 32 * math.ceil(length / 32)
+def _coarse(size: int) -> int:
+    """The next power of two, or one and a half times one.
+
+    >>> [_coarse(size) for size in (1, 3, 5, 64, 65, 97, 300)]
+    [1, 3, 6, 64, 96, 128, 384]
+    """
+    step = 1 << max(0, (size - 1).bit_length() - 2)
+    return step * math.ceil(size / step)

@@ -12,6 +12,7 @@ from kcode.decoding import sampling
 from kcode.decoding.settings import DecodingSettings
 from kcode.models.arithmetic import on_every_device, shard_rows
 from kcode.models.generator import Generator, State
+from kcode.models.layers import Linear
 
 
 class Rows(NamedTuple):
@@ -24,7 +25,7 @@ class Rows(NamedTuple):
     limits: Array  # [rows] int32: the length at which the row ends, whatever it has said.
     done: Array  # [rows] bool
     totals: Array  # [rows] float32: the output's log-probability, in beam search.
-    keys: Array  # [rows, 2] uint32: the example's and the sample's number.
+    keys: Array  # [rows, 3] uint32: the seed, and the example's and the sample's number.
     history: Array  # [rows, context_length + 1] int32: what counts as seen at the start, or -1.
 
     @classmethod
@@ -40,7 +41,7 @@ class Rows(NamedTuple):
             limits=zeros(),
             done=~zeros(dtype=bool),
             totals=zeros(dtype=np.float32),
-            keys=zeros(2, dtype=np.uint32),
+            keys=zeros(3, dtype=np.uint32),
             history=zeros(context_length + 1) - 1,
         )
 
@@ -53,7 +54,6 @@ class Loop:
         settings: how to choose the next id.
         stop_ids: the ids that end a row.
         allowed: `[vocab]`, false for ids that are never generated.
-        seed: seeds sampling.
     """
 
     def __init__(
@@ -62,14 +62,22 @@ class Loop:
         settings: DecodingSettings,
         stop_ids: Sequence[int],
         allowed: np.ndarray,
-        seed: int,
     ) -> None:
         self._model, self._settings = model, settings
-        self._stop_ids, self._allowed, self._seed = np.array(stop_ids, np.int32), allowed, seed
+        self._stop_ids, self._allowed = np.array(stop_ids, np.int32), allowed
         self.empty_state = jax.jit(self._empty_state, static_argnums=(0, 1, 2))
         self.prefill = jax.jit(self._prefill, donate_argnames="state")
         self.move = jax.jit(self._move, donate_argnames="state")
         self.run = jax.jit(self._run, donate_argnames="state")
+
+    def weights(self) -> list[jax.Array]:
+        """The model's weights of now. Its projections are rounded once, and not in each chunk."""
+        model = self._model
+        matrices = {one.weight.name for one in model.modules() if isinstance(one, Linear)}
+        return [
+            v.value.astype(model.compute_dtype) if v.name in matrices else v.value
+            for v in model.variables
+        ]
 
     def _empty_state(self, rows: int, context_length: int, new_tokens: int) -> State:
         return _sharded(self._model.empty_state(rows, context_length, new_tokens))
@@ -138,11 +146,11 @@ class Loop:
     def _choose(self, logits: jax.Array, rows: Rows) -> jax.Array:
         settings = self._settings
         if not settings.temperature:
-            return jnp.argmax(logits, axis=-1)
+            return sampling.likeliest(logits)
 
         def uniform(numbers: jax.Array, position: jax.Array) -> jax.Array:
-            key = jax.random.key(self._seed)
-            for number in (*numbers, position):
+            key = jax.random.key(numbers[0])
+            for number in (*numbers[1:], position):
                 key = jax.random.fold_in(key, number)
             return jax.random.uniform(key)
 

@@ -3,6 +3,10 @@
 import jax
 import jax.numpy as jnp
 
+# A CPU takes an `argmax` or a `cumsum` one element at a time, which over a whole vocabulary costs
+# as much as the model. So a block of ids is chosen first, and then an id in it.
+_BLOCK = 128
+
 
 def penalize(logits: jax.Array, seen: jax.Array, penalty: float) -> jax.Array:
     """Moves the logits of `seen` ids away from winning (Keskar et al., arXiv 1909.05858).
@@ -31,9 +35,17 @@ def probabilities(logits: jax.Array, temperature: float, top_k: int, top_p: floa
 
 def draw(weights: jax.Array, uniform: jax.Array) -> jax.Array:
     """The id at which each row's cumulative share of `weights` reaches `uniform: [rows]`."""
-    # A parallel cumulative sum is not exactly flat across zeros, so they are ruled out by name.
-    cumulative = jnp.where(weights > 0, jnp.cumsum(weights, axis=-1), -1)
-    return jnp.argmax(cumulative >= (uniform * cumulative.max(axis=-1))[:, None], axis=-1)
+    blocks, rows = _in_blocks(weights, 0), jnp.arange(len(weights))
+    sums = blocks.sum(axis=1).T
+    block, rest = _reaching(sums, uniform * sums.sum(axis=-1))
+    return block * _BLOCK + _reaching(blocks[block, :, rows], rest)[0]
+
+
+def likeliest(logits: jax.Array) -> jax.Array:
+    """Each row's `argmax`."""
+    blocks, rows = _in_blocks(logits, -jnp.inf), jnp.arange(len(logits))
+    block = blocks.max(axis=1).argmax(axis=0)
+    return block * _BLOCK + blocks[block, :, rows].argmax(axis=-1)
 
 
 def best_beams(
@@ -52,6 +64,21 @@ def best_beams(
     _, chosen = jax.lax.top_k(ranks.reshape(-1, beams * vocab), beams)
     parents = jnp.arange(0, rows, beams)[:, None] + chosen // vocab
     return parents.ravel(), (chosen % vocab).ravel()
+
+
+def _in_blocks(values: jax.Array, padding: float) -> jax.Array:
+    """`[blocks, _BLOCK, rows]`. The rows are last in memory too, as `project` leaves them."""
+    padded = jnp.pad(values.T, [(0, -values.shape[1] % _BLOCK), (0, 0)], constant_values=padding)
+    return padded.reshape(-1, _BLOCK, len(values))
+
+
+def _reaching(weights: jax.Array, wanted: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Where each row's running sum reaches `wanted: [rows]`, and how much that place must add."""
+    # A parallel cumulative sum is not exactly flat across zeros, so they are ruled out by name.
+    cumulative = jnp.where(weights > 0, jnp.cumsum(weights, axis=-1), -1)
+    wanted = jnp.minimum(wanted, cumulative.max(axis=-1))
+    place = jnp.argmax(cumulative >= wanted[:, None], axis=-1)
+    return place, jnp.maximum(wanted - (cumulative - weights)[jnp.arange(len(place)), place], 0)
 
 
 def _largest(values: jax.Array, masses: jax.Array, wanted: jax.Array | int) -> jax.Array:

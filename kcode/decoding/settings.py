@@ -69,7 +69,7 @@ class DecodingSettings(Settings):
     )
     decode_batch_size: int | None = setting(
         None,
-        "Rows decoded at once. Default: 16 on a CPU, and 64 for each accelerator.",
+        "Rows decoded at once. Default: 16 or 32 on a CPU, and 64 for each accelerator.",
         at_least=1,
         free=True,
     )

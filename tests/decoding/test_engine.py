@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -11,6 +12,7 @@ from kcode.decoding.engine import Engine, Request
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
 from tests import toys
+from tests.toys import assert_close
 
 PROMPTS = [prompt for prompt, _ in toys.random_pairs(9)]
 STOP_IDS = (2, *range(10, 264, 9))  # So many that outputs end at all sorts of lengths.
@@ -144,12 +146,28 @@ def test_long_prompts_that_decode_by_themselves_come_back_in_their_place(model):
     assert outputs[:6] == engine.generate(requests[:6])
 
 
-def test_each_function_compiles_once(model):
-    engine = Engine(model, DecodingSettings(max_new_tokens=20, decode_batch_size=2))
-    for order in PROMPTS, PROMPTS[::-1]:
-        engine.generate([Request(prompt) for prompt in order])
-    loop = engine.loop
-    assert [function._cache_size() for function in (loop.prefill, loop.move, loop.run)] == [1] * 3
+def test_new_prompts_and_weights_compile_nothing(caplog):
+    model = toys.toy_model("llama", STOP_IDS)
+    engine = Engine(model, DecodingSettings(max_new_tokens=20, temperature=1.0))
+    counts = []
+    for seed, (count, longest) in enumerate([(9, 20), (12, 5), (10, 60)]):
+        model.generator.embedding.randomize(np.random.RandomState(seed))
+        requests = [Request(prompt) for prompt, _ in toys.random_pairs(count, seed, longest)]
+        caplog.clear()
+        with jax.log_compiles():
+            engine.generate(requests)
+        counts.append(caplog.text.count("Finished XLA compilation"))
+    assert counts == [5, 0, 0]  # Two empty states, and to prefill, move and run.
+
+
+def test_bfloat16_decodes_as_the_whole_model_predicts():
+    model = toys.toy_model("llama", STOP_IDS)
+    model.generator.set_precision("bfloat16")
+    for rows in 1, 4:
+        outputs = generate(model, list(map(Request, PROMPTS[:4])), decode_batch_size=rows)
+        for prompt, (output,) in zip(PROMPTS, outputs, strict=False):
+            logits = toys.logits_alone(model.generator, prompt, output.ids)
+            assert_close(logits[range(len(logits)), output.ids], logits.max(axis=1), 0.02)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,84 @@
+"""Counts what commands compile, each in a process of its own."""
+
+import json
+import os
+import subprocess
+import sys
+
+import jax
+import pytest
+
+from kcode.training import compiled
+from tests import toys
+
+COUNTING = """
+import collections, json, sys
+import jax
+from kcode.cli import main
+
+events = collections.Counter()
+jax.monitoring.register_event_listener(lambda name, **_: events.update([name]))
+jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.update([name]))
+assert main(sys.argv[1:]) == 0
+needed = events["/jax/core/compile/backend_compile_duration"]
+print(json.dumps([needed, needed - events["/jax/compilation_cache/cache_hits"]]))
+"""
+TINY = {
+    "mbpp": "--max-steps=2 --limit=4",
+    "causal_lm": "--max-steps=2",
+    "translate": "--baseline-steps=2 --limit=4",
+    "code_search": "--max-steps=2",
+    "kernel_synthesis": "--max-steps=2",
+}
+
+
+def compilations(folder, *arguments):
+    """How many programs a command needed and did not find, and its messages."""
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    command = [sys.executable, "-c", COUNTING, *arguments, f"--cache-dir={folder}/cache"]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    needed, missed = json.loads(done.stdout.splitlines()[-1])
+    assert needed > 0
+    return missed, done.stderr
+
+
+def test_new_prompts_seeds_and_weights_compile_nothing_and_a_torn_entry_does_no_harm(tmp_path):
+    for seed in 0, 1:
+        toys.toy_model("llama", seed=seed).save(tmp_path / str(seed))
+
+    def generate(prompt, seed):
+        flags = f"--model={seed}", f"--seed={seed}", "--temperature=1", "--max-new-tokens=8"
+        return compilations(tmp_path, "causal_lm", "generate", prompt, *flags)
+
+    first, first_messages = generate("def add(", 0)
+    second, second_messages = generate("import os, sys; print(os.getcwd())", 1)
+    assert first > second == 0
+    assert second_messages.count("\n") == first_messages.count("\n")
+
+    (entry,) = tmp_path.glob("cache/compiled/jit__run-*")
+    entry.write_bytes(entry.read_bytes()[:100])
+    assert generate("def add(", 0)[0] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", TINY)
+def test_a_second_run_with_another_seed_finds_every_program(recipe, tmp_path):
+    def train(seed):
+        flags = "--preset=tiny", f"--seed={seed}", f"--output-dir={seed}", *TINY[recipe].split()
+        return compilations(tmp_path, recipe, *flags)[0]
+
+    assert train(0) > train(1) == 0
+
+
+def test_a_folder_that_cannot_be_written_is_named(tmp_path, monkeypatch, caplog):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(compiled, "_CHOSEN", None)
+    before = jax.config.jax_compilation_cache_dir
+    try:
+        compiled.keep_compiled(tmp_path / "file")
+        assert jax.config.jax_compilation_cache_dir is None
+    finally:
+        jax.config.update("jax_compilation_cache_dir", before)
+        compiled.compilation_cache.reset_cache()
+    assert f"cannot be kept in {tmp_path}/file/compiled (Not a directory)" in caplog.text
