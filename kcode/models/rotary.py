@@ -1,7 +1,7 @@
 """Rotary positions (Su et al., arXiv 2104.09864), and the ways of stretching them."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ class Rotation(NamedTuple):
     def at(cls, positions: jax.Array, frequencies: np.ndarray) -> Self:
         angles = positions[:, None, :, None] * frequencies
 
-        def turned() -> Self:
+        def turned() -> Any:
             return cls(jnp.cos(angles), jnp.sin(angles))
 
         if not is_one_cpu():
