@@ -28,6 +28,8 @@ class Verb:
         function: `module:name` of a function from the flags that were given to a `Result`.
         old_flags: the original program's names for some of the settings.
         implied: the flags that were given, with those that follow from them.
+        check: `module:name` of a function that refuses those flags where `settings` cannot, as
+            when it matters which were given. Its module imports no JAX.
     """
 
     help: str
@@ -35,9 +37,16 @@ class Verb:
     function: str
     old_flags: Mapping[str, str] = dataclasses.field(default_factory=dict)
     implied: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
+    check: str | None = None
 
     def run(self, given: Mapping[str, Any]) -> Result:
         given = self.implied(given)
         self.settings.from_flat(given)  # Refuses a bad value before anything slow is imported.
-        module, name = self.function.split(":")
-        return getattr(importlib.import_module(module), name)(given)
+        if self.check:
+            _imported(self.check)(given)
+        return _imported(self.function)(given)
+
+
+def _imported(function: str) -> Any:
+    module, name = function.split(":")
+    return getattr(importlib.import_module(module), name)

@@ -105,7 +105,7 @@ def _trial(settings: SandboxSettings) -> str:
     """Why a small program of kcode's own does not pass, or nothing."""
     program = Program("import json", tests=("assert json.loads('1')",))
     try:
-        with Sandbox(settings) as sandbox:
+        with Sandbox(dataclasses.replace(settings, workers=1)) as sandbox:
             return sandbox.run([program])[0].detail
     except InputError as error:
         return str(error)

@@ -1,5 +1,6 @@
 import importlib
 import json
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -35,6 +36,63 @@ CONTRADICTIONS = {
     "code_search": ("train --process-id=1", "together"),
     "kernel_synthesis": ("train --hole-deviation=2", "without --hole-mean"),
 }
+
+# What `Verb.check` or the settings refuse, besides an empty `--output-dir`.
+REFUSED = {
+    "mbpp": {
+        "train --fp16 --precision=float32": "contradicts",
+        "train --rl=ppo --reward=speed": "--reward=speed is not known",
+        "train --rl=grpo --batch-size=4": "is for supervised training",
+        "evaluate --split=best": "--split=best is not known",
+        "evaluate --prompt=incoder": "is none of",
+        "generate x --test=assert((": "--test: ",
+        "generate x --signature=f((": "is not one",
+    },
+    "causal_lm": {
+        "train --bf16 --precision=float32": "contradicts",
+        "train --batch-size=2 --gradient_accumulation_steps=2": "both set the batch",
+        "evaluate --model=a --k=5": "--k=5 needs 5 samples",
+        "evaluate --model=a --split=train": "only a test split",
+        "evaluate --model=a --block-size=8": "does nothing on HumanEval",
+        "evaluate --model=a --data=starter --k=5": "does nothing on a corpus",
+    },
+    "translate": {
+        "train --reward=speed": "--reward=speed is not known",
+        "train --rounds=0 --baseline-steps=0": "there is nothing to do",
+        "train --model=a --model-path=b": "both name the model",
+        "evaluate --model=a --model-path=b": "both name the model",
+        "evaluate --split=best": "--split=best is not known",
+        "run a.py --model=a --model-path=b": "both name the model",
+        "run a.py --dest-lang=python": "is in python already",
+        "run a.txt --src-lang=java --dest-lang=java": "are both java",
+    },
+    "code_search": {
+        "train --data=a --data_path=b": "both name the data",
+        "train --loss=infonce --margin=1": "does nothing with --loss=infonce",
+        "train --reload-from=1 --lstm-dims=3": "does nothing to a trained model",
+        "train --reload-from=1 --model=a": "are two models",
+        "train --model=JointEmbeder --max-tokens=8": "does nothing to the joint embedder",
+        "evaluate --model=JointEmbeder": "random weights",
+        "index --model=JointEmbeder": "random weights",
+        "index --index=": "is not a local folder",
+        "index --vocabularies=a": "does nothing without --reload-from",
+        "query x --language=cobol": "--language=cobol is not known",
+    },
+    "kernel_synthesis": {
+        "train --hidden-size=30 --heads=4": "an even multiple",
+        "train --filler=causal --max-predictions=2": "is for --filler=bert",
+        "train --filler=causal --mask-prob=0.5": "is for --filler=bert",
+        "train --filler=bert --directed=grewe --pack": "add --no-pack",
+        "corpus --split-seed=1": "splits nothing",
+        "features": "Give the file",
+        "search": "Give a --target",
+        "search --target=speed=3": "is not a feature",
+        "search --target=comp=3 --header=a.h": "--header is for",
+        "search --target=comp=3 --start=nearest --prompt=[HOLE]": "does not use --prompt",
+        "explore --labeller=cost-model --timing-runs=2": "does nothing with the cost-model",
+    },
+}
+SLOW = {"jax", "jaxlib", "keras", "orbax", "tensorflow_datasets", "torch"}
 
 # For each recipe that has `score`, a record of its data and an output that passes.
 SCORED = {
@@ -144,6 +202,25 @@ def test_help_and_flag_errors_import_nothing_slow(recipe, tmp_path):
         assert message in ending[1], command
     assert {"kcode"} <= imported <= {"kcode", "rich", "attr"}  # Some releases of rich use attrs.
 
+    refused = REFUSED[recipe] | {"train --output-dir=": "--output-dir is empty"}
+    endings, imported = launched(recipe, list(refused), tmp_path)
+    for (command, message), (status, errors) in zip(refused.items(), endings, strict=True):
+        assert status == 2, command
+        assert message in errors, command
+    assert not imported & {*SLOW, "matplotlib", "sklearn"}
+
+
+def test_a_flag_that_may_suit_a_preset_or_a_used_folder_passes_the_check():
+    for command in [
+        "mbpp train --batch-size=4",
+        "mbpp train --reward=tests --rollouts=6",
+        "code_search train --margin=1 --miner=model",
+        "kernel_synthesis train --hidden-size=64 --pretrain-steps=3 --max-predictions=2",
+    ]:
+        recipe, name, *flags = command.split()
+        verb = importlib.import_module(f"kcode.tasks.{recipe}.commands").VERBS[name]
+        pkgutil.resolve_name(verb.check)(read_flags(verb.settings, flags, "kcode", ""))
+
 
 @pytest.mark.parametrize("recipe", ["mbpp", "causal_lm", "translate"])
 def test_score_runs_to_its_end_without_jax(recipe, tmp_path):
@@ -156,7 +233,7 @@ def test_score_runs_to_its_end_without_jax(recipe, tmp_path):
     assert status == 0, errors
     (judged,) = tmp_path.glob("runs/*/evaluations/1/samples.jsonl")
     assert '"passed"' in judged.read_text()
-    assert not imported & {"jax", "jaxlib", "keras", "orbax", "tensorflow_datasets", "torch"}
+    assert not imported & SLOW
 
 
 def test_the_recipe_is_the_same_program():

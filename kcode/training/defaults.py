@@ -17,6 +17,14 @@ logger = logging.getLogger(__name__)
 Flat = Mapping[str, Any]
 
 
+def check_flags(given: Flat) -> None:
+    """The part of `Verb.check` that every verb with a run folder shares."""
+    if given.get("output_dir") == "":
+        raise InputError("--output-dir is empty; give a folder.")
+    if given.get("fp16") and given.get("precision", "bfloat16") != "bfloat16":
+        raise InputError(f"--fp16 contradicts --precision={given['precision']}; drop one.")
+
+
 def training_values(
     recipe: str,
     kind: type[Settings],
@@ -94,8 +102,6 @@ def resumed_revision(name: str, revision: str | None, earlier: Flat | None) -> s
 
 
 def output_dir(recipe: str, given: Flat) -> str:
-    if given.get("output_dir") == "":
-        raise InputError("--output-dir is empty; give a folder.")
     return given.get("output_dir") or os.path.join("runs", recipe)
 
 
@@ -103,8 +109,7 @@ def expanded(given: Flat) -> dict[str, Any]:
     """`given`, with `--fp16` spelled out."""
     values = dict(given)
     if values.pop("fp16", False):
-        if values.setdefault("precision", "bfloat16") != "bfloat16":
-            raise InputError(f"--fp16 contradicts --precision={given['precision']}; drop one.")
+        values["precision"] = "bfloat16"
         logger.info("--fp16 selects bfloat16, which needs no loss scaling. Weights stay float32.")
     return values
 

@@ -14,21 +14,25 @@ VERBS = {
         settings.TrainSettings,
         "kcode.tasks.causal_lm.train:train",
         OLD_FLAGS,
+        check="kcode.tasks.causal_lm.checks:train",
     ),
     "generate": Verb(
         "Complete a prompt, a file or standard input.",
         settings.GenerateSettings,
         "kcode.tasks.causal_lm.generate:generate",
+        check="kcode.training.defaults:check_flags",
     ),
     "evaluate": Verb(
         "Report pass@k on HumanEval, or perplexity on a corpus.",
         settings.EvaluateSettings,
         "kcode.tasks.causal_lm.evaluate:evaluate",
         implied=functools.partial(with_protocol, PROTOCOLS, "humaneval"),
+        check="kcode.tasks.causal_lm.checks:evaluate",
     ),
     "score": Verb(
         "Run HumanEval samples that were written elsewhere, and report pass@k.",
         settings.ScoreSettings,
         "kcode.tasks.causal_lm.score:score",
+        check="kcode.training.defaults:check_flags",
     ),
 }

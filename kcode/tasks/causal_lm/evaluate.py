@@ -1,6 +1,6 @@
 """`evaluate`: pass@k on HumanEval, or perplexity on a corpus."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -14,7 +14,6 @@ from kcode.execution.sandbox import Sandbox
 from kcode.judging.summary import score_table
 from kcode.models.language_model import LanguageModel, load_model
 from kcode.models.sources import locate
-from kcode.settings import flag
 from kcode.tasks.causal_lm import humaneval, streams
 from kcode.tasks.causal_lm.presets import PRESETS
 from kcode.tasks.causal_lm.settings import EvaluateSettings, GenerateSettings
@@ -32,10 +31,6 @@ def evaluate(given: Mapping[str, Any]) -> Result:
     values = defaults.inference_values("causal_lm", given, PRESETS, ["block_size"], CorpusSettings)
     settings = EvaluateSettings.from_flat({"max_new_tokens": _HUMANEVAL_TOKENS} | values)
     is_benchmark = humaneval.is_benchmark(settings.corpus.data)
-    if is_benchmark:
-        _refuse(given, ["block_size", "validation_file", "text_field"], "HumanEval")
-    else:
-        _refuse(given, ["protocol", "k", *settings.decoding.flat()], "a corpus")
     with using_devices(settings.devices, settings.common.cache_path):
         results, text, rows = (_pass_at_k if is_benchmark else _perplexity)(settings)
         results = {"model": settings.model.model, **results}
@@ -53,10 +48,6 @@ def load_causal(settings: EvaluateSettings | GenerateSettings) -> LanguageModel:
 
 def _pass_at_k(settings: EvaluateSettings) -> tuple[dict[str, Any], str, list[dict[str, Any]]]:
     protocol, ks = settings.scoring.protocol, settings.choice.k
-    if (k := max(ks, default=1)) > settings.decoding.num_samples:
-        raise InputError(f"--k={k} needs {k} samples of each task; add --num-samples={k}.")
-    if settings.scoring.split in ("train", "validation"):
-        raise InputError("HumanEval has only a test split; drop --split.")
     benchmark = humaneval.load_benchmark(settings.corpus.data, settings.common.cache_path)
     if protocol and not all(key.startswith("HumanEval/") for key in benchmark.tasks):
         raise InputError(
@@ -112,8 +103,3 @@ def _perplexity(settings: EvaluateSettings) -> tuple[dict[str, Any], str, list[d
     results = {"data": corpus.name, "split": split, **scores, "block_size": size}
     results |= {"documents": stream.documents, "tokens": stream.tokens, "bytes": stream.bytes}
     return results, perplexity_table({"": scores}, results, split), []
-
-
-def _refuse(given: Mapping[str, Any], names: Iterable[str], data: str) -> None:
-    for name in (name for name in names if name in given):
-        raise InputError(f"{flag(name)} does nothing on {data}; drop it, or give other --data.")

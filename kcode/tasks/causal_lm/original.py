@@ -10,8 +10,8 @@ from typing import Any
 import jax
 
 from kcode.errors import InputError
-from kcode.settings import Settings, flag
-from kcode.tasks.causal_lm.presets import NEVER, ORIGINAL_BATCH
+from kcode.settings import Settings
+from kcode.tasks.causal_lm.presets import BATCH_FLAGS, NEVER, ORIGINAL_BATCH
 from kcode.tasks.causal_lm.settings import BlockTrainingSettings, TrainSettings
 from kcode.training import storage
 from kcode.training.checkpoints import Checkpoints
@@ -22,16 +22,12 @@ from kcode.training.settings import OptimizerSettings
 EVAL_FILES = ("eval_results.json", "all_results.json")
 RESULT_FILES = (*EVAL_FILES, "train_results.json", "trainer_state.json")
 
-_BATCH_FLAGS = ("per_device_train_batch_size", "gradient_accumulation_steps")
-
 
 def with_old_meanings(
     values: dict[str, Any], given: Mapping[str, Any], stored: Mapping[str, Any]
 ) -> dict[str, Any]:
     """`values`, with what follows from the original's flags."""
-    old = [name for name in _BATCH_FLAGS if name in given]
-    if old and "batch_size" in given:
-        raise InputError(f"--batch-size and {flag(old[0])} both set the batch; drop one.")
+    old = [name for name in BATCH_FLAGS if name in given]
     # A run that comes back on other devices keeps its batch.
     is_same = "batch_size" in stored and all(stored.get(name) == given[name] for name in old)
     if "batch_size" not in values or (old and not is_same):

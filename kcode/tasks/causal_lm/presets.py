@@ -13,6 +13,7 @@ OLD_FLAGS = {
     "recompute": "remat",
     "dataloader_drop_last": "drop_last",
 }
+BATCH_FLAGS = ("per_device_train_batch_size", "gradient_accumulation_steps")
 NEVER = 10**9  # A count that no run reaches.
 
 _ADAMW = {"max_grad_norm": 1.0, "weight_decay": 0.0, "adam_epsilon": 1e-8}

@@ -10,20 +10,24 @@ VERBS = {
         settings.TrainSettings,
         "kcode.tasks.code_search.train:train",
         OLD_FLAGS,
+        check="kcode.tasks.code_search.checks:train",
     ),
     "index": Verb(
         "Embed the functions in a folder, or those that have changed.",
         settings.IndexSettings,
         "kcode.tasks.code_search.indexing:index",
+        check="kcode.tasks.code_search.checks:refuse_untrained",
     ),
     "query": Verb(
         "Find functions in an index by what they do.",
         settings.QuerySettings,
         "kcode.tasks.code_search.query:query",
+        check="kcode.tasks.code_search.checks:query",
     ),
     "evaluate": Verb(
         "Report how well a model ranks functions for their queries, beside BM25.",
         settings.EvaluateSettings,
         "kcode.tasks.code_search.evaluate:evaluate",
+        check="kcode.tasks.code_search.checks:evaluate",
     ),
 }

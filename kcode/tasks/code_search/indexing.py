@@ -45,12 +45,8 @@ _NORMED_AT_ONCE = 4096  # `norm` makes a copy.
 def index(given: Mapping[str, Any]) -> Result:
     settings = IndexSettings.from_flat(given)
     folder, root = (Path(p).expanduser() for p in (settings.choice.index, settings.source.path))
-    if "://" in settings.choice.index or not settings.choice.index:
-        raise InputError(f"--index={settings.choice.index} is not a local folder; give one.")
     if not root.exists():
         raise InputError(f"{root} is not a file or a folder. Give the source code to index.")
-    if settings.source.vocabularies and not settings.model.reload_from:
-        raise InputError("--vocabularies does nothing without --reload-from; drop it.")
     with (
         using_devices(settings.devices, settings.common.cache_path),
         new_version(folder) as version,
@@ -130,7 +126,7 @@ def _model(
         vocabularies = read_vocabularies(Path(settings.source.vocabularies or root).expanduser())
         (version / _OWN_MODEL).mkdir()
         loading.reloaded(path, vocabularies, chosen).export_to(version / _OWN_MODEL)
-        chosen = dataclasses.replace(chosen, model=str(version / _OWN_MODEL))
+        chosen = dataclasses.replace(chosen, model=str(version / _OWN_MODEL), reload_from=None)
     source = loading.find_model(chosen.model, chosen.revision, cache)
     record = {
         "name": source.name if source.commit else os.path.abspath(path or str(source.folder)),

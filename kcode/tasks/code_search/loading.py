@@ -21,7 +21,7 @@ from kcode.models.hugging_face import fill_weights
 from kcode.models.sentence_config import SentenceConfig
 from kcode.models.sources import Source, locate
 from kcode.models.weight_files import read_flat_state_dict, read_weights
-from kcode.tasks.code_search.presets import DEFAULT_ENCODER, JOINT
+from kcode.tasks.code_search.presets import DEFAULT_ENCODER, names_default
 from kcode.tasks.code_search.settings import EmbedderSettings, JointSettings
 
 Vocabularies = Mapping[str, WordVocabulary]
@@ -29,15 +29,9 @@ Vocabularies = Mapping[str, WordVocabulary]
 _TYPES = ("bert", "roberta", deepcs.MODEL_TYPE)
 
 
-def names_joint(name: str | None) -> bool:
-    return _folded(name) in (JOINT.lower(), "jointembedder")
-
-
 def find_model(name: str | None, revision: str | None, cache_dir: Path | None) -> Source:
     """A trained embedder's small files."""
-    if names_joint(name):
-        raise InputError(f"--model={name} has random weights. Give a run, or --reload-from.")
-    name = DEFAULT_ENCODER if name is None or _folded(name) == "selfattnmodel" else name
+    name = DEFAULT_ENCODER if name is None or names_default(name) else name
     source = locate(name, revision, cache_dir)
     config = source.read_json("config.json")
     if (kind := config.get("model_type")) not in _TYPES:
@@ -87,12 +81,9 @@ def load_embedder(source: Source, settings: EmbedderSettings) -> Embedder:
 
 
 def reload_path(settings: EmbedderSettings) -> Path | None:
-    """The original's -1 stands for no file."""
-    name = settings.reload_from
-    if name in (None, "-1"):
+    if not settings.reloads:
         return None
-    if settings.model and not names_joint(settings.model):
-        raise InputError(f"--reload-from and --model={settings.model} are two models; drop one.")
+    name = settings.reload_from
     path = Path(f"trained_model/step{name}.h5" if str(name).isdecimal() else str(name))
     if not os.path.isfile(path := path.expanduser()):
         raise InputError(f"--reload-from={name}: there is no file {path}.")
@@ -117,7 +108,6 @@ def new_joint(
     seed: int,
 ) -> Embedder:
     """Without `vocabularies`, it learns them from the pairs."""
-    _refuse_max_tokens(settings)
     if vocabularies is None:
         vocabularies = {
             field: WordVocabulary.learned(_words(pairs, field), sizes.vocab_size)
@@ -141,21 +131,8 @@ def _joint(
     settings: EmbedderSettings,
     where: str,
 ) -> Embedder:
-    _refuse_max_tokens(settings)
+    settings.refuse_max_tokens()
     measure = settings.sim_measure or config.get("sim_measure", "cos")
     model = deepcs.JointEmbedder({**config, "sim_measure": measure}, vocabularies, seed=None)
     fill_weights(model, weights, where)
     return model
-
-
-def _refuse_max_tokens(settings: EmbedderSettings) -> None:
-    if settings.max_tokens:
-        raise InputError("--max-tokens does nothing to the joint embedder; drop it.")
-
-
-def _folded(name: str | None) -> str:
-    return (
-        ""
-        if name is None or os.path.isdir(name)
-        else name.lower().replace("_", "").replace("-", "")
-    )

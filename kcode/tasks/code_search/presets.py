@@ -1,5 +1,6 @@
 """The presets, and the values that suit a model where no flag or preset gives one."""
 
+import os
 from typing import Any
 
 # The original program's names for some flags. Those with no equal are in `OriginalSettings`.
@@ -39,3 +40,19 @@ def suited_values(preset: str, is_joint: bool, is_new: bool) -> dict[str, Any]:
     if preset == "original" or not is_new:
         return {"learning_rate": 1.34e-4}
     return _SMALL_JOINT | {"learning_rate": 5e-3, "epochs": 12, "temperature": 0.1}
+
+
+def names_joint(name: str | None) -> bool:
+    return _folded(name) in (JOINT.lower(), "jointembedder")
+
+
+def names_default(name: str) -> bool:
+    return _folded(name) == "selfattnmodel"
+
+
+def _folded(name: str | None) -> str:
+    return (
+        ""
+        if name is None or os.path.isdir(name)
+        else name.lower().replace("_", "").replace("-", "")
+    )

@@ -1,17 +1,15 @@
-"""Ranks an open index for one query. Imports no JAX."""
+"""Ranks an open index for one query."""
 
 import functools
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pathspec
 
-from kcode.data.functions.languages import NAMES, language_named
 from kcode.errors import InputError
 from kcode.metrics.similarity import similarity
 from kcode.tasks.code_search.bm25 import blend
+from kcode.tasks.code_search.checks import file_filter
 from kcode.tasks.code_search.index_files import Index
 
 # A hit repeats a higher one that begins with the same characters and scores about the same.
@@ -41,7 +39,10 @@ class Search:
         self._bm25 = index.bm25() if bm25_weight else None
         self._windows = None  # Those that may be hits, if not all.
         if paths or languages:
-            allowed = _allowed_files(index, paths, languages)[index.homes][index.owners]
+            passes = file_filter(paths, languages)
+            allowed = np.array([passes(f.path, f.language) for f in index.files()])[index.homes][
+                index.owners
+            ]
             self._windows = np.flatnonzero(allowed)
             if not self._windows.size:
                 raise InputError(f"No function in {index.folder} passes --path and --language.")
@@ -78,17 +79,6 @@ class Search:
     @functools.cached_property
     def _squares(self) -> np.ndarray:
         return np.einsum("nw,nw->n", self._index.vectors, self._index.vectors)
-
-
-def _allowed_files(index: Index, paths: Sequence[str], languages: Sequence[str]) -> np.ndarray:
-    for name in (name for name in languages if not language_named(name)):
-        raise InputError(f"--language={name} is not known; use {', '.join(NAMES)}.")
-    wanted = {language.name for language in map(language_named, languages) if language} or NAMES
-    try:
-        spec = pathspec.GitIgnoreSpec.from_lines(p.removeprefix("./") for p in paths or ["*"])
-    except (ValueError, re.error) as error:
-        raise InputError(f"--path is not a valid pattern ({error}).") from None
-    return np.array([f.language in wanted and spec.match_file(f.path) for f in index.files()])
 
 
 def _descending(scores: np.ndarray, count: int) -> Iterator[tuple[int, float]]:

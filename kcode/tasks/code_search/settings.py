@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from kcode.errors import InputError
 from kcode.metrics.similarity import MEASURES
 from kcode.settings import Settings, setting
+from kcode.tasks.code_search.presets import names_joint
 from kcode.training.settings import (
     CommonSettings,
     DeviceSettings,
@@ -40,6 +41,23 @@ class EmbedderSettings(Settings):
     max_tokens: int | None = setting(
         None, "The most ids that a Transformer reads at once. Default: the model's own.", at_least=8
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reloads and self.model and not names_joint(self.model):
+            raise InputError(f"--reload-from and --model={self.model} are two models; drop one.")
+        if self.reloads or names_joint(self.model):
+            self.refuse_max_tokens()
+
+    @property
+    def reloads(self) -> bool:
+        """The original's -1 stands for no file."""
+        return self.reload_from not in (None, "-1")
+
+    def refuse_max_tokens(self) -> None:
+        """Call this once the model is known to be a joint embedder."""
+        if self.max_tokens:
+            raise InputError("--max-tokens does nothing to the joint embedder; drop it.")
 
 
 @dataclass(frozen=True)
@@ -194,6 +212,12 @@ class IndexSettings(Settings):
     common: CommonSettings = field(default_factory=CommonSettings)
     model: EmbedderSettings = field(default_factory=EmbedderSettings)
     devices: DeviceSettings = field(default_factory=DeviceSettings)
+
+    def __post_init__(self) -> None:
+        if "://" in self.choice.index or not self.choice.index:
+            raise InputError(f"--index={self.choice.index} is not a local folder; give one.")
+        if self.source.vocabularies and not self.model.reload_from:
+            raise InputError("--vocabularies does nothing without --reload-from; drop it.")
 
 
 @dataclass(frozen=True)

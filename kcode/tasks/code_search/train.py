@@ -16,14 +16,20 @@ from kcode.flags import OLD_FLAG_USED
 from kcode.models.arithmetic import device_count
 from kcode.models.embedder import Embedder
 from kcode.models.sources import Source
-from kcode.settings import flag
 from kcode.tasks.code_search import loading
 from kcode.tasks.code_search.batches import PairBatches
+from kcode.tasks.code_search.checks import refuse_idle_flags
 from kcode.tasks.code_search.data import Data, load_data
 from kcode.tasks.code_search.mining import hard_negatives
-from kcode.tasks.code_search.presets import JOINT, ORIGINAL_WARMUP, PRESETS, suited_values
+from kcode.tasks.code_search.presets import (
+    JOINT,
+    ORIGINAL_WARMUP,
+    PRESETS,
+    names_joint,
+    suited_values,
+)
 from kcode.tasks.code_search.scoring import Scorer, ranking_table
-from kcode.tasks.code_search.settings import JointSettings, OriginalSettings, TrainSettings
+from kcode.tasks.code_search.settings import OriginalSettings, TrainSettings
 from kcode.training import defaults, devices
 from kcode.training.contrastive import Contrastive, info_nce, margin_loss
 from kcode.training.optimizer import OptaxOptimizer, adamw, linear_schedule
@@ -48,8 +54,6 @@ def _values(given: Mapping[str, Any]) -> dict[str, Any]:
     default = "original" if old or jax.default_backend() != "cpu" else "quick"
     given = dict(given)
     if {"data_path", "dataset"} & given.keys():
-        if "data" in given:
-            raise InputError("--data and --data_path or --dataset both name the data; drop one.")
         given["data"] = os.path.join(
             given.get("data_path", "data"), given.get("dataset", "example")
         )
@@ -129,7 +133,7 @@ def _settled(
     settings = TrainSettings.from_flat(values)
     chosen, source = settings.model, None
     reload = loading.reload_path(chosen)
-    if not loading.names_joint(chosen.model):
+    if not names_joint(chosen.model):
         revision = defaults.resumed_revision(str(chosen.model), chosen.revision, earlier)
         source = loading.find_model(chosen.model, revision, settings.common.cache_path)
     is_new, is_joint = not source and not reload, not source or loading.is_joint(source)
@@ -140,12 +144,7 @@ def _settled(
     paths = defaults.absolute_paths(values, ["starter"])
     paths |= {"reload_from": str(reload.absolute())} if reload else {}
     settings = TrainSettings.from_flat(suited_values(preset, is_joint, is_new) | values | paths)
-    loss = settings.loss
-    unused = {"margin" if loss.loss == "infonce" else "temperature": f"with --loss={loss.loss}"}
-    unused |= {} if loss.hard_negatives else {"miner": "without --hard-negatives"}
-    unused |= {} if is_new else dict.fromkeys(JointSettings().flat(), "to a trained model")
-    for name in (name for name in unused if name in given):
-        raise InputError(f"{flag(name)} does nothing {unused[name]}; drop it.")
+    refuse_idle_flags(given, settings.flat(), is_trained=not is_new)
     return settings, source
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from kcode.errors import InputError
 from kcode.metrics.features import SPACES, Features, distance, proximity
+from kcode.tasks.kernel_synthesis.checks import refuse_idle_prompt
 from kcode.tasks.kernel_synthesis.edits import Edit, Editor
 from kcode.tasks.kernel_synthesis.filling import Filler, prompt_row
 from kcode.tasks.kernel_synthesis.layouts import Wish
@@ -81,8 +82,7 @@ class Beam:
             self._start_from = "nearest" if is_plain else "prompt"
         elif start in ("nearest", "corpus") and not trained.kernels():
             raise InputError(f"--start={start} needs a run folder as --model.")
-        elif start != "prompt" and trained.prompt != EMPTY_PROMPT:
-            raise InputError(f"--start={start} does not use --prompt; drop one.")
+        refuse_idle_prompt(start, trained.prompt)
         self._prompt = prompt_row(model, trained.prompt, needs_hole=False)
         self._filler = Filler(model, trained.toolchain, using.filling, using.common.seed)
         self._can_direct = (

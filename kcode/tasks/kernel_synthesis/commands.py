@@ -11,11 +11,13 @@ VERBS = {
         "Teach a model to fill holes in OpenCL kernels. This is the default.",
         settings.TrainSettings,
         f"{_PACKAGE}.train:train",
+        check="kcode.tasks.kernel_synthesis.checks:train",
     ),
     "corpus": Verb(
         "Prepare kernels without training, and say why each other one was rejected.",
         settings.CorpusSettings,
         f"{_PACKAGE}.prepare:prepare",
+        check="kcode.tasks.kernel_synthesis.checks:corpus",
     ),
     "features": Verb(
         "Count the features of kernels, or rank them by distance from a target.",
@@ -26,15 +28,18 @@ VERBS = {
         "Fill the holes of a prompt many times, and keep what compiles.",
         settings.SampleSettings,
         f"{_PACKAGE}.sample:sample",
+        check="kcode.training.defaults:check_flags",
     ),
     "search": Verb(
         "Cut and refill kernels until they have a target's features.",
         settings.SearchSettings,
         f"{_PACKAGE}.search:search",
+        check="kcode.tasks.kernel_synthesis.checks:search",
     ),
     "explore": Verb(
         "Let a committee choose the targets, and label what is found: active learning.",
         ExploreSettings,
         f"{_PACKAGE}.active.explore:explore",
+        check="kcode.tasks.kernel_synthesis.checks:explore",
     ),
 }

@@ -14,13 +14,11 @@ from kcode.tasks.kernel_synthesis.targets import measured, read_targets, shown
 def features(given: Mapping[str, Any]) -> Result:
     settings = FeaturesSettings.from_flat(given)
     wanted = settings.targets
-    if not settings.files.file:
-        raise InputError("Give the file or the folder whose kernels are to be measured.")
     with open_toolchain(settings.tools) as toolchain:
         targets = [] if wanted.target is None else read_targets(toolchain, wanted)
         if targets[1:]:
             raise InputError(f"--target={wanted.target} holds {len(targets)} targets; rank by one.")
-        found, failures = measured(toolchain, settings.files.file, wanted)
+        found, failures = measured(toolchain, str(settings.files.file), wanted)
         values: dict[str, Any] = {"space": wanted.space, "version": toolchain.version(wanted.space)}
     kernels: list[dict[str, Any]] = [
         {"name": k.name, "file": k.source, "features": k.features} for k in found

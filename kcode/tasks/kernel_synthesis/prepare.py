@@ -5,14 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from kcode.command import Result
-from kcode.errors import InputError
 from kcode.execution.opencl.toolchain import Toolchain
 from kcode.execution.sandbox import worker_count
 from kcode.execution.settings import SandboxSettings
-from kcode.settings import flag
 from kcode.tasks.kernel_synthesis import corpus as corpora
 from kcode.tasks.kernel_synthesis import plots
-from kcode.tasks.kernel_synthesis.settings import CorpusSettings, DataSettings, ToolSettings
+from kcode.tasks.kernel_synthesis.settings import CorpusSettings, ToolSettings
 from kcode.tasks.kernel_synthesis.stores import local_folder
 from kcode.training.defaults import output_dir
 from kcode.training.run_folder import RunFolder
@@ -28,8 +26,6 @@ def prepare(given: Mapping[str, Any]) -> Result:
         CorpusSettings.from_flat(given),
         local_folder(output_dir(RECIPE, given)),
     )
-    for name in (f.name for _, f in DataSettings.leaves() if f.name in given and f.name != "data"):
-        raise InputError(f"`corpus` prepares --data alone, and splits nothing; drop {flag(name)}.")
     with (
         RunFolder(str(folder), spare=SPARE) as run,
         open_toolchain(settings.tools) as toolchain,

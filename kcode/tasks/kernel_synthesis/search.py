@@ -14,6 +14,7 @@ from kcode.metrics.features import SPACES, Features, proximity
 from kcode.tasks.kernel_synthesis import beam as beams
 from kcode.tasks.kernel_synthesis import plots
 from kcode.tasks.kernel_synthesis.beam import Beam, Outcome
+from kcode.tasks.kernel_synthesis.checks import refuse_idle_header
 from kcode.tasks.kernel_synthesis.settings import SearchingSettings, SearchSettings
 from kcode.tasks.kernel_synthesis.stores import Store
 from kcode.tasks.kernel_synthesis.targets import Target, numbered, read_targets, shown
@@ -96,8 +97,7 @@ def _targets(beam: Beam, settings: SearchSettings) -> list[Target]:
         targets = numbered([Target(k.name, dict(f)) for k, f in found if f])
     else:
         targets = read_targets(trained.toolchain, wanted)
-    if wanted.header and not any(target.source for target in targets):
-        raise InputError("--header is for a --target that is a file of kernels; drop it.")
+    refuse_idle_header(wanted.header, targets)
     if settings.known.skip_known:
         if not trained.corpus:
             raise InputError("--skip-known needs a run folder as --model.")

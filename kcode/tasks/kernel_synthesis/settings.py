@@ -314,3 +314,7 @@ class FeaturesSettings(Settings):
     targets: TargetSettings = field(default_factory=TargetSettings)
     common: CommonSettings = field(default_factory=CommonSettings)
     tools: ToolSettings = field(default_factory=ToolSettings)
+
+    def __post_init__(self) -> None:
+        if not self.files.file:
+            raise InputError("Give the file or the folder whose kernels are to be measured.")

@@ -36,23 +36,30 @@ class Target(NamedTuple):
 
 def read_targets(toolchain: Toolchain, settings: TargetSettings) -> list[Target]:
     """Of a vector, a file of vectors, kernels or `grid`. Repeated names get -1, -2, …"""
+    if (targets := typed_targets(settings)) is None:
+        given = str(settings.target).strip()
+        path = Path(os.path.expanduser(given))
+        if extension(path) in EXTENSIONS and not path.is_dir() and not _holds_text(path):
+            targets = _listed(path, settings.space)
+        else:
+            targets = measured(toolchain, given, settings)[0]
+    return numbered(targets)
+
+
+def typed_targets(settings: TargetSettings) -> list[Target] | None:
+    """Of a vector or `grid`, which the flags hold in full. None for any other `--target`."""
     given, space = (settings.target or "").strip(), settings.space
-    path = Path(os.path.expanduser(given))
+    if not given:
+        raise InputError("Give a --target, such as comp=30,rational=2,mem=8 or a kernel's file.")
     if given.lower() == "grid":
         if space != "grewe":
             raise InputError(
                 "The grid is in Grewe's space; drop --space, or give another --target."
             )
-        targets = [Target(f"grid-{n}", point) for n, point in enumerate(grid_walk(), 1)]
-    elif not os.path.exists(path) and ("=" in given or given.startswith("{")):
-        targets = [Target("target", _vector(_typed(given), space, "--target"))]
-    elif extension(path) in EXTENSIONS and not path.is_dir() and not _holds_text(path):
-        targets = _listed(path, space)
-    elif given:
-        targets = measured(toolchain, given, settings)[0]
-    else:
-        raise InputError("Give a --target, such as comp=30,rational=2,mem=8 or a kernel's file.")
-    return numbered(targets)
+        return [Target(f"grid-{n}", point) for n, point in enumerate(grid_walk(), 1)]
+    if not os.path.exists(os.path.expanduser(given)) and ("=" in given or given.startswith("{")):
+        return [Target("target", _vector(_typed(given), space, "--target"))]
+    return None
 
 
 def numbered(targets: Sequence[Target]) -> list[Target]:

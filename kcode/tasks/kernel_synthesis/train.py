@@ -16,6 +16,7 @@ from kcode.models.sources import Source, locate
 from kcode.settings import flag
 from kcode.tasks.kernel_synthesis import corpus as corpora
 from kcode.tasks.kernel_synthesis import phases, plots, samples
+from kcode.tasks.kernel_synthesis.checks import refuse_misfits
 from kcode.tasks.kernel_synthesis.corpus import Corpus, Kernel
 from kcode.tasks.kernel_synthesis.filling import Filled, Filler, prompt_row
 from kcode.tasks.kernel_synthesis.observers import Notify, Validator, notifier
@@ -67,19 +68,7 @@ def _settled(given: Mapping[str, Any]) -> tuple[TrainSettings, Source | None]:
             raise InputError(f"{flag(key)} is {own[key]} in {name}, and cannot change; drop it.")
         values |= own
     settings = TrainSettings.from_flat(values)
-    sizes, examples = settings.architecture, settings.examples
-    if sizes.hidden_size % (2 * sizes.heads):
-        raise InputError(f"--hidden-size must be an even multiple of --heads={sizes.heads}.")
-    if bool(settings.data.pretrain_data) != bool(examples.pretrain_steps):
-        raise InputError("Give --pretrain-data and --pretrain-steps together.")
-    if sizes.filler == "causal" and examples.max_predictions > 1:
-        raise InputError(
-            "--max-predictions is for --filler=bert; the causal one learns every token."
-        )
-    if sizes.filler == "causal" and "mask_prob" in given:
-        raise InputError("--mask-prob is for --filler=bert; drop it.")
-    if sizes.filler == "bert" and sizes.directed and examples.pack:
-        raise InputError("A directed BERT reads one kernel to a row; add --no-pack.")
+    refuse_misfits(given, settings.flat())
     return settings, source
 
 

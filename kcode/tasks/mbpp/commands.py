@@ -11,21 +11,25 @@ VERBS = {
         "Tune a model, and score it before and after. This is the default.",
         settings.TrainSettings,
         "kcode.tasks.mbpp.train:train",
+        check="kcode.tasks.mbpp.checks:train",
     ),
     "generate": Verb(
         "Write a program for one task.",
         settings.GenerateSettings,
         "kcode.tasks.mbpp.inference:generate",
+        check="kcode.tasks.mbpp.checks:generate",
     ),
     "evaluate": Verb(
         "Write a program for each task of a split, run them and report pass@k.",
         settings.EvaluateSettings,
         "kcode.tasks.mbpp.inference:evaluate",
         implied=functools.partial(with_protocol, settings.PROTOCOLS, "mbpp"),
+        check="kcode.tasks.mbpp.checks:evaluate",
     ),
     "score": Verb(
         "Run programs that were written elsewhere, and report pass@k.",
         settings.ScoreSettings,
         "kcode.tasks.mbpp.score:score",
+        check="kcode.training.defaults:check_flags",
     ),
 }

@@ -24,7 +24,7 @@ from kcode.tasks.mbpp.task import FIELD_NAMES, Task, field_names, read_id, read_
 if TYPE_CHECKING:
     from kcode.execution.sandbox import Sandbox
 
-__all__ = ["Task", "TaskSet", "load_tasks", "read_samples", "report_references"]
+__all__ = ["Task", "TaskSet", "chosen_split", "load_tasks", "read_samples", "report_references"]
 
 logger = logging.getLogger(__name__)
 
@@ -48,10 +48,8 @@ class TaskSet:
 
     def split(self, name: str) -> list[Task]:
         """The tasks of `train`, `validation`, `test`, `prompt` or `all`. Never empty."""
-        if name.lower() == "all":
+        if (split := chosen_split(name)) == "all":
             return list(self.by_id.values())
-        if (split := split_named(name)) is None:
-            raise InputError(f"--split={name} is not known; use {', '.join(SPLITS)} or all.")
         tasks = [task for task in self.by_id.values() if self.split_by_id[task.id] == split]
         if not tasks:
             drawn = f"with none given, use 3 or more tasks and a --{split}-fraction above 0"
@@ -70,6 +68,13 @@ class TaskSet:
         """Such as "8 train, 1 validation, 1 test"."""
         counts = collections.Counter(self.split_by_id.values())
         return ", ".join(f"{counts[split]} {split}" for split in SPLITS if counts[split])
+
+
+def chosen_split(name: str) -> str:
+    """The split that `--split` names, or `all`."""
+    if (split := "all" if name.lower() == "all" else split_named(name)) is None:
+        raise InputError(f"--split={name} is not known; use {', '.join(SPLITS)} or all.")
+    return split
 
 
 def load_tasks(

@@ -1,6 +1,7 @@
 """`generate` and `evaluate`: using a model as it is."""
 
 import contextlib
+import dataclasses
 import logging
 from collections.abc import Mapping
 from typing import Any
@@ -9,14 +10,13 @@ import jax
 
 from kcode.command import Result
 from kcode.errors import InputError
-from kcode.execution.sandbox import Sandbox
-from kcode.judging.assertions import parse
+from kcode.execution.sandbox import Sandbox, worker_count
 from kcode.judging.summary import score_table
-from kcode.judging.task_tests import read_tests
 from kcode.models.language_model import load_model
 from kcode.models.prompt_format import PromptFormat
 from kcode.models.sources import locate
 from kcode.tasks.mbpp import prompts, protocols, summary
+from kcode.tasks.mbpp.checks import signature_of, task_of
 from kcode.tasks.mbpp.contamination import seen_by
 from kcode.tasks.mbpp.data import load_tasks, report_references
 from kcode.tasks.mbpp.data_settings import DataSettings
@@ -26,10 +26,8 @@ from kcode.tasks.mbpp.settings import (
     PROTOCOLS,
     EvaluateSettings,
     GenerateSettings,
-    TaskSettings,
 )
 from kcode.tasks.mbpp.solver import Solver
-from kcode.tasks.mbpp.task import Task
 from kcode.training import defaults
 from kcode.training.devices import using_devices
 from kcode.training.evaluations import save_evaluation
@@ -77,12 +75,14 @@ def evaluate(given: Mapping[str, Any]) -> Result:
 def generate(given: Mapping[str, Any]) -> Result:
     """Writes a program for one task, and runs it if it has tests."""
     settings = GenerateSettings.from_flat(_values(given))
-    task, signature = _task(settings.task), _signature(settings.task.signature)
+    task, signature = task_of(settings.task), signature_of(settings.task.signature)
     fields = prompts.fields_of(task)
     fields |= {name: fields[name] or signature for name in ("test", "tests")}
     fields["signature"] = signature or fields["signature"]
+    workers = min(worker_count(settings.sandbox), settings.decoding.num_samples)
+    limits = dataclasses.replace(settings.sandbox, workers=workers)
     # Opened first, so that it refuses now and not after the program is written.
-    judging = Sandbox(settings.sandbox) if task.tests else contextlib.nullcontext()
+    judging = Sandbox(limits) if task.tests else contextlib.nullcontext()
     with using_devices(settings.devices, settings.common.cache_path), judging as sandbox:
         solver = _solver(settings)
         if prompts.opening(solver.prompt, fields) and not task.tests:
@@ -123,26 +123,3 @@ def _solver(
     prompt = form or prompts.choose_format(settings.prompt.prompt, model.prompt, *kind)
     limit, seed = settings.prompt.max_prompt_tokens, settings.common.seed
     return Solver(model, prompt, limit, settings.decoding, seed, total_tokens)
-
-
-def _task(settings: TaskSettings) -> Task:
-    try:
-        tests = read_tests(list(settings.test)).tests if settings.test else ()
-    except ValueError as error:
-        raise InputError(f"--test: {error}") from None
-    return Task("", str(settings.task), None, "", tests, (), "the command line")
-
-
-def _signature(text: str | None) -> str:
-    """`def add(a, b):`, from that or from `add(a, b)`."""
-    if text is None:
-        return ""
-    line = text.strip().removesuffix(":") + ":"
-    line = line if line.startswith(("def ", "async def ", "class ")) else f"def {line}"
-    try:
-        parse(f"{line} pass", "it")
-    except ValueError:
-        raise InputError(
-            f"--signature={text!r} is not one; write it as 'def add(a, b):'."
-        ) from None
-    return line

@@ -9,22 +9,20 @@ from typing import Any
 import jax
 
 from kcode.command import Result
-from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox
 from kcode.judging.summary import score_table
 from kcode.models import lora
 from kcode.models.hugging_face import architecture
 from kcode.models.language_model import load_model
 from kcode.models.prompt_format import PromptFormat
-from kcode.settings import flag
 from kcode.tasks.mbpp import examples, plans, prompts, sources, summary
+from kcode.tasks.mbpp.checks import refuse_supervised_flags
 from kcode.tasks.mbpp.contamination import seen_in_tasks
 from kcode.tasks.mbpp.data import load_tasks, report_references
 from kcode.tasks.mbpp.judge import Judgement, judge
 from kcode.tasks.mbpp.settings import (
     PRESETS,
     RL_PRESETS,
-    SUPERVISED_ONLY,
     TrainSettings,
     suited_values,
 )
@@ -57,11 +55,7 @@ def _values(given: Mapping[str, Any]) -> dict[str, Any]:
         own = {"reward": ["tests"], "lora_rank": 16}
         presets = {name: preset | own | RL_PRESETS[name] for name, preset in PRESETS.items()}
     values = defaults.training_values("mbpp", TrainSettings, given, presets, default)
-    for name in (name for name in SUPERVISED_ONLY if values.get("rl") and name in given):
-        raise InputError(
-            f"{flag(name)} is for supervised training, which --rl replaces; drop it, or see "
-            f"{flag(SUPERVISED_ONLY[name])}."
-        )
+    refuse_supervised_flags(given, values.get("rl"))
     return algorithm_values(values)
 
 

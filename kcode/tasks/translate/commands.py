@@ -11,18 +11,24 @@ VERBS = {
         settings.TrainSettings,
         "kcode.tasks.translate.train:train",
         OLD_FLAGS,
+        check="kcode.tasks.translate.checks:train",
     ),
     "run": Verb(
-        "Translate one source file.", settings.RunSettings, "kcode.tasks.translate.run:run"
+        "Translate one source file.",
+        settings.RunSettings,
+        "kcode.tasks.translate.run:run",
+        check="kcode.tasks.translate.checks:run",
     ),
     "evaluate": Verb(
         "Translate a split, compile and run the results, and score them.",
         settings.EvaluateSettings,
         "kcode.tasks.translate.evaluate:evaluate",
+        check="kcode.tasks.translate.checks:evaluate",
     ),
     "score": Verb(
         "Score translations that were written elsewhere.",
         ScoreSettings,
         "kcode.tasks.translate.score:score",
+        check="kcode.training.defaults:check_flags",
     ),
 }

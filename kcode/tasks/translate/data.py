@@ -37,9 +37,7 @@ class PairSet:
 
     def split(self, name: str) -> list[Problem]:
         """The problems of `train`, `validation`, `test` or `all`, in file order. Never empty."""
-        split = "all" if name.lower() == "all" else split_named(name)
-        if split is None:
-            raise InputError(f"--split={name} is not known; use {', '.join(SPLITS)} or all.")
+        split = chosen_split(name)
         source, target = self.direction
         problems = [
             Problem(pair.id, getattr(pair, source), getattr(pair, target), pair.checks)
@@ -58,6 +56,13 @@ class PairSet:
         """Such as "8 train, 1 validation, 1 test"."""
         counts = collections.Counter(pair.split for pair in self.pairs)
         return ", ".join(f"{counts[split]} {split}" for split in SPLITS if counts[split])
+
+
+def chosen_split(name: str) -> str:
+    """The split that `--split` names, or `all`."""
+    if (split := "all" if name.lower() == "all" else split_named(name)) is None:
+        raise InputError(f"--split={name} is not known; use {', '.join(SPLITS)} or all.")
+    return split
 
 
 def load_pairs(settings: DataSettings) -> PairSet:

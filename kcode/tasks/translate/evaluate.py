@@ -6,7 +6,6 @@ from typing import Any
 import jax
 
 from kcode.command import Result
-from kcode.errors import InputError
 from kcode.execution.toolchains import Toolchains
 from kcode.models.sources import Source, locate
 from kcode.tasks.translate import summary
@@ -56,8 +55,6 @@ def find_model(given: Mapping[str, Any]) -> tuple[dict[str, Any], Source]:
     """The settings, with the direction that the flags give or else the model's own; the model."""
     direction = DataSettings.from_flat(given).direction
     if "model_path" in given:
-        if "model" in given:
-            raise InputError("--model and --model-path both name the model; drop one.")
         given = {**given, "model": baseline_folder(given["model_path"], direction)}
     values = defaults.inference_values("translate", given, PRESETS, _INHERITED, DataSettings)
     cache = GeneralSettings.from_flat(values).cache_path

@@ -96,11 +96,6 @@ def plan_phases(
             )
             one_round.append(supervised(training, optimizer, "supervised"))
         kinds += one_round * method.rounds
-    if not kinds:
-        raise InputError(
-            "With --rounds=0 and no baseline to train, there is nothing to do. Raise --rounds or "
-            "--baseline-steps, or use `evaluate`."
-        )
 
     lengths = [kind.steps for kind in kinds]
     if (current := reached.phase) < len(kinds):  # What --max-steps once lengthened stays so.

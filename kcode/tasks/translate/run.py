@@ -10,6 +10,7 @@ from kcode.command import Result
 from kcode.data.text_files import read_text
 from kcode.errors import InputError
 from kcode.execution.toolchains import Toolchains
+from kcode.tasks.translate.checks import with_source_language
 from kcode.tasks.translate.data_settings import DataSettings
 from kcode.tasks.translate.evaluate import find_model
 from kcode.tasks.translate.forms import formatted, to_one_line
@@ -22,7 +23,6 @@ from kcode.training.devices import using_devices
 
 logger = logging.getLogger(__name__)
 
-_SUFFIXES = {".java": "java", ".py": "python"}
 _TEMPERATURE = 0.8
 
 
@@ -33,10 +33,7 @@ def run(given: Mapping[str, Any]) -> Result:
         read_text(path),
         [read_text(Path(name).expanduser()) for name in given.get("input", ())],
     )
-    if "src_lang" not in given and (language := _SUFFIXES.get(path.suffix.lower())):
-        if given.get("dest_lang") == language:
-            raise InputError(f"{path} is in {language} already; drop --dest-lang.")
-        given = {**given, "src_lang": language}
+    given = with_source_language(given)
     values, source = find_model(given)
     settings, direction = RunSettings.from_flat(values), DataSettings.from_flat(values).direction
     try:

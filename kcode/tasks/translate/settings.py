@@ -87,6 +87,14 @@ class MethodSettings(Settings):
         False, "Times a step of each kind first, and says how long the run will take.", free=True
     )
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rounds == self.baseline_steps == 0:
+            raise InputError(
+                "With --rounds=0 and no baseline to train, there is nothing to do. Raise --rounds "
+                "or --baseline-steps, or use `evaluate`."
+            )
+
 
 @dataclass(frozen=True)
 class _Translating(Settings):

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 
 from kcode.command import Result
-from kcode.errors import InputError
 from kcode.execution.toolchains import Toolchains
 from kcode.flags import OLD_FLAG_USED
 from kcode.models import lora
@@ -65,8 +64,6 @@ def _values(given: Mapping[str, Any]) -> dict[str, Any]:
         direction = trained_direction(locate(given["model"])) or direction
     values["src_lang"], values["dest_lang"] = direction
 
-    if {"model", "model_path"} <= given.keys():
-        raise InputError("--model and --model-path both name the model; drop one.")
     usual = os.path.join(_ORIGINAL_MODEL_PATH, "2".join(direction))
     is_usual = values["preset"] in ("original", "accelerator") and os.path.isdir(usual)
     if "model_path" in given or (is_usual and not stored and "model" not in given):

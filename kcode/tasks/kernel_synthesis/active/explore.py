@@ -12,7 +12,6 @@ import filelock
 from kcode.command import Result
 from kcode.errors import InputError
 from kcode.execution.opencl.toolchain import require
-from kcode.execution.settings import TimingSettings
 from kcode.metrics.features import Features
 from kcode.settings import flag
 from kcode.tasks.kernel_synthesis.active.cost_model import CostModel
@@ -22,6 +21,7 @@ from kcode.tasks.kernel_synthesis.active.measured import open_measured
 from kcode.tasks.kernel_synthesis.active.settings import ExploreSettings, LabelSettings
 from kcode.tasks.kernel_synthesis.active.supplied import Command, Table
 from kcode.tasks.kernel_synthesis.active.task import Kernel
+from kcode.tasks.kernel_synthesis.checks import refuse_idle_flags
 from kcode.tasks.kernel_synthesis.search import open_search
 from kcode.tasks.kernel_synthesis.stores import Store, local_folder
 from kcode.tasks.kernel_synthesis.targets import Target
@@ -40,7 +40,7 @@ def explore(given: Mapping[str, Any]) -> Result:
     with contextlib.ExitStack() as stack:
         store = stack.enter_context(_own_store(local_folder(values["output_dir"]) / FILE))
         settings = ExploreSettings.from_flat(values | _inherited(store, given))
-        _refuse_idle_flags(settings.labels.kind, given)
+        refuse_idle_flags(settings.labels.kind, given)
         labeller = stack.enter_context(_open_labeller(settings))
         logger.info("Labels: %s.", labeller.description)
         beam = stack.enter_context(open_search(settings.searching))
@@ -68,13 +68,6 @@ def _own_store(path: Path) -> Iterator[Store]:
         except filelock.Timeout:
             raise InputError(f"Another `explore` has {path}; use another --output-dir.") from None
         yield store
-
-
-def _refuse_idle_flags(kind: str, given: Mapping[str, Any]) -> None:
-    idle = [field.name for _, field in TimingSettings.leaves()] * (kind != "timings")
-    idle += ["label_timeout"] * (kind != "command") + ["max_global_size"] * (kind == "table")
-    for name in filter(given.__contains__, idle):
-        raise InputError(f"{flag(name)} does nothing with the {kind} labeller; drop it.")
 
 
 def _open_labeller(settings: ExploreSettings) -> contextlib.AbstractContextManager[Labeller]:

@@ -1,0 +1,40 @@
+"""What each verb refuses before its code is imported. Imports no JAX."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from kcode.data.corpus_settings import CorpusSettings
+from kcode.errors import InputError
+from kcode.settings import flag
+from kcode.tasks.causal_lm.humaneval import is_benchmark
+from kcode.tasks.causal_lm.presets import BATCH_FLAGS, PRESETS
+from kcode.tasks.causal_lm.settings import EvaluateSettings
+from kcode.training import defaults
+
+
+def train(given: Mapping[str, Any]) -> None:
+    defaults.check_flags({**given, "fp16": given.get("fp16") or given.get("bf16")})
+    old = [name for name in BATCH_FLAGS if name in given]
+    if old and "batch_size" in given:
+        raise InputError(f"--batch-size and {flag(old[0])} both set the batch; drop one.")
+
+
+def evaluate(given: Mapping[str, Any]) -> None:
+    """Without `--data`, it takes a look at the model's run to know what is scored."""
+    defaults.check_flags(given)
+    silent = {**given, "fp16": False}  # The verb itself says what --fp16 selects.
+    values = defaults.inference_values("causal_lm", silent, PRESETS, (), CorpusSettings)
+    settings = EvaluateSettings.from_flat(values)
+    if not is_benchmark(settings.corpus.data):
+        _refuse(given, ["protocol", "k", *settings.decoding.flat()], "a corpus")
+        return
+    _refuse(given, ["block_size", "validation_file", "text_field"], "HumanEval")
+    if (k := max(settings.choice.k, default=1)) > settings.decoding.num_samples:
+        raise InputError(f"--k={k} needs {k} samples of each task; add --num-samples={k}.")
+    if settings.scoring.split in ("train", "validation"):
+        raise InputError("HumanEval has only a test split; drop --split.")
+
+
+def _refuse(given: Mapping[str, Any], names: Iterable[str], data: str) -> None:
+    for name in (name for name in names if name in given):
+        raise InputError(f"{flag(name)} does nothing on {data}; drop it, or give other --data.")

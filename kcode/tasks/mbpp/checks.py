@@ -1,0 +1,68 @@
+"""What each verb refuses before its code is imported. Imports no JAX."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kcode.errors import InputError
+from kcode.judging.assertions import parse
+from kcode.judging.rewards import read_weights
+from kcode.judging.task_tests import read_tests
+from kcode.settings import flag
+from kcode.tasks.mbpp.data import chosen_split
+from kcode.tasks.mbpp.prompts import choose_format
+from kcode.tasks.mbpp.rewards import REWARDS
+from kcode.tasks.mbpp.settings import SUPERVISED_ONLY, TaskSettings
+from kcode.tasks.mbpp.task import Task
+from kcode.training import defaults
+
+
+def evaluate(given: Mapping[str, Any]) -> None:
+    defaults.check_flags(given)
+    choose_format(given.get("prompt"), own=None, is_encoder_decoder=False)
+    if "split" in given:
+        chosen_split(given["split"])
+
+
+def train(given: Mapping[str, Any]) -> None:
+    evaluate(given)
+    refuse_supervised_flags(given, given.get("rl"))
+    if given.get("reward"):
+        read_weights(given["reward"], REWARDS)
+
+
+def generate(given: Mapping[str, Any]) -> None:
+    evaluate(given)
+    task_of(TaskSettings.from_flat(given))
+    signature_of(given.get("signature"))
+
+
+def refuse_supervised_flags(given: Mapping[str, Any], rl: str | None) -> None:
+    """`rl` may also be a used folder's."""
+    for name in (name for name in SUPERVISED_ONLY if rl and name in given):
+        raise InputError(
+            f"{flag(name)} is for supervised training, which --rl replaces; drop it, or see "
+            f"{flag(SUPERVISED_ONLY[name])}."
+        )
+
+
+def task_of(settings: TaskSettings) -> Task:
+    try:
+        tests = read_tests(list(settings.test)).tests if settings.test else ()
+    except ValueError as error:
+        raise InputError(f"--test: {error}") from None
+    return Task("", str(settings.task), None, "", tests, (), "the command line")
+
+
+def signature_of(text: str | None) -> str:
+    """`def add(a, b):`, from that or from `add(a, b)`."""
+    if text is None:
+        return ""
+    line = text.strip().removesuffix(":") + ":"
+    line = line if line.startswith(("def ", "async def ", "class ")) else f"def {line}"
+    try:
+        parse(f"{line} pass", "it")
+    except ValueError:
+        raise InputError(
+            f"--signature={text!r} is not one; write it as 'def add(a, b):'."
+        ) from None
+    return line
