@@ -42,6 +42,10 @@ REFUSED = {
     "mbpp": {
         "train --fp16 --precision=float32": "contradicts",
         "train --rl=ppo --reward=speed": "--reward=speed is not known",
+        "train --rl=ppo --lora-rank=0": "trains adapters",
+        "train --rl=grpo --group-size=1": "compares the rollouts",
+        "train --rl=grpo --group-size=3 --rollouts=4": "does not divide",
+        "train --lora-rank=0 --lora-alpha=4": "does nothing while all weights",
         "train --rl=grpo --batch-size=4": "is for supervised training",
         "evaluate --split=best": "--split=best is not known",
         "evaluate --prompt=incoder": "is none of",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kcode.errors import InputError
-from kcode.models.settings import ModelSettings
+from kcode.models.settings import LoraSettings, ModelSettings
 from kcode.models.sources import Source, locate
 from kcode.settings import Settings
 from kcode.training.run_folder import read_config
@@ -23,6 +23,11 @@ def check_flags(given: Flat) -> None:
         raise InputError("--output-dir is empty; give a folder.")
     if given.get("fp16") and given.get("precision", "bfloat16") != "bfloat16":
         raise InputError(f"--fp16 contradicts --precision={given['precision']}; drop one.")
+
+
+def check_lora_flags(given: Flat) -> None:
+    if given.get("lora_rank") == 0:
+        LoraSettings.from_flat(given).refuse_if_unused()
 
 
 def training_values(

@@ -14,6 +14,7 @@ from kcode.training import defaults
 
 def train(given: Mapping[str, Any]) -> None:
     defaults.check_flags({**given, "fp16": given.get("fp16") or given.get("bf16")})
+    defaults.check_lora_flags(given)
     old = [name for name in BATCH_FLAGS if name in given]
     if old and "batch_size" in given:
         raise InputError(f"--batch-size and {flag(old[0])} both set the batch; drop one.")

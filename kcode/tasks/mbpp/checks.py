@@ -14,6 +14,7 @@ from kcode.tasks.mbpp.rewards import REWARDS
 from kcode.tasks.mbpp.settings import SUPERVISED_ONLY, TaskSettings
 from kcode.tasks.mbpp.task import Task
 from kcode.training import defaults
+from kcode.training.rl.settings import check_rl_flags
 
 
 def evaluate(given: Mapping[str, Any]) -> None:
@@ -26,6 +27,8 @@ def evaluate(given: Mapping[str, Any]) -> None:
 def train(given: Mapping[str, Any]) -> None:
     evaluate(given)
     refuse_supervised_flags(given, given.get("rl"))
+    check_rl_flags(given)
+    defaults.check_lora_flags(given)
     if given.get("reward"):
         read_weights(given["reward"], REWARDS)
 

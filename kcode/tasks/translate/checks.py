@@ -10,6 +10,7 @@ from kcode.tasks.translate.data import chosen_split
 from kcode.tasks.translate.data_settings import DataSettings
 from kcode.tasks.translate.rewards import REWARDS
 from kcode.training import defaults
+from kcode.training.rl.settings import check_rl_flags
 
 _SUFFIXES = {".java": "java", ".py": "python"}
 
@@ -24,6 +25,8 @@ def evaluate(given: Mapping[str, Any]) -> None:
 
 def train(given: Mapping[str, Any]) -> None:
     evaluate(given)
+    if given.get("rounds") != 0:
+        check_rl_flags(given)
     if "reward" in given:
         read_weights(given["reward"], REWARDS)
 

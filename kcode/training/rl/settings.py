@@ -90,3 +90,14 @@ def algorithm_values(values: Mapping[str, Any]) -> dict[str, Any]:
         return dict(values)
     longest = {"rollout_tokens": values.get("rollout_tokens") or values.get("max_new_tokens", 256)}
     return (_GRPO if values["rl"] == "grpo" else {}) | dict(values) | longest
+
+
+def check_rl_flags(given: Mapping[str, Any]) -> None:
+    """`RlSettings.check`, with harmless values for what a preset or a used folder may supply."""
+    if given.get("rl"):
+        size = given.get("group_size") or given.get("rollouts") or 2
+        harmless = {"group_size": size, "rollouts": size}
+        harmless |= {"kl_target": 0.0} if given["rl"] == "ppo" else {}
+        RlSettings.from_flat(algorithm_values({**harmless, **given})).check(
+            given.get("lora_rank", 1)
+        )
