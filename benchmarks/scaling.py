@@ -1,6 +1,6 @@
 """What ten times the data costs each recipe, in time and in memory.
 
-    python benchmarks/scaling.py [RECIPE ...] [--scale 0.5]
+    python benchmarks/scaling.py [RECIPE ...] [--scale 2] [--repeats 3]
 
 Each row runs the real command at `--preset=tiny`, in a new process, on generated data of a minimal
 size, of N and of 10 N. The training steps and the decoded samples are few and fixed, so what grows
@@ -9,7 +9,8 @@ is the work on the data. No run finds anything cached, be it tokens, kernels or 
 Imports and compiling would hide the growth. So the line through the two smaller runs gives the cost
 of no data, and a net ratio leaves that out: it is 10 for a linear cost, and 100 for a quadratic
 one. The exit status is 1 if the net ratio of wall time is over 12. It divides by the few seconds
-that N costs, so it needs an idle machine; a larger `--scale` steadies it.
+that N costs, so one second of noise can move it by 2. It needs an idle machine, and `--scale` and
+`--repeats` steady it.
 
 The compiler's memory varies between runs by more than most of this data takes. So the time and the
 peak are also read when the data is ready, before a step compiles. That needs Linux's `/proc`.
@@ -207,13 +208,17 @@ def peak_so_far(pid: int) -> float:
     return int(found[1]) * 1024 / 1e6 if found else 0
 
 
-def run(case: Case, count: int, scratch: Path) -> tuple[float, Cost]:
-    """The megabytes of input, and what they cost."""
+def run(case: Case, count: int, repeats: int, scratch: Path) -> tuple[float, Cost]:
+    """The megabytes of input, and the least of each cost over the repeats."""
     with tempfile.TemporaryDirectory(dir=scratch) as data:
         given = case.write(Path(data, "data.jsonl"), count)
         size = sum(file.stat().st_size for file in Path(data).iterdir()) / 1e6
-        with tempfile.TemporaryDirectory(dir=scratch) as work:
-            cost = measure([*(word.format(work=work) for word in case.command.split()), *given])
+        costs = []
+        for _ in range(repeats):
+            with tempfile.TemporaryDirectory(dir=scratch) as work:
+                command = [word.format(work=work) for word in case.command.split()]
+                costs.append(measure(command + given))
+    cost = Cost(*map(min, zip(*costs, strict=True)))
     figures = "{:.1f} s, {:.1f} s of CPU, {:.0f} MB; ready after {:.1f} s, {:.0f} MB".format(*cost)
     print(f"{count:,} {case.unit} ({size:.1f} MB): {figures}", file=sys.stderr)
     return size, cost
@@ -226,12 +231,14 @@ def net_ratio(counts: Sequence[int], costs: Sequence[float]) -> float:
     return (costs[2] - fixed) / (costs[1] - fixed) if slope > 0 else float("inf")
 
 
-def rows(name: str, scale: float, scratch: Path) -> tuple[dict[str, str], dict[str, str], float]:
+def rows(
+    name: str, scale: float, repeats: int, scratch: Path
+) -> tuple[dict[str, str], dict[str, str], float]:
     """The cells of the table of time and of that of memory, and the net ratio of wall time."""
     case = CASES[name]
     size = max(2 * case.least, round(case.size * scale))
     counts = case.least, size, 10 * size
-    inputs, costs = zip(*(run(case, count, scratch) for count in counts), strict=True)
+    inputs, costs = zip(*(run(case, count, repeats, scratch) for count in counts), strict=True)
     seconds, cpu_seconds, peaks, ready_seconds, ready_peaks = zip(*costs, strict=True)
     net, added = net_ratio(counts, seconds), inputs[2] - inputs[1]
     times = {
@@ -263,6 +270,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("recipes", nargs="*", metavar="RECIPE", help="default: all")
     parser.add_argument("--scale", type=float, default=1, help="multiplies each N")
+    parser.add_argument("--repeats", type=int, default=1, help="keeps the least of so many runs")
     options, known = parser.parse_args(), list(dict.fromkeys(name.split()[0] for name in CASES))
     for name in (name for name in options.recipes if name not in known):
         parser.error(f"{name} is not a recipe; use {', '.join(known)}")
@@ -271,7 +279,9 @@ def main() -> None:
     modules = {f"kcode.tasks.{name.split()[0]}.train" for name in names}
     subprocess.run([sys.executable, "-c", f"import {', '.join(modules)}"], check=True)
     with tempfile.TemporaryDirectory() as scratch:
-        found = [rows(name, options.scale, Path(scratch)) for name in names]
+        found = [
+            rows(name, options.scale, max(1, options.repeats), Path(scratch)) for name in names
+        ]
     times, memory, ratios = zip(*found, strict=True)
     print(table(times), table(memory), sep="\n\n")
     if over := [name for name, ratio in zip(names, ratios, strict=True) if ratio > MOST_RATIO]:
