@@ -82,3 +82,16 @@ def test_a_folder_that_cannot_be_written_is_named(tmp_path, monkeypatch, caplog)
         jax.config.update("jax_compilation_cache_dir", before)
         compiled.compilation_cache.reset_cache()
     assert f"cannot be kept in {tmp_path}/file/compiled (Not a directory)" in caplog.text
+
+
+def test_importing_a_verb_starts_no_device():
+    """Or hosts could not join, `--device` would come too late, and the cache too."""
+    script = """
+import importlib, jax, kcode.cli
+for recipe in kcode.cli.RECIPES:
+    for verb in importlib.import_module(f"kcode.tasks.{recipe}.commands").VERBS.values():
+        importlib.import_module(verb.function.partition(":")[0])
+jax.config.update("jax_num_cpu_devices", 3)  # Refused once they have started.
+assert jax.device_count("cpu") == 3
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
