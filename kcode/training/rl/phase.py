@@ -1,6 +1,7 @@
 """Reinforcement learning as a phase: each step samples, rewards, and learns from the result."""
 
 import dataclasses
+import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -150,9 +151,7 @@ class Reinforcement:
         """The prompts of a step, each with a sampling key for that step alone."""
         count = self._settings.rollouts // self._settings.group_size
         epoch, index = divmod(step, self.steps_per_epoch)
-        order = np.random.RandomState([self._seed, 4, number, epoch]).permutation(
-            len(self._prompts)
-        )
+        order = _order(len(self._prompts), self._seed, 4, number, epoch)
         chosen = order.take(range(index * count, (index + 1) * count), mode="wrap")
         keys = np.random.RandomState([self._seed, 5, number, step]).randint(2**32, size=count)
         return [
@@ -172,6 +171,11 @@ class Reinforcement:
         )
         model.compile(optimizer=OptaxOptimizer(adam), jit_compile=True)
         return model
+
+
+@functools.lru_cache(maxsize=1)
+def _order(count: int, *seed: int) -> np.ndarray:
+    return np.random.RandomState(seed).permutation(count)
 
 
 def _of_value_head(weights: Mapping[str, Any]) -> dict[str, bool]:
