@@ -1,6 +1,7 @@
 """kcode beside its peers, in one run. `docs/performance.md` has the table and its method.
 
     python benchmarks/speed.py [train lora greedy sample ppo humaneval] [--precision bfloat16]
+    python benchmarks/speed.py codegen --precision bfloat16    # For an accelerator.
 
 Each contestant is a process of its own, and they take their rounds by turns. All use an accelerator
 if they find one. The peers are installed in `--folder`. Run it on an idle machine.
@@ -35,7 +36,7 @@ class Contestant:
     """A running process, and what its rounds gave."""
 
     def __init__(self, entry: Entry, process: subprocess.Popen[str]) -> None:
-        self.name, self._process = entry.name, process
+        self.name, self._process, self._in_parts = entry.name, process, entry.in_parts
         self.rounds: list[dict[str, Any]] = []
         self._answer()  # It is ready.
 
@@ -48,7 +49,12 @@ class Contestant:
 
     @property
     def rates(self) -> list[float]:
+        if self._in_parts:
+            return [self.total("units") / self.total("seconds")]
         return [one["units"] / one["seconds"] for one in self.rounds[1:]]
+
+    def total(self, key: str) -> float:
+        return sum(one[key] for one in self.rounds[1:])
 
     def _answer(self) -> dict[str, Any]:
         if not (line := self._process.stdout.readline()):
@@ -78,7 +84,6 @@ def started(entry: Entry, job: dict[str, Any], flags: argparse.Namespace) -> Ite
             "JAX_COMPILATION_CACHE_DIR": f"{caches}/jax",
             "TORCHINDUCTOR_CACHE_DIR": f"{caches}/inductor",
             "KERAS_BACKEND": "jax",
-            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # The contestants share a GPU.
         }
         command = [python, "-Wignore", script, entry.function, f"{scratch}/job.json"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -103,17 +108,19 @@ def table_rows(work: Work, contestants: list[Contestant]) -> Iterator[str]:
     ours = contestants[0]
     for one in contestants:
         median, notes = statistics.median(one.rates), []
+        form = ".3g" if max(one.rates) < 999 else ".0f"
+        spread = f" ({min(one.rates):{form}} to {max(one.rates):{form}})" * (len(one.rates) > 1)
         if peak:
             notes.append(f"{median * work.flops / peak:.0%} of {peak / 1e9:.0f} GFLOP/s")
-        if one is not ours and (results := one.rounds[-1]["result"]):
+        if isinstance(results := one.rounds[-1]["result"], int):
+            notes.append(f"{one.total('result') / one.total('units'):.0f} tokens a sample")
+        elif results and one is not ours:
             same = sum(a == b for a, b in zip(results, ours.rounds[-1]["result"], strict=True))
             notes.append(f"{same} of {len(results)} results are kcode's")
         cells = [
             work.title if one is ours else "",
             one.name,
-            f"{median:.3g} ({min(one.rates):.3g} to {max(one.rates):.3g})"
-            if median < 900
-            else f"{median:.0f} ({min(one.rates):.0f} to {max(one.rates):.0f})",
+            f"{median:{form}}{spread}",
             "" if one is ours else f"**{statistics.median(ours.rates) / median:.2f}**",
             f"{one.rounds[0]['seconds']:.0f}",
             f"{one.rounds[-1]['peak'] / 1e9:.2f}",
@@ -129,13 +136,15 @@ def main() -> None:
     parser.add_argument("--humaneval", default="humaneval", help="or a local HumanEval.jsonl.gz")
     parser.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
     parser.add_argument("--rounds", type=int, default=3, help="after one that is not counted")
+    parser.add_argument("--blocks", type=int, default=8, help="in a batch of `codegen`")
     parser.add_argument("--without", nargs="+", default=[], help="words of contestants' names")
     parser.add_argument("--folder", type=Path, default=Path("runs/peers"))
     parser.add_argument("--keep-compiled", action="store_true", help="reuse compiled programs")
     flags = parser.parse_args()
-    if unknown := set(flags.works) - set(WORKS):
-        parser.error(f"{unknown.pop()} is none of {', '.join(WORKS)}")
-    workloads = Workloads(flags.mbpp, flags.humaneval, flags.precision, flags.rounds)
+    if unknown := set(flags.works) - {*WORKS, "codegen"}:
+        parser.error(f"{unknown.pop()} is none of {', '.join(WORKS)}, codegen")
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contestants share a GPU.
+    workloads = Workloads(flags)
     print("| Work | Contestant | Median (range) | kcode's lead | First round, s | Peak GB | |")
     print("|---|---|---|---|---|---|---|")
     for name in flags.works or WORKS:

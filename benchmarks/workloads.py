@@ -1,5 +1,6 @@
 """The rows of `speed.py`'s table: what is to be done, and who does it. kcode comes first."""
 
+import argparse
 import functools
 import os
 from collections.abc import Mapping
@@ -26,6 +27,7 @@ class Entry(NamedTuple):
     library: str
     function: str
     options: Mapping[str, Any] = MappingProxyType({})
+    in_parts: bool = False  # Whether the counted rounds share out one round's work.
 
 
 class Work(NamedTuple):
@@ -38,9 +40,8 @@ class Work(NamedTuple):
 class Workloads:
     """Each public method is a row, or several."""
 
-    def __init__(self, mbpp: str, humaneval: str, precision: str, rounds: int) -> None:
-        self._mbpp, self._humaneval = mbpp, humaneval
-        self._precision, self._rounds = precision, rounds
+    def __init__(self, flags: argparse.Namespace) -> None:
+        self._flags, self._precision = flags, flags.precision
 
     def train(self) -> list[Work]:
         """Every sixth batch of the training set, sorted by length."""
@@ -57,13 +58,25 @@ class Workloads:
         return [Work("Train T5-small, examples/s", job, entries, _t5_flops(*sizes.T).mean())]
 
     def lora(self) -> list[Work]:
-        """Two batches of four blocks of 256, cut from MBPP's solutions."""
-        tokenizer, rank, block = Tokenizer.load(locate(SMOL).folder), 16, 256
-        ids = tokenizer.encode("\n".join(task.code for task in self._tasks.split("train")))
-        batches = np.reshape(ids[: 2 * 4 * (block + 1)], (2, 4, -1)).tolist()
-        entries = [Entry("kcode", "kcode", "train_lora"), *_both_ways("PEFT", "train_lora")]
-        job, flops = self._job(SMOL, batches=batches, rank=rank), _smol_flops(rank, block)
-        return [Work("Train SmolLM2-135M with LoRA, tokens/s", job, entries, flops)]
+        """Two batches of four blocks of 256."""
+        entries = [Entry("kcode", "kcode", "train_causal"), *_both_ways("PEFT", "train_causal")]
+        job = self._job(SMOL, batches=self._blocks(4, 256), rank=16)
+        return [Work("Train SmolLM2-135M with LoRA, tokens/s", job, entries, _smol_flops(16, 256))]
+
+    def codegen(self) -> list[Work]:
+        """All the weights of a random model of CodeGen-350M's shapes, on blocks of 1,024."""
+        from memory import CODEGEN_350M  # Imports JAX, which the other rows leave to kcode.
+
+        from kcode.models.hugging_face import build, save_generator
+
+        if not (folder := self._flags.folder / "codegen").joinpath("model.safetensors").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            Tokenizer.load(locate(SMOL).folder).save(folder)
+            save_generator(build(CODEGEN_350M, "", seed=0), folder, eos_token_id=0)
+        entries = [Entry("kcode", "kcode", "train_causal"), *_both_ways("PyTorch", "train_causal")]
+        job = self._job(str(folder), batches=self._blocks(self._flags.blocks, 1024), rank=0)
+        flops = 6 * (20 * (12 * 1024**2 + 1024 * 1024) + 51_200 * 1024)
+        return [Work("Train CodeGen-350M's shapes, tokens/s", job, entries, flops)]
 
     def greedy(self) -> list[Work]:
         tokenizer = Tokenizer.load(locate(T5).folder)
@@ -79,10 +92,11 @@ class Workloads:
         tokenizer, form = Tokenizer.load(locate(SMOL).folder), prompts.NAMED["signature"]
         tasks = self._tasks.split("test")[:100]
         texts = [prompts.render(form.template, prompts.fields_of(task)) for task in tasks]
-        job = self._job(SMOL, prompts=list(map(tokenizer.encode, texts)), samples=4, peer_rows=16)
+        job = self._job(SMOL, prompts=list(map(tokenizer.encode, texts)), samples=4, peer_rows=64)
         job |= {"stops": prompts.stop_strings(form, tasks[0], is_opened=True)}
         job |= {"new_tokens": 256, "temperature": 0.8}
-        entries = [Entry("kcode", "kcode", "sample"), Entry("transformers", "pytorch", "sample")]
+        entries = [Entry("kcode", "kcode", "sample")]
+        entries += [Entry("transformers", "pytorch", "sample", in_parts=True)]
         return [Work("Sample SmolLM2-135M to natural ends, samples/s", job, entries)]
 
     def ppo(self) -> list[Work]:
@@ -98,7 +112,7 @@ class Workloads:
 
     def humaneval(self) -> list[Work]:
         fields = "task_id", "prompt", "entry_point", "canonical_solution", "test"
-        tasks = load_benchmark(self._humaneval, None).tasks.values()
+        tasks = load_benchmark(self._flags.humaneval, None).tasks.values()
         job = {"tasks": [dict(zip(fields, task, strict=True)) for task in tasks]}
         entries = [
             Entry("kcode", "sandbox", "run_solutions"),
@@ -109,11 +123,17 @@ class Workloads:
 
     def _job(self, model: str, **more: Any) -> dict[str, Any]:
         folder = str(locate(model).with_weights())
-        return {"folder": folder, "precision": self._precision, "rounds": self._rounds, **more}
+        return {"folder": folder, "precision": self._precision, "rounds": self._flags.rounds} | more
+
+    def _blocks(self, rows: int, length: int) -> list[list[list[int]]]:
+        """`[2, rows, length + 1]` ids, cut from MBPP's solutions."""
+        text = "\n".join(task.code for task in self._tasks.split("train"))
+        ids = Tokenizer.load(locate(SMOL).folder).encode(text)
+        return np.resize(ids, (2, rows, length + 1)).tolist()
 
     @functools.cached_property
     def _tasks(self) -> Any:
-        return load_tasks(DataSettings(data=self._mbpp))
+        return load_tasks(DataSettings(data=self._flags.mbpp))
 
     @property
     def _pairs(self) -> list[list[list[int]]]:

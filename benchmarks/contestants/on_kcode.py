@@ -12,7 +12,6 @@ from kcode.training.allocator import share_one_arena
 share_one_arena()  # As the command does, before any library starts a thread.
 
 import jax
-import keras
 import numpy as np
 from serving import Job, Round, serve
 
@@ -33,10 +32,11 @@ from kcode.tasks.translate.problem import Problem
 from kcode.tasks.translate.rewards import compile_reward
 from kcode.training.devices import using_devices
 from kcode.training.fine_tuning import phase_on, supervised_phase
-from kcode.training.phases import Phase
+from kcode.training.phases import Phase, Progress
 from kcode.training.rl.phase import Prompt, Reinforcement
 from kcode.training.rl.settings import RlSettings
 from kcode.training.settings import DeviceSettings, OptimizerSettings, TrainingSettings
+from kcode.training.steps import Steps
 
 _OPEN = contextlib.ExitStack()
 
@@ -55,9 +55,10 @@ def train_t5(job: Job) -> Round:
     return take
 
 
-def train_lora(job: Job) -> Round:
+def train_causal(job: Job) -> Round:
     generator, ids = _loaded(job).generator, np.array(job.batches)
-    lora.add_adapters(generator, LoraSettings(lora_rank=job.rank), seed=0)
+    if job.rank:
+        lora.add_adapters(generator, LoraSettings(lora_rank=job.rank), seed=0)
 
     class Blocks:
         steps_per_epoch = len(ids)
@@ -96,13 +97,14 @@ def sample(job: Job) -> Round:
     settings = DecodingSettings(job.new_tokens, job.temperature, num_samples=job.samples)
     engine, keys = Engine(_loaded(job), settings), itertools.count()
 
-    def take(number: int) -> tuple[float, None]:
+    def take(number: int) -> tuple[float, int]:
         most = None if number else 2
         requests = [
             Request(ids, next(keys), stop_strings=job.stops, most_tokens=most, continues=True)
             for ids in job.prompts
         ]
-        return sum(map(len, engine.generate(requests))), None
+        outputs = [output for samples in engine.generate(requests) for output in samples]
+        return len(outputs), sum(len(output.ids) for output in outputs)
 
     return take
 
@@ -133,8 +135,7 @@ def ppo(job: Job) -> Round:
     phase = Reinforcement(model, prompts, rewards, settings, decoding, seed=0).phase(0, 1, 1, dict)
     fit = _fitter(phase)
 
-    def take(number: int) -> tuple[float, None]:
-        phase.collect(number)
+    def take(_: int) -> tuple[float, None]:
         return fit(1)["tokens"][0], None
 
     return take
@@ -166,22 +167,12 @@ def _loaded(job: Job) -> LanguageModel:
 
 def _fitter(phase: Phase) -> Callable[[int], dict[str, list[float]]]:
     """What takes the next so many steps of a phase."""
-    objective, steps = phase.objective(), itertools.count()
+    objective, progress = phase.objective(), Progress()
     objective.optimizer.build(objective.trainable_variables)
 
-    class Steps(keras.utils.PyDataset):
-        def __init__(self, count: int) -> None:
-            super().__init__()
-            self.numbers = list(itertools.islice(steps, count))
-
-        def __len__(self) -> int:
-            return len(self.numbers)
-
-        def __getitem__(self, index: int) -> tuple[object]:
-            return (phase.batch(self.numbers[index]),)
-
     def fit(count: int) -> dict[str, list[float]]:
-        history = objective.fit(Steps(count), shuffle=False, verbose=0).history
+        history = objective.fit(Steps(phase, progress, count, {}), shuffle=False, verbose=0).history
+        progress.phase_step += count
         jax.block_until_ready(objective.trainable_variables[0].value)
         return history
 

@@ -11,6 +11,8 @@ import transformers
 from serving import Job, Round, serve
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+if DEVICE == "cuda":
+    torch.set_float32_matmul_precision("high")  # TF32, as JAX has by default.
 
 
 def train_t5_padded(job: Job) -> Round:
@@ -39,10 +41,13 @@ def train_t5_sorted(job: Job) -> Round:
     return take
 
 
-def train_lora(job: Job) -> Round:
-    adapters = peft.LoraConfig(r=job.rank, lora_alpha=2 * job.rank, target_modules="all-linear")
-    model = _loaded(transformers.AutoModelForCausalLM, job.folder, job.precision)
-    model = peft.get_peft_model(model, adapters).train()
+def train_causal(job: Job) -> Round:
+    """Frozen weights are kept at the job's precision, and trained ones in float32."""
+    precision = job.precision if job.rank else "float32"
+    model = _loaded(transformers.AutoModelForCausalLM, job.folder, precision).train()
+    if job.rank:
+        adapters = peft.LoraConfig(r=job.rank, lora_alpha=2 * job.rank, target_modules="all-linear")
+        model = peft.get_peft_model(model, adapters).train()
     step = _stepper(model, torch.compile(model) if job.compiled else model, job.precision)
 
     def take(_: int) -> tuple[float, None]:
@@ -82,12 +87,13 @@ def sample(job: Job) -> Round:
     batches = [prompts[start : start + size] for start in range(0, len(prompts), size)]
     torch.manual_seed(0)
 
-    def take(number: int) -> tuple[float, None]:
-        chosen = batches[number - 1 :: job.rounds] if number else batches[:1]
+    def take(number: int) -> tuple[float, int]:
+        chosen, tokens = batches[number - 1 :: job.rounds] if number else batches[:1], 0
         for batch in chosen:
+            inputs = tokenizer.pad({"input_ids": batch}, return_tensors="pt").to(DEVICE)
             with torch.inference_mode():
-                model.generate(
-                    **tokenizer.pad({"input_ids": batch}, return_tensors="pt").to(DEVICE),
+                ids = model.generate(
+                    **inputs,
                     max_new_tokens=job.new_tokens if number else 2,
                     do_sample=True,
                     temperature=job.temperature,
@@ -95,8 +101,9 @@ def sample(job: Job) -> Round:
                     num_return_sequences=job.samples,
                     stopping_criteria=stops,
                     pad_token_id=tokenizer.eos_token_id,
-                ).tolist()
-        return job.samples * sum(map(len, chosen)), None
+                )
+            tokens += int((ids[:, inputs.input_ids.shape[1] :] != tokenizer.eos_token_id).sum())
+        return job.samples * sum(map(len, chosen)), tokens
 
     return take
 

@@ -13,6 +13,9 @@ import transformers
 import trl
 from serving import Job, Round, serve
 
+if torch.cuda.is_available():
+    torch.set_float32_matmul_precision("high")  # TF32, as JAX has by default.
+
 
 def ppo(job: Job) -> Round:
     adapters = peft.LoraConfig(

@@ -6,14 +6,15 @@ The function prepares, and returns what does one round. Round 0 is the one that 
 """
 
 import json
-import resource
+import re
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import SimpleNamespace as Job
 from typing import Any
 
-# From a round's number to how many units of work it did, and what its rivals must agree with.
+# From a round's number to how many units of work it did, and a list that its rivals must agree
+# with, or the number of tokens that it sampled.
 Round = Callable[[int], tuple[float, Any]]
 
 __all__ = ["Job", "Round", "serve"]
@@ -25,7 +26,8 @@ def serve(functions: Mapping[str, Any]) -> None:
     print("{}", file=answers, flush=True)
     for number, _ in enumerate(sys.stdin):
         units, result = take(number)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        # Not `getrusage`, whose peak is at least that of the parent.
+        peak = 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
         print(
             json.dumps({"units": units, "result": result, "peak": peak}), file=answers, flush=True
         )

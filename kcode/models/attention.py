@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from kcode.data.batch import Tokens
-from kcode.models.arithmetic import dropout, masked_softmax
+from kcode.models.arithmetic import device_count, dropout, masked_softmax
 from kcode.models.layers import Linear, Module
 from kcode.models.products import for_each_row, product, project
 from kcode.models.rotary import Rotation
@@ -67,6 +67,8 @@ def fused_kernel(
 ) -> Literal["cudnn", "xla"] | None:
     """cuDNN's flash attention, where it takes these `[rows, heads, length, head_dim]` shapes."""
     if jax.default_backend() != "gpu" or os.environ.get("KCODE_FUSED_ATTENTION") == "0":
+        return None
+    if device_count() > 1:  # JAX partitions it through a callback, which no cache can keep.
         return None
     device, head_dim = jax.local_devices()[0], queries[3]
     is_recent = "cuda" in device.client.platform_version and float(device.compute_capability) >= 8

@@ -24,15 +24,29 @@ def keep_compiled(cache_dir: Path | None) -> None:
         return
     folder = (cache_dir or default_cache_dir()).absolute() / "compiled"
     compilation_cache.reset_cache()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
+    jax.config.update("jax_compilation_cache_dir", None)
+    if jax.process_count() > 1:
+        # Only the first host writes entries. If it alone found one, the others could wait for it.
+        logger.info(
+            "To keep compiled programs, set JAX_COMPILATION_CACHE_DIR to a folder all hosts see."
+        )
+    elif fault := _fault_of(folder):
         logger.warning(
             "Compiled programs cannot be kept in %s (%s), so every run compiles them again. "
             "--cache-dir chooses another folder.",
-            *(folder, error.strerror),
+            *(folder, fault),
         )
-        jax.config.update("jax_compilation_cache_dir", None)
     else:
         jax.config.update("jax_compilation_cache_dir", str(folder))
+
+
+def _fault_of(folder: Path) -> str | None:
+    """Makes the folder. Its entries are run as machine code, so it must be the user's alone."""
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        status = folder.stat()
+    except OSError as error:
+        return error.strerror or str(error)
+    is_shared = os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022)
+    return "other users can write there" if is_shared else None

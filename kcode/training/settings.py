@@ -26,7 +26,7 @@ class CommonSettings(Settings):
     )
     cache_dir: str | None = setting(
         None,
-        "Where downloads, token ids and compiled programs are kept. Default: ~/.cache.",
+        "Where downloads, token ids and compiled programs go. Default: each one's usual place.",
         free=True,
     )
     json: bool = setting(False, "Prints the result as one JSON object.", free=True)

@@ -3,6 +3,7 @@
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import jax
 import keras
 
 from kcode.training.devices import local_rows
@@ -12,16 +13,14 @@ from kcode.training.phases import Phase, Progress
 class Steps(keras.utils.PyDataset):
     """The next `count` batches of a phase. What it collects to be logged goes into `notes`.
 
-    With `ahead`, a thread packs each batch during the step before it. Keras' own look-ahead packs
-    between two steps, while an accelerator waits.
+    On an accelerator, a thread packs each batch during the step before it. Keras' own look-ahead
+    packs between two steps, while the device waits.
     """
 
-    def __init__(
-        self, phase: Phase, progress: Progress, count: int, notes: dict[str, Any], ahead: bool
-    ) -> None:
+    def __init__(self, phase: Phase, progress: Progress, count: int, notes: dict[str, Any]) -> None:
         super().__init__()
         self._phase, self._progress, self._count, self._notes = phase, progress, count, notes
-        self._thread = ThreadPoolExecutor(1) if ahead and not phase.collect else None
+        self._thread = ThreadPoolExecutor(1) if _packs_ahead() and not phase.collect else None
         self._coming: dict[int, Future[Any]] = {}
         self._first = -1
         self.on_epoch_begin()
@@ -45,3 +44,7 @@ class Steps(keras.utils.PyDataset):
             for one in range(step, max(step + 1, min(step + 2, self._phase.steps)))
         }
         return (local_rows(self._coming[step].result()),)
+
+
+def _packs_ahead() -> bool:
+    return jax.default_backend() != "cpu"  # There, a step needs every core.

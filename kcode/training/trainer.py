@@ -217,14 +217,13 @@ class Trainer:
             phase.begin()
         # The model can be read only between Keras' epochs.
         length = 1 if phase.collect else phase.epoch_steps
-        ahead = jax.default_backend() != "cpu"  # There, a step needs every core.
         with progress_bar(phase.name, phase.steps, progress.phase_step) as advance:
             recorder = _Recorder(self, phase, advance, interrupted)
             # Keras' epochs are all alike, so a run that resumes inside one finishes it first.
             while progress.phase_step < phase.steps and not self.stopping:
                 epoch, taken = divmod(progress.phase_step, length)
                 self.objective.fit(
-                    Steps(phase, progress, length - taken, recorder.notes, ahead),
+                    Steps(phase, progress, length - taken, recorder.notes),
                     initial_epoch=epoch,
                     epochs=epoch + 1 if taken else math.ceil(phase.steps / length),
                     callbacks=[recorder],

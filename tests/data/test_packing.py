@@ -1,3 +1,5 @@
+import collections
+
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -49,3 +51,15 @@ def test_batches_are_a_function_of_seed_and_step_and_mostly_not_padding():
     assert not epochs[0] & epochs[1]
     assert len({(batch.context.ids.shape, batch.labels.shape) for batch in batches}) == 1
     assert np.mean([batch.labels > 0 for batch in batches]) > 0.8
+
+
+def test_seeds_share_a_shape_that_few_batches_outgrow():
+    random = np.random.RandomState(0)
+    sizes = np.transpose([random.randint(15, 40, 370), random.lognormal(3.9, 0.6, 370)]).astype(int)
+    packers = [Packer(examples_of(sizes), 16, seed=seed) for seed in (1, 2, 3)]
+    shapes = collections.Counter(
+        (batch.context.ids.shape, batch.labels.shape)
+        for packer in packers
+        for batch in map(packer.batch, range(100))
+    )
+    assert max(shapes.values()) >= 297

@@ -141,15 +141,17 @@ def test_fused_attention_computes_the_same(name, monkeypatch):
         ({"queries": 1}, None),
         ({"head_dim": 256}, None),
         ({"switch": "0"}, None),
+        ({"devices": 2}, None),
     ],
 )
 def test_cudnn_is_asked_only_for_what_it_takes(change, kernel, monkeypatch):
     usual = {"dtype": "bfloat16", "capability": "9.0", "platform": "cuda 12", "switch": ""}
-    case = SimpleNamespace(**usual | {"queries": 64, "head_dim": 64} | change)
+    case = SimpleNamespace(**usual | {"queries": 64, "head_dim": 64, "devices": 1} | change)
     client = SimpleNamespace(platform_version=case.platform)
     device = SimpleNamespace(compute_capability=case.capability, client=client)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    monkeypatch.setattr(attention, "device_count", lambda: case.devices)
     monkeypatch.setenv("KCODE_FUSED_ATTENTION", case.switch)
     shapes = [(2, 4, length, case.head_dim) for length in (case.queries, 64)]
     assert attention.fused_kernel(case.dtype, *shapes) == kernel

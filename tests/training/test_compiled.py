@@ -71,17 +71,40 @@ def test_a_second_run_with_another_seed_finds_every_program(recipe, tmp_path):
     assert train(0) > train(1) == 0
 
 
-def test_a_folder_that_cannot_be_written_is_named(tmp_path, monkeypatch, caplog):
-    (tmp_path / "file").touch()
+@pytest.fixture
+def kept_in(monkeypatch):
+    """Where JAX keeps programs, given a `--cache-dir` and no variable of its own."""
     monkeypatch.setattr(compiled, "_CHOSEN", None)
     before = jax.config.jax_compilation_cache_dir
-    try:
-        compiled.keep_compiled(tmp_path / "file")
-        assert jax.config.jax_compilation_cache_dir is None
-    finally:
-        jax.config.update("jax_compilation_cache_dir", before)
-        compiled.compilation_cache.reset_cache()
+    yield lambda folder: compiled.keep_compiled(folder) or jax.config.jax_compilation_cache_dir
+    jax.config.update("jax_compilation_cache_dir", before)
+    compiled.compilation_cache.reset_cache()
+
+
+def test_a_folder_that_cannot_be_written_is_named(kept_in, tmp_path, caplog):
+    (tmp_path / "file").touch()
+    assert kept_in(tmp_path / "file") is None
     assert f"cannot be kept in {tmp_path}/file/compiled (Not a directory)" in caplog.text
+
+
+def test_no_program_is_taken_from_where_others_can_write(kept_in, tmp_path, monkeypatch, caplog):
+    folder, umask = tmp_path / "compiled", os.umask(0)
+    try:
+        assert kept_in(tmp_path) == str(folder)
+    finally:
+        os.umask(umask)
+    folder.chmod(0o770)
+    assert kept_in(tmp_path) is None
+    folder.chmod(0o755)
+    assert kept_in(tmp_path) == str(folder)
+    monkeypatch.setattr(os, "getuid", lambda: folder.stat().st_uid + 1)
+    assert kept_in(tmp_path) is None
+    assert caplog.text.count("other users can write there") == 2
+
+
+def test_several_hosts_keep_nothing_in_a_folder_of_one(kept_in, tmp_path, monkeypatch):
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    assert kept_in(tmp_path) is None
 
 
 def test_importing_a_verb_starts_no_device():

@@ -6,7 +6,8 @@ from kcode.training.phases import Phase, Progress
 from kcode.training.steps import Steps
 
 
-def test_each_batch_is_packed_once_and_before_it_is_asked_for():
+def test_each_batch_is_packed_once_and_before_it_is_asked_for(monkeypatch):
+    monkeypatch.setattr("kcode.training.steps._packs_ahead", lambda: True)
     packed, ready = [], [threading.Event() for _ in range(7)]
 
     def batch(step):
@@ -15,7 +16,7 @@ def test_each_batch_is_packed_once_and_before_it_is_asked_for():
         return np.array([step])
 
     progress = Progress(phase_step=1)
-    steps = Steps(Phase("toy", 7, 3, dict, batch, float, dict), progress, 3, {}, ahead=True)
+    steps = Steps(Phase("toy", 7, 3, dict, batch, float, dict), progress, 3, {})
     for first in 1, 4:
         progress.phase_step = first
         steps.on_epoch_begin()

@@ -55,7 +55,11 @@ def test_a_run_learns_and_logs_each_step_once(unbroken):
     assert saved(folder) == ["5", "7"]
 
 
-def test_interrupts_inside_and_between_phases_change_nothing(unbroken, tmp_path):
+@pytest.mark.parametrize("ahead", [False, True])
+def test_interrupts_inside_and_between_phases_change_nothing(
+    ahead, unbroken, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("kcode.training.steps._packs_ahead", lambda: ahead)
     stops = [
         ("phase 0", 0, signal.SIGTERM),
         ("phase 0", 2, signal.SIGINT),
