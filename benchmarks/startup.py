@@ -13,6 +13,15 @@ import time
 
 from kcode.cli import RECIPES
 
+# Errors that each recipe's own checks find, and that need the most imports.
+CHECKED = [
+    "kcode mbpp --rl=ppo --reward=unknown",
+    "kcode causal_lm --output-dir=",
+    "kcode translate --reward=unknown",
+    "kcode code_search --output-dir=",
+    "kcode kernel_synthesis --output-dir=",
+]
+
 
 def seconds(arguments: list[str], status: int, rounds: int) -> float:
     """The median wall-clock time of `python ARGUMENTS`, which must exit with `status`."""
@@ -40,6 +49,8 @@ def main() -> None:
         times = {verb: seconds(["-m", *verb.split(), flag], status, rounds) for verb in verbs}
         slowest = max(verbs, key=times.__getitem__)
         print(f"| `{slowest} {flag}`, the slowest of {len(verbs)} verbs | {times[slowest]:.2f} |")
+    for command in CHECKED:
+        print(f"| `{command}` | {seconds(['-m', *command.split()], 2, rounds):.2f} |")
     for code in "pass", "import keras":
         print(f"| `python -c '{code}'` | {seconds(['-c', code], 0, rounds):.2f} |")
 

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich import progress
 from rich.console import Console
 from rich.text import Text
 
@@ -67,6 +66,8 @@ def showing_messages() -> Iterator[None]:
 @contextmanager
 def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `advance(status="")`, which counts one more and shows the status and the time left."""
+    from rich import progress  # Slow to import, for `--help`.
+
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(bar_width=20),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kcode.errors import InputError
-from kcode.models.settings import LoraSettings, ModelSettings
+from kcode.models.settings import ModelSettings
 from kcode.models.sources import Source, locate
 from kcode.settings import Settings
 from kcode.training.run_folder import read_config
@@ -15,19 +15,6 @@ from kcode.training.run_folder import read_config
 logger = logging.getLogger(__name__)
 
 Flat = Mapping[str, Any]
-
-
-def check_flags(given: Flat) -> None:
-    """The part of `Verb.check` that every verb with a run folder shares."""
-    if given.get("output_dir") == "":
-        raise InputError("--output-dir is empty; give a folder.")
-    if given.get("fp16") and given.get("precision", "bfloat16") != "bfloat16":
-        raise InputError(f"--fp16 contradicts --precision={given['precision']}; drop one.")
-
-
-def check_lora_flags(given: Flat) -> None:
-    if given.get("lora_rank") == 0:
-        LoraSettings.from_flat(given).refuse_if_unused()
 
 
 def training_values(

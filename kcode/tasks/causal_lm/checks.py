@@ -10,11 +10,12 @@ from kcode.tasks.causal_lm.humaneval import is_benchmark
 from kcode.tasks.causal_lm.presets import BATCH_FLAGS, PRESETS
 from kcode.tasks.causal_lm.settings import EvaluateSettings
 from kcode.training import defaults
+from kcode.training.checks import check_flags, check_lora_flags
 
 
 def train(given: Mapping[str, Any]) -> None:
-    defaults.check_flags({**given, "fp16": given.get("fp16") or given.get("bf16")})
-    defaults.check_lora_flags(given)
+    check_flags({**given, "fp16": given.get("fp16") or given.get("bf16")})
+    check_lora_flags(given)
     old = [name for name in BATCH_FLAGS if name in given]
     if old and "batch_size" in given:
         raise InputError(f"--batch-size and {flag(old[0])} both set the batch; drop one.")
@@ -22,7 +23,7 @@ def train(given: Mapping[str, Any]) -> None:
 
 def evaluate(given: Mapping[str, Any]) -> None:
     """Without `--data`, it takes a look at the model's run to know what is scored."""
-    defaults.check_flags(given)
+    check_flags(given)
     silent = {**given, "fp16": False}  # The verb itself says what --fp16 selects.
     values = defaults.inference_values("causal_lm", silent, PRESETS, (), CorpusSettings)
     settings = EvaluateSettings.from_flat(values)

@@ -20,7 +20,7 @@ VERBS = {
         "Complete a prompt, a file or standard input.",
         settings.GenerateSettings,
         "kcode.tasks.causal_lm.generate:generate",
-        check="kcode.training.defaults:check_flags",
+        check="kcode.training.checks:check_flags",
     ),
     "evaluate": Verb(
         "Report pass@k on HumanEval, or perplexity on a corpus.",
@@ -33,6 +33,6 @@ VERBS = {
         "Run HumanEval samples that were written elsewhere, and report pass@k.",
         settings.ScoreSettings,
         "kcode.tasks.causal_lm.score:score",
-        check="kcode.training.defaults:check_flags",
+        check="kcode.training.checks:check_flags",
     ),
 }

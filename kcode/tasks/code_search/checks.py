@@ -11,18 +11,18 @@ from kcode.errors import InputError
 from kcode.settings import flag
 from kcode.tasks.code_search.presets import names_joint
 from kcode.tasks.code_search.settings import EmbedderSettings, JointSettings
-from kcode.training import defaults
+from kcode.training.checks import check_flags
 
 
 def train(given: Mapping[str, Any]) -> None:
-    defaults.check_flags(given)
+    check_flags(given)
     if "data" in given and {"data_path", "dataset"} & given.keys():
         raise InputError("--data and --data_path or --dataset both name the data; drop one.")
     refuse_idle_flags(given, given, is_trained=EmbedderSettings.from_flat(given).reloads)
 
 
 def evaluate(given: Mapping[str, Any]) -> None:
-    defaults.check_flags(given)
+    check_flags(given)
     refuse_untrained(given)
 
 

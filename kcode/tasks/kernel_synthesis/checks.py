@@ -9,16 +9,16 @@ from kcode.execution.settings import TimingSettings
 from kcode.settings import flag
 from kcode.tasks.kernel_synthesis.settings import EMPTY_PROMPT, DataSettings, TargetSettings
 from kcode.tasks.kernel_synthesis.targets import Target, typed_targets
-from kcode.training import defaults
+from kcode.training.checks import check_flags
 
 
 def train(given: Mapping[str, Any]) -> None:
-    defaults.check_flags(given)
+    check_flags(given)
     refuse_misfits(given, given)
 
 
 def corpus(given: Mapping[str, Any]) -> None:
-    defaults.check_flags(given)
+    check_flags(given)
     for name in (f.name for _, f in DataSettings.leaves() if f.name in given and f.name != "data"):
         raise InputError(f"`corpus` prepares --data alone, and splits nothing; drop {flag(name)}.")
 
@@ -70,6 +70,6 @@ def refuse_idle_flags(kind: str, given: Mapping[str, Any]) -> None:
 
 
 def _searching(given: Mapping[str, Any]) -> None:
-    defaults.check_flags(given)
+    check_flags(given)
     if not os.path.isfile(os.path.expanduser(prompt := given.get("prompt", EMPTY_PROMPT))):
         refuse_idle_prompt(given.get("start"), prompt)

@@ -28,7 +28,7 @@ VERBS = {
         "Fill the holes of a prompt many times, and keep what compiles.",
         settings.SampleSettings,
         f"{_PACKAGE}.sample:sample",
-        check="kcode.training.defaults:check_flags",
+        check="kcode.training.checks:check_flags",
     ),
     "search": Verb(
         "Cut and refill kernels until they have a target's features.",

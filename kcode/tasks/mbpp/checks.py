@@ -13,12 +13,12 @@ from kcode.tasks.mbpp.prompts import choose_format
 from kcode.tasks.mbpp.rewards import REWARDS
 from kcode.tasks.mbpp.settings import SUPERVISED_ONLY, TaskSettings
 from kcode.tasks.mbpp.task import Task
-from kcode.training import defaults
+from kcode.training.checks import check_flags, check_lora_flags
 from kcode.training.rl.settings import check_rl_flags
 
 
 def evaluate(given: Mapping[str, Any]) -> None:
-    defaults.check_flags(given)
+    check_flags(given)
     choose_format(given.get("prompt"), own=None, is_encoder_decoder=False)
     if "split" in given:
         chosen_split(given["split"])
@@ -28,7 +28,7 @@ def train(given: Mapping[str, Any]) -> None:
     evaluate(given)
     refuse_supervised_flags(given, given.get("rl"))
     check_rl_flags(given)
-    defaults.check_lora_flags(given)
+    check_lora_flags(given)
     if given.get("reward"):
         read_weights(given["reward"], REWARDS)
 

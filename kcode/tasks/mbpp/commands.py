@@ -30,6 +30,6 @@ VERBS = {
         "Run programs that were written elsewhere, and report pass@k.",
         settings.ScoreSettings,
         "kcode.tasks.mbpp.score:score",
-        check="kcode.training.defaults:check_flags",
+        check="kcode.training.checks:check_flags",
     ),
 }

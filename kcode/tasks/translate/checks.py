@@ -9,14 +9,14 @@ from kcode.judging.rewards import read_weights
 from kcode.tasks.translate.data import chosen_split
 from kcode.tasks.translate.data_settings import DataSettings
 from kcode.tasks.translate.rewards import REWARDS
-from kcode.training import defaults
+from kcode.training.checks import check_flags
 from kcode.training.rl.settings import check_rl_flags
 
 _SUFFIXES = {".java": "java", ".py": "python"}
 
 
 def evaluate(given: Mapping[str, Any]) -> None:
-    defaults.check_flags(given)
+    check_flags(given)
     if {"model", "model_path"} <= given.keys():
         raise InputError("--model and --model-path both name the model; drop one.")
     if "split" in given:

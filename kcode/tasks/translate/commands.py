@@ -29,6 +29,6 @@ VERBS = {
         "Score translations that were written elsewhere.",
         ScoreSettings,
         "kcode.tasks.translate.score:score",
-        check="kcode.training.defaults:check_flags",
+        check="kcode.training.checks:check_flags",
     ),
 }

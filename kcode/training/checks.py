@@ -1,0 +1,20 @@
+"""What the recipes' `checks` share. It is quick to import."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kcode.errors import InputError
+from kcode.models.settings import LoraSettings
+
+
+def check_flags(given: Mapping[str, Any]) -> None:
+    """The part of `Verb.check` that every verb with a run folder shares."""
+    if given.get("output_dir") == "":
+        raise InputError("--output-dir is empty; give a folder.")
+    if given.get("fp16") and given.get("precision", "bfloat16") != "bfloat16":
+        raise InputError(f"--fp16 contradicts --precision={given['precision']}; drop one.")
+
+
+def check_lora_flags(given: Mapping[str, Any]) -> None:
+    if given.get("lora_rank") == 0:
+        LoraSettings.from_flat(given).refuse_if_unused()
