@@ -111,7 +111,7 @@ class Loop:
 
     def _step(self, state: State, rows: Rows) -> tuple[State, Rows]:
         settings = self._settings
-        logits, state = self._model.step(state, rows.last)
+        logits, state = self._model.step(self._model.idling(state, rows.done), rows.last)
         if settings.repetition_penalty != 1:
             logits = sampling.penalize(logits, self._seen(rows), settings.repetition_penalty)
         logits = jnp.where(self._allowed, logits, -jnp.inf)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from kcode.data.batch import Tokens
 from kcode.models.arithmetic import device_count, dropout, masked_softmax
 from kcode.models.layers import Linear, Module
+from kcode.models.pages import PAGE, Pages, is_paged
 from kcode.models.products import for_each_row, product, project
 from kcode.models.rotary import Rotation
 
@@ -46,6 +47,7 @@ class View(NamedTuple):
     mask: jax.Array  # [rows, queries, keys], true where the query attends to the key.
     key_positions: jax.Array  # [rows or 1, keys]
     bias: jax.Array | None = None  # [rows or 1, heads, queries, keys], added to the scores.
+    pages: Pages | None = None  # The parts of a cache outside which the mask is false.
 
     @classmethod
     def packed(cls, queries: Tokens, keys: Tokens, causal: bool) -> Self:
@@ -59,7 +61,8 @@ class View(NamedTuple):
     def cached(cls, lengths: jax.Array, cache: KeysValues) -> Self:
         """Each row's one query sees the first `lengths: [rows]` entries of a cache."""
         positions = jnp.arange(cache.keys.shape[2])[None]
-        return cls((positions < lengths[:, None])[:, None], positions)
+        pages = Pages.filled(lengths, positions.size) if is_paged(cache.keys.shape) else None
+        return cls((positions < lengths[:, None])[:, None], positions, pages=pages)
 
 
 def fused_kernel(
@@ -91,7 +94,7 @@ class SelfAttention(Module):
         raise NotImplementedError
 
     def empty_cache(self, rows: int, length: int) -> KeysValues:
-        shape = rows, self.kv_heads, length, self.head_dim
+        shape = rows, self.kv_heads, length + -length % PAGE, self.head_dim
         return KeysValues(*(jnp.zeros(shape, self._step_dtype) for _ in range(2)))
 
     @property
@@ -139,7 +142,8 @@ class SelfAttention(Module):
         # A group's queries lie end to end, so that the shared keys are never repeated.
         grouped = rows, self.kv_heads, -1
         queries = (queries * self.scale).reshape(*grouped, self.head_dim)
-        scores = project(queries, memory.keys, dtype)
+        pages, (keys, values) = view.pages, memory
+        scores = pages.scores(queries, keys) if pages else project(queries, keys, dtype)
         scores = scores.reshape(rows, heads, length, -1)
         if view.bias is not None:
             scores += for_each_row(view.bias, rows)
@@ -148,7 +152,10 @@ class SelfAttention(Module):
             units = view.key_positions[:, None, None] * heads + jnp.arange(heads)[:, None, None]
             weights = dropout(weights, self.rate, noise[:, None], self.name, units)
         weights = weights.reshape(*grouped, weights.shape[-1])
-        mixed = product("rhqk,rhkd->rhqd", weights, memory.values, dtype)
+        if pages:
+            mixed = pages.mixed(weights, values)
+        else:
+            mixed = product("rhqk,rhkd->rhqd", weights, values, dtype)
         return mixed.reshape(rows, heads, length, -1)
 
     def _heads(self, x: jax.Array) -> jax.Array:

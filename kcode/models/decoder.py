@@ -95,6 +95,9 @@ class Decoder(Generator):
         x, caches = self._run(next_tokens(ids, state.positions), view, state.caches)
         return self.logits(self.norm(x[:, 0])), DecoderState(state.positions + 1, caches)
 
+    def idling(self, state: DecoderState, idle: jax.Array) -> DecoderState:
+        return state._replace(positions=jnp.where(idle, 0, state.positions))
+
     def _run(
         self, tokens: Tokens, view: View, caches: list[KeysValues] | None = None
     ) -> tuple[jax.Array, list[KeysValues]]:

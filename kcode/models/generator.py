@@ -78,6 +78,10 @@ class Generator(keras.Model):
         """Feeds each row one of `ids: [rows]`, and returns the `[rows, vocab]` next logits."""
         raise NotImplementedError
 
+    def idling(self, state: State, idle: jax.Array) -> State:
+        """Makes steps cheap for the rows in `idle: [rows]`, whose logits will not be read."""
+        return state
+
     def is_redundant(self, name: str) -> bool:
         """Whether checkpoints may hold a tensor of this name that the computation does not use."""
         return False

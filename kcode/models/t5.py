@@ -243,6 +243,12 @@ class T5(Generator):
         state = state._replace(positions=state.positions + 1, caches=caches)
         return self.logits(x[:, 0]), state
 
+    def idling(self, state: T5State, idle: jax.Array) -> T5State:
+        return state._replace(
+            positions=jnp.where(idle, 0, state.positions),
+            context_lengths=jnp.where(idle, 0, state.context_lengths),
+        )
+
     def _encode(self, context: Tokens) -> list[KeysValues]:
         """What each decoder layer attends to in `context`."""
         x, _ = self._run(self.encoder, context, self.encoder.packed_view(context), None, None)

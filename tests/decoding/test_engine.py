@@ -61,7 +61,9 @@ def slow_beams(next_logits, prompt, width, penalty, ended, most=8):
     return [list(ids) for ids, _ in beams]
 
 
-def test_greedy_with_refilled_rows(model, next_logits):
+@pytest.mark.parametrize("paged", [False, True], ids=["whole", "paged"])
+def test_greedy_with_refilled_rows(model, next_logits, paged, monkeypatch):
+    monkeypatch.setattr("kcode.models.attention.is_paged", lambda shape: paged)
     outputs = [output for (output,) in generate(model, [Request(prompt) for prompt in PROMPTS])]
     assert [output.ids for output in outputs] == [slow_greedy(next_logits, p) for p in PROMPTS]
     assert len({len(output.ids) for output in outputs}) >= 3

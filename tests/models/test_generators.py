@@ -46,7 +46,9 @@ def test_an_example_in_a_batch_equals_that_example_alone(model, expected, rows):
         assert_close(actual, wanted)
 
 
-def test_cached_equals_uncached(model, expected):
+@pytest.mark.parametrize("paged", [False, True], ids=["whole", "paged"])
+def test_cached_equals_uncached(model, expected, paged, monkeypatch):
+    monkeypatch.setattr(attention, "is_paged", lambda shape: paged)
     batch, step = packed(model, [0, 1, 0, 1]), compiled(model, model.step)
     stale = jax.tree.map(lambda x: x + 3, model.empty_state(len(PAIRS), 24, 24))
     state = compiled(model, model.prefill)(stale, batch.context)

@@ -1,0 +1,77 @@
+"""A decoding step's two products with its cache, over the pages that are filled and no others.
+
+On a CPU they are bound by reading the cache, most of which is empty. XLA copies any slice that it
+multiplies, so pages are gathered a few at a time, and the copy stays in the processor's own cache.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+from kcode.models.arithmetic import is_one_cpu
+from kcode.models.products import product, project
+
+PAGE = 32  # Positions.
+_AT_ONCE = 16  # Pages.
+_LEAST_CACHE = 2**20  # Numbers in a layer's keys. A smaller cache does not repay the compiling.
+
+
+def is_paged(shape: Sequence[int]) -> bool:
+    """Whether a cache of `[rows, kv_heads, length, head_dim]` is read by pages."""
+    return is_one_cpu() and math.prod(shape) >= _LEAST_CACHE
+
+
+class Pages(NamedTuple):
+    """The filled pages, by row and then in order. So a row's sums depend on no other row."""
+
+    rows: jax.Array  # [turns, _AT_ONCE]. A spare place names a row past the last.
+    numbers: jax.Array  # [turns, _AT_ONCE]: which page of its row.
+    turns: jax.Array  # How many turns hold a page.
+
+    @classmethod
+    def filled(cls, lengths: jax.Array, room: int) -> Self:
+        """Those that hold the first `lengths: [rows]` of each row's `room` positions."""
+        used = jnp.arange(0, room, PAGE) < lengths[:, None]
+        size = used.size + -used.size % _AT_ONCE
+        rows, numbers = jnp.nonzero(used, size=size, fill_value=(len(used), 0))
+        turns = -(-used.sum() // _AT_ONCE)
+        return cls(rows.reshape(-1, _AT_ONCE), numbers.reshape(-1, _AT_ONCE), turns)
+
+    @jax.jit
+    def scores(self, queries: jax.Array, keys: jax.Array) -> jax.Array:
+        """`[rows, kv_heads, group, head_dim]` by the keys, with 0 on the other pages."""
+
+        def take_turn(turn: jax.Array, scores: jax.Array) -> jax.Array:
+            rows, numbers = self.rows[turn], self.numbers[turn]
+            found = project(queries[rows], _pages_of(keys, rows, numbers), "float32")
+            return scores.at[rows, numbers].set(found, mode="drop")
+
+        empty = jnp.zeros((len(keys), keys.shape[2] // PAGE, *queries.shape[1:3], PAGE))
+        scores = jax.lax.fori_loop(0, self.turns, take_turn, empty)
+        return jnp.moveaxis(scores, 1, 3).reshape(*queries.shape[:3], -1)
+
+    @jax.jit
+    def mixed(self, weights: jax.Array, values: jax.Array) -> jax.Array:
+        """`[rows, kv_heads, group, length]` by the values."""
+        by_page = jnp.moveaxis(weights.reshape(*weights.shape[:3], -1, PAGE), 3, 1)
+
+        def take_turn(turn: jax.Array, sums: jax.Array) -> jax.Array:
+            rows, numbers = self.rows[turn], self.numbers[turn]
+            operands = by_page[rows, numbers], _pages_of(values, rows, numbers)
+            return sums.at[rows].add(product("rhqk,rhkd->rhqd", *operands, "float32"), mode="drop")
+
+        empty = jnp.zeros((*weights.shape[:3], values.shape[3]))
+        return jax.lax.fori_loop(0, self.turns, take_turn, empty)
+
+
+def _pages_of(cache: jax.Array, rows: jax.Array, numbers: jax.Array) -> jax.Array:
+    """`[pages, kv_heads, PAGE, head_dim]`."""
+    size = 1, cache.shape[1], PAGE, cache.shape[3]
+
+    def page(row: jax.Array, number: jax.Array) -> jax.Array:
+        return jax.lax.dynamic_slice(cache, (row, 0, number * PAGE, 0), size)[0]
+
+    return jax.vmap(page)(rows, numbers)
