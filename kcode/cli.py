@@ -1,4 +1,4 @@
-"""The `kcode` command: `kcode RECIPE [VERB] [flags]`, and `kcode doctor`."""
+"""The `kcode` command: `kcode RECIPE [VERB] [flags]`, `kcode report` and `kcode doctor`."""
 
 import contextlib
 import importlib
@@ -13,7 +13,7 @@ from typing import NoReturn
 from kcode.command import Verb
 from kcode.console import console, print_result, printable, showing_messages
 from kcode.errors import InputError, KcodeError
-from kcode.flags import SWITCH_WORDS, read_flags
+from kcode.flags import REPEATED_RUN, SWITCH_WORDS, read_flags
 from kcode.training.allocator import share_one_arena
 from kcode.training.interrupts import handling
 
@@ -34,6 +34,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             sys.argv[1:] if arguments is None else arguments
         )
         given = read_flags(verb.settings, flags, program, description, verb.old_flags)
+        if (run := given.get(REPEATED_RUN)) and program != f"kcode {run['recipe']} train":
+            raise InputError(
+                f"--config={run['file']} is a run's own, which only `kcode {run['recipe']} train` "
+                "repeats. To use its model, give its folder as --model."
+            )
         os.environ["KERAS_BACKEND"] = "jax"
         # SIGTERM unwinds as Ctrl-C does, so that locks and scratch folders are released.
         terminating_gently = handling(signal.default_int_handler, signal.SIGTERM)
@@ -73,11 +78,13 @@ def _choose(arguments: Sequence[str]) -> tuple[Verb, str, str, Sequence[str]]:
     """The verb, its name and description for help, and the arguments that are its flags."""
     name = arguments[0].replace("-", "_") if arguments else ""
     if name not in RECIPES:
+        from kcode.compare import REPORT
         from kcode.doctor import DOCTOR
 
-        if name == "doctor":
-            return DOCTOR, "kcode doctor", DOCTOR.help, arguments[1:]
-        commands = RECIPES | {"doctor": DOCTOR.help}
+        tools = {"report": REPORT, "doctor": DOCTOR}
+        if name in tools:
+            return tools[name], f"kcode {name}", tools[name].help, arguments[1:]
+        commands = RECIPES | {name: tool.help for name, tool in tools.items()}
         if name not in ("", "_h", "__help"):
             raise InputError(f"{arguments[0]} is not a command; use {', '.join(commands)}.")
         print(f"usage: kcode COMMAND [VERB] [flags]\n\n{_listed(commands)}")

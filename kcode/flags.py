@@ -8,10 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NoReturn
 
+from kcode.config_files import read_config_file
 from kcode.errors import InputError
 from kcode.settings import Settings, flag
 
 OLD_FLAG_USED = "old flag used"
+REPEATED_RUN = "repeated run"  # Under this name, the content of a run's `config.json`.
 
 SWITCH_WORDS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
@@ -31,6 +33,7 @@ def read_flags(
     """The settings that `arguments` give, and no others. `--help` prints and exits.
 
     `old_flags` maps other names to settings. If one is used, the result has `OLD_FLAG_USED` too.
+    The settings in a `--config` file count as given. A run's own are its `REPEATED_RUN`.
     """
     parser = _Parser(
         program,
@@ -48,14 +51,67 @@ def read_flags(
         fields[field.name] = field
         if field.metadata["positional"]:
             parser.usage = f"{parser.usage} {field.name.upper()}"
-    renamed = [_renamed(word, old_flags) for word in arguments]
-    words = [_spelled(word, fields) for word in _joined(renamed, fields)]
-    given, unknown = parser.parse_known_args(words)
-    if unknown:
-        word = unknown[0].partition("=")[0]
-        close = difflib.get_close_matches(word, [flag(name) for name in fields], n=1, cutoff=0.75)
-        parser.error(f"{word} is not known" + (f"; did you mean {close[0]}" if close else ""))
-    return vars(given) | ({OLD_FLAG_USED: True} if renamed != list(arguments) else {})
+    parser.add_argument(
+        "--config",
+        metavar="FILE",
+        action="append",
+        help="Settings in a .toml or .json file, or a run's config.json. Flags override them.",
+    )
+
+    def parsed(arguments: Sequence[str]) -> dict[str, Any]:
+        renamed = [_renamed(word, old_flags) for word in arguments]
+        words = [_spelled(word, fields) for word in _joined(renamed, fields)]
+        given, unknown = parser.parse_known_args(words)
+        if unknown:
+            word, known = unknown[0].partition("=")[0], map(flag, [*fields, "config"])
+            close = difflib.get_close_matches(word, known, n=1, cutoff=0.75)
+            parser.error(f"{word} is not known" + (f"; did you mean {close[0]}" if close else ""))
+        return vars(given) | ({OLD_FLAG_USED: True} if renamed != list(arguments) else {})
+
+    typed, saved = parsed(arguments), dict[str, Any]()
+    for name in typed.pop("config", ()):
+        content = read_config_file(name)
+        if {"format_version", "recipe"} <= content.keys():
+            saved[REPEATED_RUN] = content | {"file": name}
+            continue
+        try:
+            saved = _overridden(saved, parsed(_as_flags(content, fields)))
+        except InputError as error:
+            raise InputError(f"--config={name}: {error}") from None
+    return _overridden(saved, typed)
+
+
+def _as_flags(
+    content: Mapping[str, Any], fields: Mapping[str, dataclasses.Field[Any]]
+) -> list[str]:
+    """The command line that a file stands for, so that its values get the same checks."""
+    flags, words, seen = list[str](), list[str](), set[str]()
+    for key, value in content.items():
+        field = fields.get(name := key.strip().lstrip("-").lower().replace("-", "_"))
+        items = value if isinstance(value, list) else [] if value is None else [value]
+        takes_list = field is not None and typing.get_origin(field.type) is tuple
+        if name in seen:
+            raise InputError(f"`{key}` is given twice; keep one.")
+        if name in ("config", "help"):
+            raise InputError(f"`{key}` belongs on the command line.")
+        if any(isinstance(item, dict | list) for item in items):
+            raise InputError(f"`{key}` is nested; put every setting at the top level.")
+        if isinstance(value, list) and field and not takes_list:
+            raise InputError(f"`{key}` takes one value, not a list.")
+        seen.add(name)
+        if field and field.metadata["positional"]:
+            words += map(str, items)
+        elif value == [] and field and field.metadata["separator"]:
+            flags.append(f"{flag(name)}=")
+        else:
+            flags += [f"{flag(name)}={item}" for item in items]
+    return [*flags, "--", *words] if words else flags
+
+
+def _overridden(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    """A length in epochs replaces one in steps, which would otherwise win."""
+    kept = {k: v for k, v in below.items() if k != "max_steps" or "epochs" not in above}
+    return kept | above
 
 
 def _title(group: type[Settings]) -> str:
@@ -72,7 +128,8 @@ def _add(group: argparse._ArgumentGroup, field: dataclasses.Field[Any]) -> None:
         text += f" [{shown}]"
     options: dict[str, Any] = {"help": text.replace("%", "%%")}
     if field.metadata["positional"]:
-        group.add_argument(field.name, nargs="?", metavar=field.name.upper(), **options)
+        count = "*" if typing.get_origin(field.type) is tuple else "?"
+        group.add_argument(field.name, nargs=count, metavar=field.name.upper(), **options)
         return
     if kind is bool:
         options["action"] = argparse.BooleanOptionalAction

@@ -7,14 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from kcode.errors import InputError
+from kcode.flags import REPEATED_RUN
 from kcode.models.settings import ModelSettings
 from kcode.models.sources import Source, locate
 from kcode.settings import Settings
-from kcode.training.run_folder import read_config
+from kcode.training.run_folder import checked_config, read_config
 
 logger = logging.getLogger(__name__)
 
 Flat = Mapping[str, Any]
+
+
+def stored_settings(recipe: str, given: Flat, afresh: bool = False) -> dict[str, Any]:
+    """Those of the run that `--config` repeats or, unless it starts `afresh`, of `--output-dir`."""
+    if repeated := given.get(REPEATED_RUN):
+        return checked_config(repeated, repeated["file"], "Give another --config.")["settings"]
+    config = None if afresh else read_config(output_dir(recipe, given))
+    return config["settings"] if config and config["recipe"] == recipe else {}
 
 
 def training_values(
@@ -25,19 +34,15 @@ def training_values(
     default: str,
     afresh: bool = False,
 ) -> dict[str, Any]:
-    """The flags that were given, over those of the run in `--output-dir`, over a preset's.
-
-    If the run starts `afresh`, the one in that folder has no say.
-    """
-    folder = output_dir(recipe, given)
-    config = None if afresh else read_config(folder)
-    stored = config["settings"] if config and config["recipe"] == recipe else {}
+    """The flags that were given, over the `stored_settings`, over a preset's."""
+    folder, stored = output_dir(recipe, given), stored_settings(recipe, given, afresh)
     preset = given.get("preset") or stored.get("preset") or default
     values, note = dict(presets[preset]), ""
     if stored.get("preset") == preset:
         sticky = {field.name for _, field in kind.leaves() if field.metadata["sticky"]}
         values |= {name: value for name, value in stored.items() if name in sticky}
-        note = f", with the settings of the run in {folder}"
+        where = given[REPEATED_RUN]["file"] if REPEATED_RUN in given else folder
+        note = f", with the settings of the run in {where}"
     logger.info("Preset: %s%s.", preset, note)
     if "epochs" in given:
         values.pop("max_steps", None)

@@ -24,7 +24,7 @@ _LIBRARIES = ("kcode", "jax", "jaxlib", "keras", "numpy", "optax", "orbax-checkp
 # The config comes last, so that a folder which is half cleared is still known for a run's.
 _RUN_FILES = (
     *("checkpoints", "model", "metrics.jsonl", "tensorboard", "results.json", "samples.jsonl"),
-    *("baseline.json", "evaluations", "train.log", "config.json"),
+    *("baseline.json", "evaluations", "report.html", "train.log", "config.json"),
 )
 _CONFIG_TYPES = {"recipe": str, "settings": dict, "inputs": dict}
 # A folder that holds only these may become a run's: the system, `evaluate`, or a run that was
@@ -53,10 +53,15 @@ def read_config(path: str) -> dict[str, Any] | None:
         raise InputError(f"{file} is damaged ({error}). {way_out}") from None
     if not isinstance(config, dict) or not {"format_version", "recipe"} & config.keys():
         return None
+    return checked_config(config, str(file), way_out)
+
+
+def checked_config(config: dict[str, Any], file: str, way_out: str) -> dict[str, Any]:
+    """Refuses the content of a run's `config.json` if it is damaged, or too new."""
     version = config.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(
-            f"{folder} is a run folder of format {version}, and this kcode reads up to format "
+            f"{file} is of a run of format {version}, and this kcode reads up to format "
             f"{FORMAT_VERSION}. Upgrade kcode, or use another folder."
         )
     for key, kind in ({"format_version": int} | _CONFIG_TYPES).items():
@@ -177,6 +182,10 @@ class RunFolder:
     def write_jsonl(self, name: str, rows: Iterable[Any]) -> None:
         """Writes a JSON Lines file, whole or not at all."""
         self._write(name, map(to_json, rows))
+
+    def write_text(self, name: str, text: str) -> None:
+        """Writes a text file, whole or not at all."""
+        self._write(name, [text])
 
     @contextmanager
     def replacing(self, name: str) -> Iterator[pathlib.Path]:

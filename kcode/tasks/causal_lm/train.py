@@ -27,6 +27,7 @@ from kcode.training import defaults, devices
 from kcode.training.before import model_inputs
 from kcode.training.consensus import Consensus
 from kcode.training.fine_tuning import phase_on
+from kcode.training.reports import finish
 from kcode.training.run_folder import RunFolder, other_files, read_config
 from kcode.training.trainer import Trainer, check_length, lowest_loss
 
@@ -54,8 +55,8 @@ def _values(given: Mapping[str, Any]) -> dict[str, Any]:
         given = {"model": folder, **given}  # As `evaluate` does.
     afresh = bool(given.get("overwrite_output_dir") or is_evaluation)
     values = defaults.training_values("causal_lm", TrainSettings, given, PRESETS, default, afresh)
-    config = None if afresh else read_config(values["output_dir"])
-    return original.with_old_meanings(values, given, config["settings"] if config else {})
+    stored = defaults.stored_settings("causal_lm", given, afresh)
+    return original.with_old_meanings(values, given, stored)
 
 
 def _train(values: dict[str, Any], run: RunFolder) -> Result:
@@ -135,7 +136,7 @@ def _train(values: dict[str, Any], run: RunFolder) -> Result:
         "tokens": validation.tokens if validation else 0,
         "left_out": stream.corpus.skipped.counts,
     }
-    run.write_json("results.json", results)
+    finish(run, results)
     original.write_results(run, results, settings, blocks.steps_per_epoch, seconds)
     lines = [f"The model of step {progress.best_step} is in {results['model']}."]
     if validation:

@@ -34,6 +34,7 @@ from kcode.training import defaults, devices
 from kcode.training.contrastive import Contrastive, info_nce, margin_loss
 from kcode.training.optimizer import OptaxOptimizer, adamw, linear_schedule
 from kcode.training.phases import Phase
+from kcode.training.reports import finish
 from kcode.training.run_folder import RunFolder, read_config
 from kcode.training.trainer import Trainer, check_length
 
@@ -103,7 +104,7 @@ def _train(values: dict[str, Any], given: Mapping[str, Any], run: RunFolder) -> 
 
     scorer = Scorer(benchmark, scoring.pool, scoring.limit, seed)
     scores = scorer.scores(model, settings.ranking.bm25_weight)
-    run.write_jsonl("samples.jsonl", scores.pop("rows"))
+    rows = scores.pop("rows")
     results = {
         "steps": progress.step,
         "resumed_from_step": trainer.resumed_from_step,
@@ -116,7 +117,7 @@ def _train(values: dict[str, Any], given: Mapping[str, Any], run: RunFolder) -> 
         "split": split,
         **scores,
     }
-    run.write_json("results.json", results)
+    finish(run, results, rows)
     rise = f"{progress.initial['validation_mrr']:.3f} to {progress.best['validation_mrr']:.3f}"
     lines = [
         ranking_table({"trained": scores}, data.name, split),
@@ -140,7 +141,8 @@ def _settled(
     preset = str(settings.common.preset)
     if preset == "original" and not is_joint:  # Its rates are not for a pretrained model.
         own = {"learning_rate", "epochs", "loss"} - given.keys()
-        values = {key: value for key, value in values.items() if earlier or key not in own}
+        stored = defaults.stored_settings("code_search", given)
+        values = {key: value for key, value in values.items() if stored or key not in own}
     paths = defaults.absolute_paths(values, ["starter"])
     paths |= {"reload_from": str(reload.absolute())} if reload else {}
     settings = TrainSettings.from_flat(suited_values(preset, is_joint, is_new) | values | paths)

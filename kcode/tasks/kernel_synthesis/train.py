@@ -27,6 +27,7 @@ from kcode.tasks.kernel_synthesis.stores import Store, digest, local_folder
 from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer, described
 from kcode.tasks.kernel_synthesis.tokenizer import KernelTokenizer
 from kcode.training import defaults, devices
+from kcode.training.reports import finish
 from kcode.training.run_folder import RunFolder
 from kcode.training.trainer import Trainer, check_length
 
@@ -148,8 +149,7 @@ class _Run:
             "data": list(settings.data.data),
             **samples.summary(drawn, known),
         }
-        run.write_json("results.json", results)
-        run.write_jsonl("samples.jsonl", ({"text": s.text, "error": s.report.error} for s in drawn))
+        finish(run, results, ({"text": s.text, "error": s.report.error} for s in drawn))
         plots.of_samples(self.folder / "plots", drawn, splits["train"])
         if run.writer:
             plots.of_training(self.folder / "plots", self.folder / "metrics.jsonl")

@@ -30,6 +30,7 @@ from kcode.tasks.mbpp.solver import Solver
 from kcode.training import defaults, devices
 from kcode.training.before import model_inputs, scores_before
 from kcode.training.fine_tuning import loss_validation
+from kcode.training.reports import finish
 from kcode.training.rl.settings import algorithm_values
 from kcode.training.run_folder import RunFolder, read_config
 from kcode.training.settings import TrainingSettings
@@ -157,8 +158,7 @@ def _train(values: dict[str, Any], run: RunFolder, sandbox: Sandbox) -> Result:
         },
         "failing_references": failing,
     }
-    run.write_jsonl("samples.jsonl", after.rows)
-    run.write_json("results.json", results)
+    finish(run, results, after.rows)
     parts = [
         summary.examples(after.rows, task_set.by_id),
         score_table(columns, task_set.name, split, prompt.template),

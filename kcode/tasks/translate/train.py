@@ -25,6 +25,7 @@ from kcode.tasks.translate.translator import Translator, check_direction, traine
 from kcode.training import defaults, devices
 from kcode.training.before import model_inputs, scores_before
 from kcode.training.projection import log_projected_duration
+from kcode.training.reports import finish
 from kcode.training.rl.settings import algorithm_values
 from kcode.training.run_folder import RunFolder, read_config
 from kcode.training.trainer import Trainer, check_length, saved_progress
@@ -51,7 +52,7 @@ def _values(given: Mapping[str, Any]) -> dict[str, Any]:
     default = "quick" if jax.default_backend() == "cpu" else "accelerator"
     default = "original" if {OLD_FLAG_USED, "model_path"} & given.keys() else default
     values = defaults.training_values("translate", TrainSettings, given, PRESETS, default)
-    stored = (read_config(values["output_dir"]) or {}).get("settings", {})
+    stored = defaults.stored_settings("translate", given)
     if "max_steps" in stored and not {"max_steps", "rounds"} & given.keys():
         values["max_steps"] = stored["max_steps"]
     elif "max_steps" not in given:
@@ -110,7 +111,9 @@ def _train(
     held_out = pair_set.split(split)[: settings.scoring.limit]
 
     source = defaults.starting_model(settings.model, settings.common.cache_path, earlier)
-    settings = _settings(given, values, source, is_new=not earlier)
+    settings = _settings(
+        given, values, source, is_new=not defaults.stored_settings("translate", given)
+    )
     run.check(settings, {"data": pair_set.fingerprint})
     if settings.method.rounds:
         settings.rl.check(settings.lora.lora_rank)
@@ -175,8 +178,7 @@ def _train(
         **after.scores,
         "before": before,
     }
-    run.write_jsonl("samples.jsonl", after.rows)
-    run.write_json("results.json", results)
+    finish(run, results, after.rows)
     columns = ({"baseline": before} if before else {}) | {"best": after.scores}
     parts = [
         summary.examples(after.rows, held_out, direction),

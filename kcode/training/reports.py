@@ -1,0 +1,52 @@
+"""Reads run folders for their reports, and ends a run by writing its own. Imports no JAX."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from etils import epath
+
+from kcode.errors import InputError
+from kcode.reporting.run import Run
+from kcode.training import storage
+from kcode.training.run_folder import RunFolder, read_config
+
+
+def finish(
+    run: RunFolder, results: Mapping[str, Any], samples: Iterable[Any] | None = None
+) -> None:
+    """Writes `samples.jsonl`, `results.json` and `report.html`."""
+    if samples is not None:
+        run.write_jsonl("samples.jsonl", samples)
+    run.write_json("results.json", results)
+    if run.writer:
+        from kcode.reporting.page import page  # Matplotlib is slow to import.
+
+        run.write_text("report.html", page([read_run(str(run.path))]))
+
+
+def read_run(path: str) -> Run:
+    """A run, which may be going on, or one of its `evaluations/N`."""
+    folder = storage.as_path(path)
+    with storage.reporting(f"read {folder}"):
+        config = read_config(path) if folder.is_dir() else None
+        results = _objects(folder / "results.json") if folder.is_dir() else []
+        if not config and not results:
+            raise InputError(f"{path} holds no run; give the --output-dir of one.")
+        lines = (_objects(folder / name) for name in ("metrics.jsonl", "samples.jsonl"))
+        return Run(path, config or {}, results[0] if results else {}, *lines)
+
+
+def _objects(file: epath.Path) -> list[dict[str, Any]]:
+    if not (content := storage.read(file)):
+        return []
+    parts = content.split(b"\n") if file.suffix == ".jsonl" else [content]
+    if file.name == "metrics.jsonl":
+        parts.pop()  # What follows the last newline is being written, or was torn by a kill.
+    try:
+        objects = [json.loads(part) for part in parts if part.strip()]
+    except ValueError as error:
+        raise InputError(f"{file} is damaged ({error}); restore it, or delete it.") from None
+    if not all(isinstance(one, dict) for one in objects):
+        raise InputError(f"{file} is damaged (not a JSON object); restore it, or delete it.")
+    return objects
