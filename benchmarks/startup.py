@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 
-from kcode.cli import RECIPES
+from kcode.catalog import recipes
 
 # Errors that each recipe's own checks find, and that need the most imports.
 CHECKED = [
@@ -41,7 +41,7 @@ def main() -> None:
     rounds = parser.parse_args().rounds
     verbs = [
         f"kcode {recipe} {verb}"
-        for recipe in RECIPES
+        for recipe in recipes()
         for verb in importlib.import_module(f"kcode.tasks.{recipe}.commands").VERBS
     ]
     print("| Command | Median, s |\n|---|---|")

@@ -30,6 +30,7 @@ class Verb:
         implied: the flags that were given, with those that follow from them.
         check: `module:name` of a function that refuses those flags where `settings` cannot, as
             when it matters which were given. Its module imports no JAX.
+        examples: flags that `--help` shows in use.
     """
 
     help: str
@@ -38,6 +39,7 @@ class Verb:
     old_flags: Mapping[str, str] = dataclasses.field(default_factory=dict)
     implied: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
     check: str | None = None
+    examples: tuple[str, ...] = ()
 
     def run(self, given: Mapping[str, Any]) -> Result:
         given = self.implied(given)

@@ -41,4 +41,9 @@ def report(given: Mapping[str, Any]) -> Result:
     return Result({"report": str(output)}, f"The report is in {output}.")
 
 
-REPORT = Verb("Compare runs on one page.", ReportSettings, f"{__name__}:report")
+REPORT = Verb(
+    "Compare runs on one page.",
+    ReportSettings,
+    f"{__name__}:report",
+    examples=("runs/mbpp runs/again --output=comparison.html",),
+)

@@ -54,7 +54,8 @@ def showing_messages() -> Iterator[None]:
     logger.setLevel(logging.INFO)
     # absl puts a handler on the root logger, which would repeat each line.
     logger.propagate = False
-    logger.addHandler(handler)
+    if not any(isinstance(one, _ConsoleHandler) for one in logger.handlers):  # Calls may nest.
+        logger.addHandler(handler)
     try:
         yield
     finally:

@@ -3,6 +3,8 @@
 import argparse
 import dataclasses
 import difflib
+import numbers
+import os
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
@@ -59,9 +61,11 @@ def read_flags(
     )
 
     def parsed(arguments: Sequence[str]) -> dict[str, Any]:
+        end = arguments.index("--") if "--" in arguments else len(arguments)
+        arguments, text = arguments[:end], arguments[end:]
         renamed = [_renamed(word, old_flags) for word in arguments]
         words = [_spelled(word, fields) for word in _joined(renamed, fields)]
-        given, unknown = parser.parse_known_args(words)
+        given, unknown = parser.parse_known_args([*words, *text])
         if unknown:
             word, known = unknown[0].partition("=")[0], map(flag, [*fields, "config"])
             close = difflib.get_close_matches(word, known, n=1, cutoff=0.75)
@@ -75,10 +79,26 @@ def read_flags(
             saved[REPEATED_RUN] = content | {"file": name}
             continue
         try:
-            saved = _overridden(saved, parsed(_as_flags(content, fields)))
+            saved = overridden(saved, parsed(_as_flags(content, fields)))
         except InputError as error:
             raise InputError(f"--config={name}: {error}") from None
-    return _overridden(saved, typed)
+    return overridden(saved, typed)
+
+
+def keywords_as_flags(settings: type[Settings], keywords: Mapping[str, Any]) -> list[str]:
+    """The command line that a function's keyword arguments stand for. None leaves a flag out."""
+    content = {k: list(v) if isinstance(v, tuple) else v for k, v in keywords.items()}
+    for name, value in content.items():
+        for item in value if isinstance(value, list) else [value]:
+            if not isinstance(item, str | numbers.Real | os.PathLike | None):
+                way_out = "export it with `export_to`, and give the folder"
+                raise InputError(
+                    f"{name} cannot be of the type {type(item).__name__}; "
+                    f"{way_out if name == 'model' else 'give text, a number or a path'}."
+                )
+    files = content.pop("config", None) or []
+    files = [f"--config={file}" for file in (files if isinstance(files, list) else [files])]
+    return files + _as_flags(content, {field.name: field for _, field in settings.leaves()})
 
 
 def _as_flags(
@@ -108,7 +128,7 @@ def _as_flags(
     return [*flags, "--", *words] if words else flags
 
 
-def _overridden(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+def overridden(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
     """A length in epochs replaces one in steps, which would otherwise win."""
     kept = {k: v for k, v in below.items() if k != "max_steps" or "epochs" not in above}
     return kept | above

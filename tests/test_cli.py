@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from kcode.cli import RECIPES, main
+from kcode import catalog
+from kcode.cli import main
 from kcode.flags import read_flags
 from kcode.settings import flag
 from kcode.tasks.mbpp.commands import VERBS
@@ -158,7 +159,7 @@ def test_presets_name_only_real_settings():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("mbp", "mbp is not a command; use mbpp"),
+        ("mbp", "mbp is not a command; use causal_lm"),
         ("mbpp evalute", "evalute is not a verb"),
         ("mbpp --backend=torch", "--backend=torch is not known; use jax"),
         ("mbpp --max-step 3", "did you mean --max-steps"),
@@ -187,7 +188,7 @@ def launched(recipe, commands, folder):
     return endings, {name for name in imported if name[0] != "_"} - sys.stdlib_module_names
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", catalog.recipes())
 def test_help_and_flag_errors_import_nothing_slow(recipe, tmp_path):
     contradiction, refusal = CONTRADICTIONS[recipe]
     cases = [("--help", 0, ""), ("no-such-verb", 2, "is not a verb"), (contradiction, 2, refusal)]

@@ -99,6 +99,11 @@ class Tokenizer:
         backend.train_from_iterator((_checked(text) for text in texts), trainer)
         return cls(json.loads(backend.to_str()), dict(_TRAINED_SPECIALS))
 
+    @property
+    def contents(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What the constructor takes."""
+        return self._pipeline, self._config
+
     def save(self, folder: Path) -> None:
         """Writes the files that `load` and transformers' `AutoTokenizer` read."""
         write_tokenizer(folder, self._pipeline, self._config)
@@ -127,6 +132,10 @@ class Tokenizer:
         """The text of `ids`, less the special ids and those outside the vocabulary."""
         known = [index for index in map(int, ids) if 0 <= index < self.vocab_size]
         return self._backend.decode(known, skip_special_tokens=True)
+
+    def spelled(self, ids: Iterable[int]) -> str:
+        """The text of `ids` for a person to check, with the special ones spelled out."""
+        return self._backend.decode(list(map(int, ids)), skip_special_tokens=False)
 
     def token_id(self, text: str) -> int | None:
         """The id of the vocabulary entry spelled `text`, such as `<|im_end|>`."""

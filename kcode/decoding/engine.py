@@ -105,7 +105,7 @@ class Engine:
             raise InputError(
                 f"--banned-ids leaves only {allowed.sum()} ids to generate; ban fewer."
             )
-        self.allowed, self._seed = allowed, seed
+        self.allowed, self.seed = allowed, seed
         self.loop = Loop(model.generator, settings, model.stop_ids, allowed)
 
     def generate(
@@ -205,7 +205,7 @@ class Engine:
         rows.last[span], rows.lengths[span], rows.done[span] = example.first, 0, False
         rows.forced[span], rows.limits[span] = len(request.start), limit
         rows.tokens[span, : len(request.start)] = request.start
-        rows.keys[span] = self._seed, request.key, sample
+        rows.keys[span] = self.seed, request.key, sample
         rows.history[span] = -1
         rows.history[span, : len(seen)] = seen
         rows.totals[span] = -np.inf  # All beams start alike, so only the first may branch.

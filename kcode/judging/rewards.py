@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from kcode.call import current_call
 from kcode.errors import InputError, KcodeError
 
 
@@ -84,6 +85,8 @@ def read_weights(words: Sequence[str], known: Sequence[str]) -> dict[str, float]
 
 def import_reward(name: str) -> Reward:
     """The function of `module:function`. The working directory is searched too, last."""
+    if name in (passed := current_call().rewards):
+        return passed[name]
     module, _, function = name.rpartition(":")
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())

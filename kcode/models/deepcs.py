@@ -6,10 +6,11 @@ Weights have the names and shapes of that program's state dict.
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import keras
 import numpy as np
 
 from kcode.data.batch import Tokens
@@ -82,6 +83,7 @@ class WordEncoder(Module):
         return jnp.where(real.any(axis=1, keepdims=True), highest, 0)
 
 
+@keras.saving.register_keras_serializable("kcode")
 class JointEmbedder(Embedder):
     """code = F·tanh(Wₙ·name + Wₐ·api + Wₜ·tokens), and description = W·desc.
 
@@ -144,7 +146,19 @@ class JointEmbedder(Embedder):
         mapped = [self.maps[i](self.encoders[i](stream), None) for i, stream in enumerate(streams)]
         return self.fuse(jnp.tanh(sum(mapped)), None)[:, None]
 
-    def export_to(self, folder: Path) -> None:
+    def spelled(self, text: Encoded, is_code: bool) -> str:
+        fields = zip(("name", "apiseq", "tokens") if is_code else ("desc",), text, strict=True)
+        return "\n".join(" ".join(self.vocabularies[f].words[i] for i in ids) for f, ids in fields)
+
+    def described(self) -> dict[str, Any]:
+        return {"config": self.config, "words": {k: v.ids for k, v in self.vocabularies.items()}}
+
+    @classmethod
+    def rebuilt(cls, description: dict[str, Any]) -> Self:
+        vocabularies = {field: WordVocabulary(ids) for field, ids in description["words"].items()}
+        return cls(description["config"], vocabularies, seed=None)
+
+    def write_files(self, folder: Path) -> None:
         config = {"model_type": MODEL_TYPE, "model_format": FORMAT_VERSION, **self.config}
         write_vocabularies(self.vocabularies, folder)
         write_model(folder, config, {variable.name: variable.value for variable in self.variables})

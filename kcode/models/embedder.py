@@ -4,7 +4,6 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,12 +14,13 @@ from kcode.data.batch import Tokens
 from kcode.data.functions.function import Function
 from kcode.data.trays import Encoded, Shape, best_fit, fill
 from kcode.models.arithmetic import device_count, on_every_device, shard_rows
+from kcode.models.storable import Storable
 
 _CHUNK = 4096  # Texts are laid out so many at a time.
 _CPU_TOKENS = 512  # In one call. With more, the attention scores fall out of the cache.
 
 
-class Embedder(keras.Model):
+class Embedder(Storable):
     """Embeds functions and queries. `measure` compares the vectors, which are `width` long."""
 
     measure: str
@@ -48,8 +48,8 @@ class Embedder(keras.Model):
         """`[rows, slots, width]`. An empty slot's vector is finite, and means nothing."""
         raise NotImplementedError
 
-    def export_to(self, folder: Path) -> None:
-        """Writes what `load_embedder` reads. With several processes, all call it together."""
+    def spelled(self, text: Encoded, is_code: bool) -> str:
+        """What it reads of a text, for a person to check."""
         raise NotImplementedError
 
     # What follows from that.

@@ -132,14 +132,16 @@ def write_model(folder: Path, config: Mapping[str, Any], weights: Mapping[str, A
 
     With several processes all call it together, since sharded weights must be gathered.
     """
-    arrays = {name: np.ascontiguousarray(_on_host(value)) for name, value in weights.items()}
     stale = "torch_dtype", "transformers_version", "_name_or_path"
-    config = {key: value for key, value in config.items() if key not in stale} | {
-        "dtype": "float32"
-    }
-    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
+    config = {key: value for key, value in config.items() if key not in stale}
+    (folder / "config.json").write_text(json.dumps(config | {"dtype": "float32"}, indent=2) + "\n")
+    write_weights(folder / "model.safetensors", weights)
+
+
+def write_weights(file: Path, weights: Mapping[str, Any]) -> None:
+    arrays = {name: np.ascontiguousarray(_on_host(value)) for name, value in weights.items()}
     # Not `save_file`, which renames its file into place: a mounted Drive may refuse that.
-    (folder / "model.safetensors").write_bytes(save(arrays, metadata={"format": "pt"}))
+    file.write_bytes(save(arrays, metadata={"format": "pt"}))
 
 
 def _on_host(value: jax.Array | np.ndarray) -> np.ndarray:

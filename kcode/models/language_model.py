@@ -31,6 +31,7 @@ class LanguageModel:
         prompt: how the model was tuned to be prompted, if kcode tuned it.
         fingerprint: a digest of the config and weights that were loaded.
         has_new_rows: whether the embedding has rows that were never trained.
+        base: where its weights came from, if transformers reads the same ones there.
     """
 
     generator: Generator
@@ -39,6 +40,7 @@ class LanguageModel:
     prompt: PromptFormat | None = None
     fingerprint: str = ""
     has_new_rows: bool = False
+    base: Source | None = None
 
     def encode_prompt(self, text: str) -> list[int]:
         """The ids of a prompt, framed as the architecture expects. Never empty."""
@@ -139,6 +141,7 @@ def load_model(
         prompt,
         fingerprint=hashlib.sha256(content).hexdigest()[:16],
         has_new_rows=sources is not None and bool((sources < 0).any()),
+        base=source if source.folder and not source.is_baseline and sources is None else None,
     )
 
 

@@ -56,7 +56,7 @@ class Adapter(Module):
         self, name: str, inputs: int, outputs: int, rank: int, alpha: float, rate: float
     ) -> None:
         super().__init__(name)
-        self.scale, self.rate = alpha / rank, rate
+        self.alpha, self.scale, self.rate = alpha, alpha / rank, rate
         self.down = self.parameter("lora_A.weight", rank, inputs)
         self.up = self.parameter("lora_B.weight", outputs, rank)
 

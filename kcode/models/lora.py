@@ -50,7 +50,7 @@ def add_adapters(
 
 def train_only(model: Generator, adapters: bool) -> None:
     """Makes the adapters trainable and freezes all else, or the reverse."""
-    own = {variable.name for _, adapter in _adapted(model) for variable in adapter.variables}
+    own = {variable.name for _, adapter in adapted(model) for variable in adapter.variables}
     for variable in model.variables:
         variable.trainable = (variable.name in own) == adapters
 
@@ -58,20 +58,20 @@ def train_only(model: Generator, adapters: bool) -> None:
 def restart_adapters(model: Generator, seed: int, phase: int) -> None:
     """Folds each adapter into its projection and draws it afresh, which changes no output."""
     random = np.random.RandomState([seed, 1, phase])
-    for linear, adapter in _adapted(model):
+    for linear, adapter in adapted(model):
         linear.weight.assign(linear.merged_weight())
         adapter.randomize(random)
 
 
 def adapter_outputs(model: Generator) -> set[str]:
     """The names of the weights that switch every adapter off when they are zero."""
-    return {adapter.up.name for _, adapter in _adapted(model)}
+    return {adapter.up.name for _, adapter in adapted(model)}
 
 
 def merged_weights(model: Generator) -> dict[str, jax.Array]:
     """The weights, by name, of a model without adapters that computes the same as `model`."""
     weights = {variable.name: variable.value for variable in model.variables}
-    for linear, adapter in _adapted(model):
+    for linear, adapter in adapted(model):
         weights[linear.weight.name] = linear.merged_weight()
         del weights[adapter.down.name], weights[adapter.up.name]
     return weights
@@ -79,12 +79,20 @@ def merged_weights(model: Generator) -> dict[str, jax.Array]:
 
 def merge_adapters(model: Generator) -> None:
     """Folds each adapter into its projection and removes it, which changes no output."""
-    for linear, _ in _adapted(model):
+    for linear, _ in adapted(model):
         linear.merge_adapter()
     for variable in model.variables:
         variable.trainable = True
 
 
-def _adapted(model: Generator) -> list[tuple[Linear, Adapter]]:
+def settings_of(model: Generator) -> LoraSettings:
+    """Those that would give another such model the same adapters."""
+    if not (pairs := adapted(model)):
+        return LoraSettings()
+    adapter, names = pairs[0][1], tuple(linear.name for linear, _ in pairs)
+    return LoraSettings(adapter.down.shape[0], adapter.alpha, adapter.rate, names)
+
+
+def adapted(model: Generator) -> list[tuple[Linear, Adapter]]:
     linears = (module for module in model.modules() if isinstance(module, Linear))
     return [(linear, linear.adapter) for linear in linears if linear.adapter is not None]

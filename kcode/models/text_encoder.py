@@ -6,7 +6,7 @@ form of GELU, so the layers are put together here. There is no dropout.
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -58,6 +58,7 @@ class _HostZeros(keras.initializers.Initializer):
         return {}
 
 
+@keras.saving.register_keras_serializable("kcode")
 class TextEncoder(Embedder):
     """One encoder for both code and queries. Its weights start at zero, to be loaded."""
 
@@ -150,7 +151,26 @@ class TextEncoder(Embedder):
                 weights[name] = value.T.reshape(shapes[name]) if fits else value
         return weights
 
-    def export_to(self, folder: Path) -> None:
+    def spelled(self, text: Encoded, is_code: bool) -> str:
+        return self.tokenizer.spelled(text[0])
+
+    def described(self) -> dict[str, Any]:
+        sentence, tokenizer = self.sentence._asdict(), self.tokenizer.contents
+        return {"config": self.config, "tokenizer": tokenizer, "sentence": sentence}
+
+    @classmethod
+    def rebuilt(cls, description: dict[str, Any]) -> Self:
+        sentence = SentenceConfig(**description["sentence"])
+        return cls(description["config"], Tokenizer(*description["tokenizer"]), sentence)
+
+    def save_own_variables(self, store: Any) -> None:
+        for name, value in self.pooler.items():
+            store[name] = value
+
+    def load_own_variables(self, store: Any) -> None:
+        self.pooler.update({name: np.asarray(store[name]) for name in list(store.keys())})
+
+    def write_files(self, folder: Path) -> None:
         weights = {variable.name: variable.value for variable in self.variables}
         for name, shape in self._matrices.items():
             weights[name] = weights[name].reshape(shape[::-1]).T

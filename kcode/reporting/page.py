@@ -42,23 +42,13 @@ def page(runs: Sequence[Run]) -> str:
         colours=COLOURS,
         galleries=[_gallery(run) for run in runs],
         settings=_settings(runs),
-        same_data=len({json.dumps(_measured_on(run)) for run in runs if run.results}) < 2,
-        measured_on=_measured_on,
+        same_data=len({json.dumps(run.measured_on()) for run in runs if run.results}) < 2,
         most_characters=MOST_CHARACTERS,
     )
 
 
 def _as_text(value: Any) -> Any:
     return printable(value) if isinstance(value, str) else value
-
-
-def _measured_on(run: Run) -> list[str]:
-    results, data = run.results, run.results.get("data", "")
-    names = [", ".join(data) if isinstance(data, list) else data, results.get("split", "")]
-    units = "tasks", "programs", "queries", "tokens", "samples"
-    sizes = [f"{results[unit]:,} {unit}" for unit in units if results.get(unit)]
-    pool = [f"among {results['pool']:,} functions"] if "pool" in results else []
-    return [*filter(None, names), *sizes, *pool]
 
 
 def _gallery(run: Run) -> Gallery:

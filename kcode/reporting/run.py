@@ -52,6 +52,15 @@ class Run(NamedTuple):
         columns = [Column(k, _scores(side), side.get("outcomes", {})) for k, side in sides.items()]
         return [column for column in columns if column.scores]
 
+    def measured_on(self) -> list[str]:
+        """The data's name, its split and its size."""
+        results, data = self.results, self.results.get("data", "")
+        names = [", ".join(data) if isinstance(data, list) else data, results.get("split", "")]
+        units = "tasks", "programs", "queries", "tokens", "samples"
+        sizes = [f"{results[unit]:,} {unit}" for unit in units if results.get(unit)]
+        pool = [f"among {results['pool']:,} functions"] if "pool" in results else []
+        return [*filter(None, names), *sizes, *pool]
+
     def examples(self) -> list[Example]:
         return [_example(row, number) for number, row in enumerate(self.samples, 1)]
 

@@ -46,11 +46,7 @@ class ShardedDataParallel(keras.distribution.DataParallel):
 @contextlib.contextmanager
 def using_devices(settings: DeviceSettings, cache_dir: Path | None = None) -> Iterator[None]:
     """Joins the other hosts, and spreads all that is built inside the block over every device."""
-    if keras.backend.backend() != "jax":
-        raise InputError(
-            f"Keras runs on {keras.backend.backend()} here, and kcode needs JAX. Set "
-            "KERAS_BACKEND=jax, or import kcode before Keras."
-        )
+    require_jax()
     _start(settings)
     kind = ShardedDataParallel if settings.shard_weights else keras.distribution.DataParallel
     console.quiet = jax.process_index() > 0  # One host speaks for all.
@@ -83,6 +79,14 @@ def using_devices(settings: DeviceSettings, cache_dir: Path | None = None) -> It
                 f"every host to resume. ({str(error).splitlines()[0][-160:]})"
             ) from error
         raise
+
+
+def require_jax() -> None:
+    if keras.backend.backend() != "jax":
+        raise InputError(
+            f"Keras runs on {keras.backend.backend()} here, and kcode needs JAX. Set "
+            "KERAS_BACKEND=jax, or import kcode before Keras."
+        )
 
 
 def for_training(given: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:

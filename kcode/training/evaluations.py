@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
+from kcode.call import current_call
 from kcode.training import storage
 from kcode.training.logs import to_json
 
@@ -22,6 +23,9 @@ def save_evaluation(
 
     The scores are about to be printed, so a failure here is only a warning.
     """
+    current_call().samples.extend(rows)
+    if not current_call().saves_scores:
+        return
     parent = storage.as_path(output_dir) / "evaluations"
     try:
         parent.mkdir(parents=True, exist_ok=True)

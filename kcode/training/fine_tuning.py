@@ -8,7 +8,7 @@ from kcode.data.batch import Example
 from kcode.data.packing import Batches, Packer
 from kcode.models.arithmetic import device_count
 from kcode.models.generator import Generator
-from kcode.training.optimizer import OptaxOptimizer, adamw, linear_schedule
+from kcode.training.optimizer import OptaxOptimizer, adamw, callers_optimizer, linear_schedule
 from kcode.training.phases import Phase
 from kcode.training.settings import OptimizerSettings, TrainingSettings
 from kcode.training.supervised import MeanLoss, Supervised
@@ -42,7 +42,8 @@ def phase_on(
     def objective() -> Supervised:
         generator.remat = training.remat
         model = Supervised(generator, training.accumulation)
-        model.compile(optimizer=OptaxOptimizer(update(optimizer, schedule)), jit_compile=True)
+        chosen = callers_optimizer(schedule) or update(optimizer, schedule)
+        model.compile(optimizer=OptaxOptimizer(chosen), jit_compile=True)
         return model
 
     return Phase(

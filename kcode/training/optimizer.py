@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import keras
 import optax
 
+from kcode.call import current_call
+from kcode.errors import InputError
 from kcode.training.settings import OptimizerSettings
 
 # Tables of positions, and the biases that Keras gives an axis of heads.
@@ -82,6 +84,14 @@ def muon(settings: OptimizerSettings, schedule: optax.Schedule) -> optax.Gradien
     )
 
 
+def callers_optimizer(schedule: optax.Schedule) -> optax.GradientTransformation | None:
+    """The one that was passed to `kcode.train`, which replaces a phase's own."""
+    call = current_call()
+    return (
+        call.optimizer if call.optimizer is None or call.has_own_rate else call.optimizer(schedule)
+    )
+
+
 class OptaxOptimizer(keras.optimizers.Optimizer):
     """Any Optax transformation. It sees the weights as a dictionary, by their unique names."""
 
@@ -90,15 +100,29 @@ class OptaxOptimizer(keras.optimizers.Optimizer):
         # Keras would rebuild a named tuple in order to track it.
         object.__setattr__(self, "transformation", transformation)
 
+    @property
+    def learning_rate(self) -> keras.Variable:
+        """For callbacks to read. The rate that counts is inside the transformation."""
+        return self._learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, value: Any) -> None:
+        raise InputError(
+            "A callback cannot set the learning rate. Use --schedule, or pass an Optax optimizer "
+            "that has a schedule."
+        )
+
     def build(self, variables: Sequence[keras.Variable]) -> None:
         super().build(variables)
         weights = {variable.name: variable.value for variable in variables}
         leaves, structure = jax.tree.flatten_with_path(self.transformation.init(weights))
-        object.__setattr__(self, "_layout", (list(weights), structure))
+        leaves = [(path, jnp.asarray(leaf)) for path, leaf in leaves]
+        keys = [jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) for _, leaf in leaves]
+        object.__setattr__(self, "_layout", (list(weights), structure, keys))
         self.state_names = [
             jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in leaves
         ]
-        for index, (_, leaf) in enumerate(leaves):
+        for index, leaf in enumerate(_stored([leaf for _, leaf in leaves], keys)):
             variable = self.add_variable(leaf.shape, dtype=leaf.dtype.name, name=f"state_{index}")
             variable.assign(leaf)
 
@@ -112,9 +136,18 @@ class OptaxOptimizer(keras.optimizers.Optimizer):
         grads: Sequence[jax.Array],
         trainable_variables: Sequence[jax.Array],
     ) -> tuple[list[jax.Array], list[jax.Array]]:
-        (names, structure), (count, rate, *leaves) = self._layout, optimizer_variables
+        (names, structure, keys), (count, rate, *leaves) = self._layout, optimizer_variables
+        leaves = [
+            jax.random.wrap_key_data(x) if k else x for x, k in zip(leaves, keys, strict=True)
+        ]
         weights = dict(zip(names, trainable_variables, strict=True))
         gradients = dict(zip(names, grads, strict=True))
         updates, state = self.transformation.update(gradients, structure.unflatten(leaves), weights)
         weights = optax.apply_updates(weights, updates)
-        return [weights[name] for name in names], [count + 1, rate, *jax.tree.leaves(state)]
+        leaves = _stored(jax.tree.leaves(state), keys)
+        return [weights[name] for name in names], [count + 1, rate, *leaves]
+
+
+def _stored(leaves: Sequence[jax.Array], keys: Sequence[bool]) -> list[jax.Array]:
+    """Neither a Keras variable nor a checkpoint holds a random key, so those go as integers."""
+    return [jax.random.key_data(x) if key else x for x, key in zip(leaves, keys, strict=True)]

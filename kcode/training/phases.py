@@ -1,7 +1,7 @@
 """What a run consists of, and how far it has got."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -23,6 +23,7 @@ class Phase:
         begin: changes the weights as the phase starts. A run that resumes inside it skips this.
         collect: reads the model before each step, for `batch` to use, and returns what to log.
         from_best: whether it starts from the run's best weights so far, and not from its last.
+        prompts: the ids that a step samples its batch from, if it does, for `--dry-run`.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Phase:
     begin: Callable[[], None] = lambda: None
     collect: Callable[[int], dict[str, Any]] | None = None
     from_best: bool = False
+    prompts: Callable[[int], list[Sequence[int]]] | None = None
 
 
 @dataclasses.dataclass

@@ -1,28 +1,38 @@
 """Reads run folders for their reports, and ends a run by writing its own. Imports no JAX."""
 
 import json
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from etils import epath
 
+from kcode.call import current_call
 from kcode.errors import InputError
+from kcode.reporting.card import model_card
 from kcode.reporting.run import Run
 from kcode.training import storage
 from kcode.training.run_folder import RunFolder, read_config
+
+logger = logging.getLogger(__name__)
 
 
 def finish(
     run: RunFolder, results: Mapping[str, Any], samples: Iterable[Any] | None = None
 ) -> None:
-    """Writes `samples.jsonl`, `results.json` and `report.html`."""
+    """Writes `samples.jsonl`, `results.json`, `report.html` and the exports' model cards."""
     if samples is not None:
+        current_call().samples.extend(samples := list(samples))
         run.write_jsonl("samples.jsonl", samples)
     run.write_json("results.json", results)
     if run.writer:
         from kcode.reporting.page import page  # Matplotlib is slow to import.
 
-        run.write_text("report.html", page([read_run(str(run.path))]))
+        finished = read_run(str(run.path))
+        run.write_text("report.html", page([finished]))
+        for name in {"model", "adapter"}.intersection(storage.names(run.path)):
+            run.write_text(f"{name}/README.md", model_card(finished, name == "adapter"))
+        logger.info("The report is in %s.", run.path / "report.html")
 
 
 def read_run(path: str) -> Run:

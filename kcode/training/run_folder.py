@@ -24,7 +24,7 @@ _LIBRARIES = ("kcode", "jax", "jaxlib", "keras", "numpy", "optax", "orbax-checkp
 # The config comes last, so that a folder which is half cleared is still known for a run's.
 _RUN_FILES = (
     *("checkpoints", "model", "metrics.jsonl", "tensorboard", "results.json", "samples.jsonl"),
-    *("baseline.json", "evaluations", "report.html", "train.log", "config.json"),
+    *("adapter", "baseline.json", "evaluations", "report.html", "train.log", "config.json"),
 )
 _CONFIG_TYPES = {"recipe": str, "settings": dict, "inputs": dict}
 # A folder that holds only these may become a run's: the system, `evaluate`, or a run that was
@@ -134,7 +134,13 @@ class RunFolder:
                 "--output-dir to start a new run."
             )
 
-    def start(self, recipe: str, settings: Settings, inputs: Mapping[str, str]) -> None:
+    def start(
+        self,
+        recipe: str,
+        settings: Settings,
+        inputs: Mapping[str, str],
+        flags: Mapping[str, Any] = MappingProxyType({}),
+    ) -> None:
         """Checks that this run may use the folder, then records it in `config.json`."""
         old = read_config(str(self.path))
         if old and old["recipe"] != recipe:
@@ -148,6 +154,7 @@ class RunFolder:
         config = {
             "format_version": FORMAT_VERSION,
             "recipe": recipe,
+            "flags": dict(flags),
             "settings": settings.flat(),
             "inputs": {**(old["inputs"] if old else {}), **inputs},
             "versions": _versions(),

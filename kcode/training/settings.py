@@ -120,6 +120,9 @@ class TrainingSettings(Settings):
     keep_checkpoints: int = setting(
         2, "How many of the last checkpoints stay, besides the best.", at_least=1, free=True
     )
+    dry_run: bool = setting(
+        False, "Shows the settings, the data's size and the first batch, and stops.", free=True
+    )
 
     def steps(self, steps_per_epoch: int) -> int:
         """The length of the run."""

@@ -16,8 +16,10 @@ import keras
 import numpy as np
 from jax.experimental import multihost_utils
 
+from kcode.call import current_call
 from kcode.console import progress_bar
 from kcode.errors import InputError, KcodeError
+from kcode.training.callbacks import Callbacks
 from kcode.training.checkpoints import Checkpoints
 from kcode.training.interrupts import deferring_interrupts
 from kcode.training.phases import Phase, Progress
@@ -67,7 +69,8 @@ class Trainer:
 
     Args:
         model: holds every weight that the phases train, each under a name of its own. It must be
-            as it was when the run began, since weights that never change are not saved.
+            as it was when the run began, since weights that never change are not saved. It is
+            what callbacks see.
         phases: what to train. A phase that has ended keeps its length when the run resumes.
         run: where to write.
         settings: when to save.
@@ -90,7 +93,9 @@ class Trainer:
         self.progress = Progress()
         self.resumed_from_step = 0
         self.objective: Any = None
-        self.stopping = False  # True once every process has agreed to an interrupt.
+        self.callbacks = Callbacks(model, phases)
+        # Every process has agreed to these: to stop for any reason, and that it is an interrupt.
+        self.stopping = self.interrupted = False
 
     def train(self) -> Progress:
         """Trains to the end, and leaves the best weights in the model."""
@@ -103,22 +108,38 @@ class Trainer:
                 progress.initial = self.validate()
             if not progress.step and progress.initial:
                 logger.info("Before training: %s.", _shown(progress.initial))
-            with deferring_interrupts() as interrupted:
+            with deferring_interrupts() as interrupted, self.callbacks.training():
                 self._fit(interrupted)
                 while self._steps_left() and not self.stopping:
                     progress.phase, progress.phase_step = progress.phase + 1, 0
                     self._build_objective()
                     self._fit(interrupted)
                 checkpoints.wait()
-                if self.stopping:
+                if self.interrupted:
                     logger.info("Saved step %d. The same command resumes.", progress.step)
                     raise KeyboardInterrupt
+                if self.stopping:
+                    logger.info("A callback has ended training at step %d.", progress.step)
             self.objective = None  # Frees the optimizer's state.
+            if current_call().callbacks:  # Weights that one set at the end would match no score.
+                self._load(checkpoints, progress.step)
             if progress.loss_tokens:  # The run was shortened to a step between validations.
                 self.end_epoch()
             if progress.best_step != progress.step:
                 self._load(checkpoints, progress.best_step)
         return progress
+
+    def results(self) -> dict[str, Any]:
+        """What every run reports, with the best step's validation scores."""
+        return {
+            "steps": self.progress.step,
+            "resumed_from_step": self.resumed_from_step,
+            "best_step": self.progress.best_step,
+            "train_loss": self.progress.train_loss,
+            "validation_loss": None,  # Where there is no reference to measure it on.
+            **self.progress.best,
+            "model": str(self.run.path / "model"),
+        }
 
     def load(self, step: int) -> None:
         """After training, gives the model the weights of a checkpoint that was kept."""
@@ -217,7 +238,10 @@ class Trainer:
             phase.begin()
         # The model can be read only between Keras' epochs.
         length = 1 if phase.collect else phase.epoch_steps
-        with progress_bar(phase.name, phase.steps, progress.phase_step) as advance:
+        with (
+            progress_bar(phase.name, phase.steps, progress.phase_step) as advance,
+            self.callbacks.fitting(self.objective),
+        ):
             recorder = _Recorder(self, phase, advance, interrupted)
             # Keras' epochs are all alike, so a run that resumes inside one finishes it first.
             while progress.phase_step < phase.steps and not self.stopping:
@@ -260,6 +284,10 @@ class _Recorder(keras.callbacks.Callback):
         self._unvalidated: dict[str, Any] | None = None
         self.notes: dict[str, Any] = {}
 
+    def on_train_batch_begin(self, batch: int, logs: dict[str, float]) -> None:
+        progress = self._trainer.progress
+        self._trainer.callbacks.before_step(progress.phase, progress.phase_step)
+
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
         trainer, phase, progress = self._trainer, self._phase, self._trainer.progress
         rate = float(phase.rate(progress.phase_step))
@@ -270,9 +298,12 @@ class _Recorder(keras.callbacks.Callback):
             logs = {"loss": 0.0, "tokens": 0}
         progress.loss_sum += logs["loss"] * (logs.get("tokens") or 1)
         progress.loss_tokens += logs.get("tokens") or 1
-        record = {"step": progress.step, "phase": phase.name, **logs, "learning_rate": rate}
+        record = {"step": progress.step, "phase": phase.name, **logs}
+        status = f"loss {progress.loss_sum / progress.loss_tokens:.3f}"
+        if not current_call().has_own_rate:
+            record["learning_rate"], status = rate, f"{status}  rate {rate:.2e}"
         record |= self.notes
-        status = f"loss {progress.loss_sum / progress.loss_tokens:.3f}  rate {rate:.2e}"
+        trainer.callbacks.after_step(record)
         self._advance(f"reward {record['reward']:.3f}" if "reward" in record else status)
         if progress.phase_step == phase.steps or progress.phase_step % phase.epoch_steps == 0:
             self._unvalidated = record
@@ -285,19 +316,22 @@ class _Recorder(keras.callbacks.Callback):
         record, self._unvalidated = self._unvalidated, None
         if record is None:  # The epoch was cut short.
             return
-        self._end_step(record | self._trainer.end_epoch(), save=True)
+        scores = self._trainer.end_epoch()
+        self._trainer.callbacks.after_validation(self._trainer.progress.train_loss, scores)
+        self._end_step(record | scores, save=True)
 
     def _end_step(self, record: dict[str, Any], save: bool) -> None:
         trainer = self._trainer
         trainer.metrics.write(record)
         overdue = time.monotonic() - self._saved_at > 60 * trainer.settings.save_minutes
-        flags = np.array([self._interrupted(), overdue])
+        flags = np.array([self._interrupted(), trainer.callbacks.ask_to_stop, overdue])
         if jax.process_count() > 1:  # Clocks and signals differ, and all must act together.
             flags = multihost_utils.process_allgather(flags).any(axis=0)
         if save or flags.any():
             trainer.save()
             self._saved_at = time.monotonic()
-        if flags[0]:
+        if flags[:2].any():
+            trainer.interrupted = bool(flags[0])
             trainer.objective.stop_training = trainer.stopping = True
 
 

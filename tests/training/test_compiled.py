@@ -111,7 +111,7 @@ def test_importing_a_verb_starts_no_device():
     """Or hosts could not join, `--device` would come too late, and the cache too."""
     script = """
 import importlib, jax, kcode.cli
-for recipe in kcode.cli.RECIPES:
+for recipe in kcode.cli.catalog.recipes():
     for verb in importlib.import_module(f"kcode.tasks.{recipe}.commands").VERBS.values():
         importlib.import_module(verb.function.partition(":")[0])
 jax.config.update("jax_num_cpu_devices", 3)  # Refused once they have started.

@@ -1,1 +1,1 @@
-"""Causal language modelling on a corpus of code, scored by perplexity and on HumanEval."""
+"""Your own code: tune a causal model on it, and score perplexity and HumanEval."""

@@ -15,12 +15,14 @@ VERBS = {
         "kcode.tasks.causal_lm.train:train",
         OLD_FLAGS,
         check="kcode.tasks.causal_lm.checks:train",
+        examples=("--data=path/to/repository", "--data=corpus.jsonl --lora-rank=0 --dry-run"),
     ),
     "generate": Verb(
         "Complete a prompt, a file or standard input.",
         settings.GenerateSettings,
         "kcode.tasks.causal_lm.generate:generate",
         check="kcode.training.checks:check_flags",
+        examples=('"def mean(numbers):"',),
     ),
     "evaluate": Verb(
         "Report pass@k on HumanEval, or perplexity on a corpus.",
@@ -28,11 +30,13 @@ VERBS = {
         "kcode.tasks.causal_lm.evaluate:evaluate",
         implied=functools.partial(with_protocol, PROTOCOLS, "humaneval"),
         check="kcode.tasks.causal_lm.checks:evaluate",
+        examples=("--data=humaneval --protocol=evalplus",),
     ),
     "score": Verb(
         "Run HumanEval samples that were written elsewhere, and report pass@k.",
         settings.ScoreSettings,
         "kcode.tasks.causal_lm.score:score",
         check="kcode.training.checks:check_flags",
+        examples=("--data=humaneval --samples=samples.jsonl",),
     ),
 }

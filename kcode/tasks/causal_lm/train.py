@@ -13,6 +13,7 @@ import jax
 from kcode.command import Result
 from kcode.data.blocks import Blocks
 from kcode.data.corpus import find_corpora, find_corpus
+from kcode.decoding.text_model import TextModel
 from kcode.errors import InputError
 from kcode.flags import OLD_FLAG_USED
 from kcode.models import lora
@@ -23,24 +24,25 @@ from kcode.tasks.causal_lm import original, streams
 from kcode.tasks.causal_lm.presets import PRESETS, suited_values
 from kcode.tasks.causal_lm.settings import OriginalSettings, TrainSettings
 from kcode.tasks.causal_lm.summary import perplexity_table
-from kcode.training import defaults, devices
+from kcode.training import defaults, devices, lifecycle
 from kcode.training.before import model_inputs
 from kcode.training.consensus import Consensus
 from kcode.training.fine_tuning import phase_on
+from kcode.training.preview import first_batch, preview
 from kcode.training.reports import finish
 from kcode.training.run_folder import RunFolder, other_files, read_config
-from kcode.training.trainer import Trainer, check_length, lowest_loss
+from kcode.training.trainer import Trainer, lowest_loss
 
 logger = logging.getLogger(__name__)
 
 
 def train(given: Mapping[str, Any]) -> Result:
     with devices.for_training(given):
-        values, writer = _values(given), jax.process_index() == 0
+        values = _values(given)
         spare = set(original.EVAL_FILES)
         if given.get("overwrite_output_dir"):
             spare |= set(other_files(values["output_dir"])) - set(original.RESULT_FILES)
-        with RunFolder(values["output_dir"], writer=writer, spare=spare) as run:
+        with lifecycle.open_run(values, spare) as run:
             if given.get("do_eval") and not given.get("do_train"):
                 return _only_evaluate(TrainSettings.from_flat(values), run, "data" in given)
             return _train(values, run)
@@ -93,43 +95,32 @@ def _train(values: dict[str, Any], run: RunFolder) -> Result:
 
     inputs = {"data": stream.fingerprint()} | model_inputs(model, source)
     inputs["validation data"] = validation.fingerprint() if validation else "none"
+    if training.dry_run:
+        counts = {"train documents": stream.documents, "train tokens": stream.tokens}
+        counts |= {"validation tokens": validation.tokens if validation else 0}
+        counts |= {"blocks": blocks.count, "steps": phase.steps}
+        return preview(settings, counts, first_batch(phase, model.tokenizer.spelled))
     wanted = old.resume_from_checkpoint
     start = original.checkpoint_to_copy(wanted, run, settings, inputs) if wanted else None
     if overwrites:
         Consensus().first(lambda: run.clear(original.RESULT_FILES))
-    run.check(settings, inputs)
-    was = TrainSettings.from_flat(earlier["settings"]).training if earlier else None
-    check_length(run, was.steps(blocks.steps_per_epoch) if was else None, phase.steps)
-    run.start("causal_lm", settings, inputs)
-    devices.require_shared(str(run.path))
+    lifecycle.begin(run, "causal_lm", settings, inputs, phase.steps, blocks.steps_per_epoch)
     if start:
         original.copy_checkpoint(*start, run)
-    logger.info("Model: %s, on %s.", source.name, devices.describe())
-    logger.info(
-        "Training %s of %s weights for %d steps of %d × %d tokens (%.2g epochs), at a peak of %g.",
-        f"{sum(math.prod(v.shape) for v in generator.trainable_variables):,}",
-        f"{generator.count_params():,}",
-        *(phase.steps, batch_size, size, phase.steps / blocks.steps_per_epoch),
-        optimizer.learning_rate,
-    )
+    tuned, epochs = TextModel(model), phase.steps / blocks.steps_per_epoch
+    step_text = f"{batch_size} × {size} tokens ({epochs:.2g} epochs)"
+    lifecycle.log_plan(tuned, phase.steps, step_text, optimizer.learning_rate)
 
     merit = lowest_loss if validation and old.load_best_model_at_end else None
-    trainer, began = Trainer(generator, [phase], run, training, merit), time.monotonic()
+    trainer, began = Trainer(tuned, [phase], run, training, merit), time.monotonic()
     progress, seconds = trainer.train(), time.monotonic() - began
     if validation and lowest_loss(progress.best) <= lowest_loss(progress.initial):
         logger.warning("Training did not lower the perplexity. Try a lower --learning-rate.")
-    with run.replacing("model") as folder:
-        model.save(folder)
+    lifecycle.export_adapter(run, model)
+    lifecycle.export(run, tuned)
 
-    results = {
-        "steps": progress.step,
-        "resumed_from_step": trainer.resumed_from_step,
-        "best_step": progress.best_step,
-        "train_loss": progress.train_loss,
-        "validation_loss": None,  # Where nothing is held out.
-        **progress.best,
+    results = trainer.results() | {
         "before": progress.initial,
-        "model": str(run.path / "model"),
         "data": (corpora[1] or corpora[0]).name,
         "block_size": size,
         "train_tokens": stream.tokens,
@@ -148,6 +139,8 @@ def _train(values: dict[str, Any], run: RunFolder) -> Result:
 def _only_evaluate(settings: TrainSettings, run: RunFolder, has_data: bool) -> Result:
     """With `--validation-file`, the training data is not touched."""
     chosen, cache = settings.corpus, settings.common.cache_path
+    if settings.training.dry_run:
+        raise InputError("--dry-run shows a training run; add --do_train, or drop it.")
     if not chosen.validation_file and not has_data:
         raise InputError("--do_eval needs a --validation_file.")
     source = locate(str(settings.model.model), settings.model.revision, cache)

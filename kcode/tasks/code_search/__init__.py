@@ -1,1 +1,1 @@
-"""Search code by meaning: Deep Code Search, or a Transformer encoder, and an index."""
+"""Search code by meaning: index a repository, and train the model that does it."""

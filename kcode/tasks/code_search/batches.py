@@ -74,6 +74,15 @@ class PairBatches:
         )
         return Pairs(codes, descriptions)
 
+    def shown(self, step: int) -> list[dict[str, str]]:
+        """A step's pairs as the model reads them, without their negatives."""
+        descriptions, codes = (side.encoded[: self.size] for side in self._texts(step))
+        spelled = self._model.spelled
+        return [
+            {"description": spelled(description, False), "code": spelled(code, True)}
+            for description, code in zip(descriptions, codes, strict=True)
+        ]
+
     def members(self, step: int) -> tuple[np.ndarray, np.ndarray]:
         """The places of a step's pairs, and `[negatives, pairs]` of each one's negatives."""
         epoch, index = divmod(step, self.steps_per_epoch)

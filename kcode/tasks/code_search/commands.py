@@ -11,23 +11,27 @@ VERBS = {
         "kcode.tasks.code_search.train:train",
         OLD_FLAGS,
         check="kcode.tasks.code_search.checks:train",
+        examples=("--data=path/to/repository",),
     ),
     "index": Verb(
         "Embed the functions in a folder, or those that have changed.",
         settings.IndexSettings,
         "kcode.tasks.code_search.indexing:index",
         check="kcode.tasks.code_search.checks:refuse_untrained",
+        examples=("path/to/repository",),
     ),
     "query": Verb(
         "Find functions in an index by what they do.",
         settings.QuerySettings,
         "kcode.tasks.code_search.query:query",
         check="kcode.tasks.code_search.checks:query",
+        examples=('"read a file line by line" --language=python',),
     ),
     "evaluate": Verb(
         "Report how well a model ranks functions for their queries, beside BM25.",
         settings.EvaluateSettings,
         "kcode.tasks.code_search.evaluate:evaluate",
         check="kcode.tasks.code_search.checks:evaluate",
+        examples=("--model=runs/code_search --pool=100",),
     ),
 }

@@ -26,7 +26,7 @@ from kcode.tasks.code_search.settings import EmbedderSettings, JointSettings
 
 Vocabularies = Mapping[str, WordVocabulary]
 
-_TYPES = ("bert", "roberta", deepcs.MODEL_TYPE)
+MODEL_TYPES = ("bert", "roberta", deepcs.MODEL_TYPE)
 
 
 def find_model(name: str | None, revision: str | None, cache_dir: Path | None) -> Source:
@@ -34,7 +34,7 @@ def find_model(name: str | None, revision: str | None, cache_dir: Path | None) -
     name = DEFAULT_ENCODER if name is None or names_default(name) else name
     source = locate(name, revision, cache_dir)
     config = source.read_json("config.json")
-    if (kind := config.get("model_type")) not in _TYPES:
+    if (kind := config.get("model_type")) not in MODEL_TYPES:
         raise InputError(
             f"{name} is not an embedder that kcode implements: its model_type is {kind!r}. Give a "
             f"BERT or a RoBERTa, such as {DEFAULT_ENCODER}, or a run of code_search."

@@ -30,13 +30,14 @@ from kcode.tasks.code_search.presets import (
 )
 from kcode.tasks.code_search.scoring import Scorer, ranking_table
 from kcode.tasks.code_search.settings import OriginalSettings, TrainSettings
-from kcode.training import defaults, devices
+from kcode.training import defaults, devices, lifecycle
 from kcode.training.contrastive import Contrastive, info_nce, margin_loss
-from kcode.training.optimizer import OptaxOptimizer, adamw, linear_schedule
+from kcode.training.optimizer import OptaxOptimizer, adamw, callers_optimizer, linear_schedule
 from kcode.training.phases import Phase
+from kcode.training.preview import preview
 from kcode.training.reports import finish
 from kcode.training.run_folder import RunFolder, read_config
-from kcode.training.trainer import Trainer, check_length
+from kcode.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ def train(given: Mapping[str, Any]) -> Result:
         jax.config.update("jax_cuda_visible_devices", str(given["gpu_id"]))
     with devices.for_training(given):
         values = _values(given)
-        with RunFolder(values["output_dir"], writer=jax.process_index() == 0) as run:
+        with lifecycle.open_run(values) as run:
             return _train(values, given, run)
 
 
@@ -82,15 +83,12 @@ def _train(values: dict[str, Any], given: Mapping[str, Any], run: RunFolder) -> 
     layout = device_count() * training.accumulation, settings.common.seed
     batches = PairBatches(model, data.train, training.batch_size, settings.loss, mined, *layout)
     phase = _phase(model, batches, validator, settings)
-    was = TrainSettings.from_flat(earlier["settings"]).training if earlier else None
-    check_length(run, was.steps(batches.steps_per_epoch) if was else None, phase.steps)
-    run.start("code_search", settings, inputs)
-    devices.require_shared(str(run.path))
-    logger.info("Model: %s, on %s.", settings.model.model, devices.describe())
-    logger.info(
-        "Training %s weights for %d steps with the %s loss, at a peak of %g.",
-        *(f"{model.count_params():,}", phase.steps, phase.name, settings.optimizer.learning_rate),
-    )
+    if training.dry_run:
+        counts = {"train pairs": len(data.train), "validation pool": validator.pool}
+        return preview(settings, counts | {"steps": phase.steps}, batches.shown(0))
+    lifecycle.begin(run, "code_search", settings, inputs, phase.steps, batches.steps_per_epoch)
+    step_text = f"{batches.size} pairs, with the {phase.name} loss"
+    lifecycle.log_plan(model, phase.steps, step_text, settings.optimizer.learning_rate)
 
     def merit(scores: Mapping[str, float]) -> tuple[float, float]:
         return scores["validation_mrr"], -scores["validation_loss"]
@@ -99,20 +97,13 @@ def _train(values: dict[str, Any], given: Mapping[str, Any], run: RunFolder) -> 
     progress = trainer.train()
     if merit(progress.best) <= merit(progress.initial):
         logger.warning("Training did not raise the validation MRR. Try a lower --learning-rate.")
-    with run.replacing("model") as folder:
-        model.export_to(folder)
+    lifecycle.export(run, model)
 
     scorer = Scorer(benchmark, scoring.pool, scoring.limit, seed)
     scores = scorer.scores(model, settings.ranking.bm25_weight)
     rows = scores.pop("rows")
-    results = {
-        "steps": progress.step,
-        "resumed_from_step": trainer.resumed_from_step,
-        "best_step": progress.best_step,
-        "train_loss": progress.train_loss,
-        **progress.best,
+    results = trainer.results() | {
         "before": progress.initial,
-        "model": str(run.path / "model"),
         "data": data.name,
         "split": split,
         **scores,
@@ -186,7 +177,8 @@ def _phase(
     def objective() -> Contrastive:
         parts = training.accumulation, training.remat
         fitted = Contrastive(model, formulas[loss.loss], batches.counts, *parts)
-        fitted.compile(optimizer=OptaxOptimizer(adamw(optimizer, schedule)), jit_compile=True)
+        update = callers_optimizer(schedule) or adamw(optimizer, schedule)
+        fitted.compile(optimizer=OptaxOptimizer(update), jit_compile=True)
         return fitted
 
     return Phase(

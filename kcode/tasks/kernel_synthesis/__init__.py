@@ -1,1 +1,1 @@
-"""OpenCL benchmarks toward target features, after BenchPress and BenchDirect."""
+"""OpenCL benchmarks: write kernels that have the features you ask for."""

@@ -69,6 +69,22 @@ def phase(
     return dataclasses.replace(plain, name=name)
 
 
+def first_batch(model: Synthesizer, batches: HoleBatches) -> list[dict[str, str]]:
+    """Each kernel with its holes, and what those hide."""
+
+    def spelled(ids: Sequence[int]) -> str:
+        return " ".join(model.tokenizer.pieces[i] for i in ids)
+
+    draws = batches.draws(0)
+    return [
+        {
+            "reads": spelled(holed(row, spans)),
+            "fills": "\n".join(spelled(row[a:b]) for a, b in spans),
+        }
+        for row, spans, *_ in (draws[number] for number in batches.packed(draws, 0)[1])
+    ]
+
+
 def with_compile_reward(
     plain: Phase, batches: HoleBatches, filler: Filler, store: Store, first_step: int
 ) -> Phase:

@@ -4,7 +4,9 @@ import dataclasses
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+import keras
 
 from kcode.errors import InputError
 from kcode.models.generator import Generator
@@ -12,6 +14,7 @@ from kcode.models.hole_bert import HoleBert
 from kcode.models.hugging_face import fill_weights, save_generator
 from kcode.models.llama import Llama
 from kcode.models.sources import Source
+from kcode.models.storable import Storable
 from kcode.models.weight_files import read_weights
 from kcode.tasks.kernel_synthesis.layouts import LAYOUTS, Layout
 from kcode.tasks.kernel_synthesis.settings import ArchitectureSettings
@@ -47,11 +50,34 @@ class Synthesizer:
         filled = fill_weights(model.generator, weights, source.name, kind="kernel_synthesis")
         return dataclasses.replace(model, fingerprint=digest([filled, words])[:16])
 
+    def description(self) -> dict[str, Any]:
+        sizes = {name: v for name, v in self.layout.sizes.flat().items() if name != "model"}
+        return {"format_version": FORMAT_VERSION, **sizes, "words": self.tokenizer.words}
+
     def save(self, folder: Path) -> None:
         save_generator(self.generator, folder)
-        sizes = {name: v for name, v in self.layout.sizes.flat().items() if name != "model"}
-        content = {"format_version": FORMAT_VERSION, **sizes, "words": self.tokenizer.words}
-        (folder / FILE).write_text(json.dumps(content) + "\n")
+        (folder / FILE).write_text(json.dumps(self.description()) + "\n")
+
+
+@keras.saving.register_keras_serializable("kcode")
+class KernelModel(Storable):
+    """A synthesizer as its user holds it."""
+
+    def __init__(self, model: Synthesizer) -> None:
+        super().__init__(name="kernel_model")
+        self.network, self._model = model.generator, model
+        self.built = True
+
+    def described(self) -> dict[str, Any]:
+        return self._model.description()
+
+    @classmethod
+    def rebuilt(cls, description: dict[str, Any]) -> Self:
+        sizes = ArchitectureSettings.from_flat(description)
+        return cls(Synthesizer.new(description["words"], sizes, seed=None))
+
+    def write_files(self, folder: Path) -> None:
+        self._model.save(folder)
 
 
 def described(source: Source) -> tuple[list[str], ArchitectureSettings]:

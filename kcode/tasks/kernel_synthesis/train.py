@@ -24,12 +24,13 @@ from kcode.tasks.kernel_synthesis.prepare import RECIPE, SPARE, absolute, open_t
 from kcode.tasks.kernel_synthesis.presets import PRESETS
 from kcode.tasks.kernel_synthesis.settings import EMPTY_PROMPT, ArchitectureSettings, TrainSettings
 from kcode.tasks.kernel_synthesis.stores import Store, digest, local_folder
-from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer, described
+from kcode.tasks.kernel_synthesis.synthesizer import KernelModel, Synthesizer, described
 from kcode.tasks.kernel_synthesis.tokenizer import KernelTokenizer
-from kcode.training import defaults, devices
+from kcode.training import defaults, devices, lifecycle
+from kcode.training.preview import preview
 from kcode.training.reports import finish
 from kcode.training.run_folder import RunFolder
-from kcode.training.trainer import Trainer, check_length
+from kcode.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -38,14 +39,12 @@ def train(given: Mapping[str, Any]) -> Result:
     notify = notifier(given.get("notify"))
     with devices.for_training(given), contextlib.ExitStack() as stack:
         settings, source = _settled(given)
-        folder, is_writer = local_folder(str(settings.common.output_dir)), jax.process_index() == 0
-        run = stack.enter_context(RunFolder(str(folder), writer=is_writer, spare=SPARE))
+        folder = local_folder(str(settings.common.output_dir))
+        run = stack.enter_context(lifecycle.open_run(settings.flat(), SPARE))
         run.check(settings)
-        if not is_writer:  # Each other host prepares the same corpus for itself.
-            folder, notify = (
-                Path(stack.enter_context(tempfile.TemporaryDirectory())),
-                notifier(None),
-            )
+        if not run.writer:  # Another host, or a dry run, prepares the same corpus for itself.
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            notify = notifier(None)
         toolchain = stack.enter_context(open_toolchain(settings.tools))
         corpus = stack.enter_context(corpora.open_corpus(folder, toolchain))
         try:
@@ -103,9 +102,12 @@ class _Run:
         run.check(settings, inputs)
         batches = phases.batches_of(model, splits, corpus, settings)
         steps = settings.training.steps(batches["train"].steps_per_epoch)
-        check_length(run, None, steps + (settings.examples.pretrain_steps or 0))
-        run.start(RECIPE, settings, inputs)
-        devices.require_shared(str(run.path))
+        total = steps + (settings.examples.pretrain_steps or 0)
+        if settings.training.dry_run:
+            counts = {f"{name} kernels": len(kernels) for name, kernels in splits.items()}
+            early = batches.get("pretrain", batches["train"])
+            return preview(settings, counts | {"steps": total}, phases.first_batch(model, early))
+        lifecycle.begin(run, RECIPE, settings, inputs, total)
         corpus.record(splits)
 
         self.store = stack.enter_context(Store(self.folder / samples.FILE, samples.TABLES))
@@ -121,31 +123,22 @@ class _Run:
                 plan[0], batches["train"], filler, self.store, first
             )
         if count := settings.examples.pretrain_steps:
+            early = batches["pretrain"]
             plan.insert(
-                0,
-                phases.phase(
-                    "pre-training", model, batches["pretrain"], count, settings, self._observe
-                ),
+                0, phases.phase("pre-training", model, early, count, settings, self._observe)
             )
-        logger.info(
-            "Training a %s filler of %s weights for %d steps, on %s.",
-            *(settings.architecture.filler, f"{model.generator.count_params():,}"),
-            *(sum(phase.steps for phase in plan), devices.describe()),
-        )
-        self.trainer = Trainer(model.generator, plan, run, settings.training, merit=None)
+        tuned, filler_name = KernelModel(model), settings.architecture.filler
+        step_text = f"{settings.training.batch_size} rows, for a {filler_name} filler"
+        lifecycle.log_plan(tuned, total, step_text, settings.optimizer.learning_rate)
+        self.trainer = Trainer(tuned, plan, run, settings.training, merit=None)
         progress = self.trainer.train()
-        with run.replacing("model") as export:
-            model.save(export)
+        lifecycle.export(run, tuned)
 
         scores = self.validator()
         self.validator.store(self.store, progress.step)
         drawn = self._sample(settings.count.count)
-        results = {
-            "steps": progress.step,
-            "resumed_from_step": self.trainer.resumed_from_step,
-            "train_loss": progress.train_loss,
+        results = self.trainer.results() | {
             **scores,
-            "model": str(run.path / "model"),
             "data": list(settings.data.data),
             **samples.summary(drawn, known),
         }

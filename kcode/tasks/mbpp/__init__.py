@@ -1,1 +1,1 @@
-"""Text to Python: tune a model on tasks with tests, and score it by running its programs."""
+"""Text to Python: tune a model, run what it writes and report pass@k."""

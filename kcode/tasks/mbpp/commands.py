@@ -12,12 +12,18 @@ VERBS = {
         settings.TrainSettings,
         "kcode.tasks.mbpp.train:train",
         check="kcode.tasks.mbpp.checks:train",
+        examples=(
+            "--preset=tiny --output-dir=runs/tiny",
+            "--data=mbpp --model=google-t5/t5-small --epochs=2",
+            "--rl=grpo --model=runs/mbpp --output-dir=runs/grpo",
+        ),
     ),
     "generate": Verb(
         "Write a program for one task.",
         settings.GenerateSettings,
         "kcode.tasks.mbpp.inference:generate",
         check="kcode.tasks.mbpp.checks:generate",
+        examples=('"Double a number." --test "assert double(2) == 4"',),
     ),
     "evaluate": Verb(
         "Write a program for each task of a split, run them and report pass@k.",
@@ -25,11 +31,13 @@ VERBS = {
         "kcode.tasks.mbpp.inference:evaluate",
         implied=functools.partial(with_protocol, settings.PROTOCOLS, "mbpp"),
         check="kcode.tasks.mbpp.checks:evaluate",
+        examples=("--model=runs/mbpp --num-samples=10 --temperature=0.8",),
     ),
     "score": Verb(
         "Run programs that were written elsewhere, and report pass@k.",
         settings.ScoreSettings,
         "kcode.tasks.mbpp.score:score",
         check="kcode.training.checks:check_flags",
+        examples=("--data=mbpp --samples=samples.jsonl",),
     ),
 }

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -32,6 +33,8 @@ class Plan(NamedTuple):
     steps_per_epoch: int
     merit: Callable[[Mapping[str, float]], float]
     step_text: str  # What one step is, for a message.
+    rate: float
+    tasks: int  # That it trains on.
     too_long: int = 0  # Training tasks that it leaves out.
 
 
@@ -41,8 +44,8 @@ def supervised(
     training, optimizer = settings.training, settings.optimizer
     phase = supervised_phase(model.generator, rows, loss, training, optimizer, settings.common.seed)
     epoch = math.ceil(len(rows) / training.batch_size)
-    text = f"{math.ceil(len(rows) / epoch)} tasks, at a peak rate of {optimizer.learning_rate:g}"
-    return Plan(phase, epoch, lowest_loss, text)
+    text = f"{math.ceil(len(rows) / epoch)} tasks"
+    return Plan(phase, epoch, lowest_loss, text, optimizer.learning_rate, len(rows))
 
 
 def reinforced(
@@ -90,5 +93,6 @@ def reinforced(
     phase = learner.phase(
         0, training.steps(epoch), training.eval_steps or epoch, validate, training.remat
     )
-    text = f"{rl.rollouts} rollouts, by {str(rl.rl).upper()} at a rate of {rl.rl_learning_rate:g}"
-    return Plan(phase, epoch, lambda scores: scores["validation_reward"], text, too_long)
+    text = f"{rl.rollouts} rollouts, by {str(rl.rl).upper()}"
+    merit = operator.itemgetter("validation_reward")
+    return Plan(phase, epoch, merit, text, rl.rl_learning_rate, len(asked), too_long)

@@ -2,13 +2,13 @@
 
 import itertools
 import logging
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 
 from kcode.command import Result
+from kcode.decoding.text_model import TextModel
 from kcode.execution.sandbox import Sandbox
 from kcode.judging.summary import score_table
 from kcode.models import lora
@@ -27,14 +27,14 @@ from kcode.tasks.mbpp.settings import (
     suited_values,
 )
 from kcode.tasks.mbpp.solver import Solver
-from kcode.training import defaults, devices
+from kcode.training import defaults, devices, lifecycle
 from kcode.training.before import model_inputs, scores_before
 from kcode.training.fine_tuning import loss_validation
+from kcode.training.preview import first_batch, preview
 from kcode.training.reports import finish
 from kcode.training.rl.settings import algorithm_values
 from kcode.training.run_folder import RunFolder, read_config
-from kcode.training.settings import TrainingSettings
-from kcode.training.trainer import Trainer, check_length
+from kcode.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -43,10 +43,7 @@ def train(given: Mapping[str, Any]) -> Result:
     with devices.for_training(given):
         values = _values(given)
         settings = TrainSettings.from_flat(values)
-        with (
-            RunFolder(values["output_dir"], writer=jax.process_index() == 0) as run,
-            Sandbox(settings.sandbox) as sandbox,
-        ):
+        with lifecycle.open_run(values) as run, Sandbox(settings.sandbox) as sandbox:
             return _train(values, run, sandbox)
 
 
@@ -101,12 +98,11 @@ def _train(values: dict[str, Any], run: RunFolder, sandbox: Sandbox) -> Result:
         plan = plans.supervised(model, rows, loss, settings)
 
     inputs = {"data": task_set.fingerprint} | model_inputs(model, source)
-    run.check(settings, inputs)
-    was = TrainingSettings.from_flat(earlier["settings"]) if earlier else None
-    check_length(run, was.steps(plan.steps_per_epoch) if was else None, plan.phase.steps)
-    run.start("mbpp", settings, inputs)
-    devices.require_shared(str(run.path))
-    logger.info("Model: %s, on %s.", source.name, devices.describe())
+    if settings.training.dry_run:
+        counts = {"train tasks": plan.tasks, "validation tasks": len(task_set.split("validation"))}
+        counts |= {f"{split} tasks to score": len(held_out), "steps": plan.phase.steps}
+        return preview(settings, counts, first_batch(plan.phase, model.tokenizer.spelled))
+    lifecycle.begin(run, "mbpp", settings, inputs, plan.phase.steps, plan.steps_per_epoch)
     logger.info("Sandbox: %s", sandbox.confinement)
 
     def score_model() -> Judgement:
@@ -117,14 +113,9 @@ def _train(values: dict[str, Any], run: RunFolder, sandbox: Sandbox) -> Result:
 
     if settings.lora.lora_rank:
         lora.add_adapters(generator, settings.lora, seed, model.has_new_rows and not rl)
-    logger.info(
-        "Training %s of %s weights for %d steps of %s.",
-        f"{sum(math.prod(v.shape) for v in generator.trainable_variables):,}",
-        f"{generator.count_params():,}",
-        plan.phase.steps,
-        plan.step_text,
-    )
-    trainer = Trainer(generator, [plan.phase], run, settings.training, plan.merit)
+    tuned = TextModel(model)
+    lifecycle.log_plan(tuned, plan.phase.steps, plan.step_text, plan.rate)
+    trainer = Trainer(tuned, [plan.phase], run, settings.training, plan.merit)
     progress = trainer.train()
     if plan.merit(progress.best) <= plan.merit(progress.initial):
         logger.warning(
@@ -132,21 +123,15 @@ def _train(values: dict[str, Any], run: RunFolder, sandbox: Sandbox) -> Result:
             if rl
             else "Training did not lower the validation loss. Try a lower --learning-rate."
         )
+    lifecycle.export_adapter(run, model)
     lora.merge_adapters(generator)
-    with run.replacing("model") as folder:
-        model.save(folder)
+    lifecycle.export(run, tuned)
 
     after = score_model()
     notes: dict[str, Any] = {"of_tasks": task_set.size_of([split])}
     notes |= {"seen_in_training": seen_in_tasks(task_set.split("train"), held_out)}
     columns = {"before": before | progress.initial, "after": after.scores | progress.best | notes}
-    results = {
-        "steps": progress.step,
-        "resumed_from_step": trainer.resumed_from_step,
-        "best_step": progress.best_step,
-        "train_loss": progress.train_loss,
-        "validation_loss": None,  # Where no validation task has a solution.
-        "model": str(run.path / "model"),
+    results = trainer.results() | {
         "data": task_set.name,
         "split": split,
         "prompt": prompt.template,

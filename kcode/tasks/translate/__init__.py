@@ -1,1 +1,1 @@
-"""Java ↔ Python translation, learned from the compiler and the tests."""
+"""Java to Python and back: learn from pairs, the compiler and the tests."""

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from kcode.command import Result
+from kcode.decoding.text_model import TextModel
 from kcode.execution.toolchains import Toolchains
 from kcode.flags import OLD_FLAG_USED
 from kcode.models import lora
@@ -22,13 +23,14 @@ from kcode.tasks.translate.method import plan_phases
 from kcode.tasks.translate.presets import PRESETS, is_wide, suited_values
 from kcode.tasks.translate.settings import TrainSettings
 from kcode.tasks.translate.translator import Translator, check_direction, trained_direction
-from kcode.training import defaults, devices
+from kcode.training import defaults, devices, lifecycle
 from kcode.training.before import model_inputs, scores_before
+from kcode.training.preview import first_batch, preview
 from kcode.training.projection import log_projected_duration
 from kcode.training.reports import finish
 from kcode.training.rl.settings import algorithm_values
 from kcode.training.run_folder import RunFolder, read_config
-from kcode.training.trainer import Trainer, check_length, saved_progress
+from kcode.training.trainer import Trainer, saved_progress
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +43,7 @@ def train(given: Mapping[str, Any]) -> Result:
         settings = TrainSettings.from_flat(values)
         languages = rewards.languages(settings.rl.reward, settings.data.direction)
         with (
-            RunFolder(values["output_dir"], writer=jax.process_index() == 0) as run,
+            lifecycle.open_run(values) as run,
             Toolchains(settings.sandbox, languages) as toolchains,
         ):
             judge = Judge(toolchains, settings.data.direction, settings.scoring.match)
@@ -127,11 +129,12 @@ def _train(
     phases = plan_phases(translator, judge, train, validation, settings, saved_progress(run))
 
     inputs = {"data": pair_set.fingerprint} | model_inputs(model, source)
-    run.check(settings, inputs)
-    check_length(run, None, sum(phase.steps for phase in phases))
-    run.start("translate", settings, inputs)
-    devices.require_shared(str(run.path))
-    logger.info("Model: %s, on %s.", source.name, devices.describe())
+    steps = sum(phase.steps for phase in phases)
+    if settings.training.dry_run:
+        counts = {"train programs": len(train), "validation programs": len(validation)}
+        counts |= {f"{split} programs to score": len(held_out), "steps": steps}
+        return preview(settings, counts, first_batch(phases[0], model.tokenizer.spelled))
+    lifecycle.begin(run, "translate", settings, inputs, steps)
     if settings.method.project_duration and (not earlier or "project_duration" in given):
         log_projected_duration(phases)
 
@@ -148,29 +151,22 @@ def _train(
         return scores_before(run, compute, settings.scoring, settings.decoding, settings.sandbox)
 
     before = score_baseline() if settings.method.baseline_steps == 0 else None
-    trainer = Trainer(model.generator, phases, run, settings.training, _merit, saves_frozen=True)
+    tuned = TextModel(model)
+    trainer = Trainer(tuned, phases, run, settings.training, _merit, saves_frozen=True)
     progress = trainer.train()
     if _merit(progress.best) <= _merit(progress.initial):
         logger.warning(
             "No step validated better than %s itself. The best of them is exported all the same.",
             source.name,
         )
-    with run.replacing("model") as folder:
-        model.save(folder)
+    lifecycle.export(run, tuned)
     after = score_model(f"step {progress.best_step}")
     if progress.start_step:
         before = score_baseline(progress.start_step)
 
     best_phase = phases[progress.best_phase].name
-    results = {
-        "steps": progress.step,
-        "resumed_from_step": trainer.resumed_from_step,
-        "best_step": progress.best_step,
+    results = trainer.results() | {
         "best_phase": best_phase,
-        "train_loss": progress.train_loss,
-        "validation_loss": None,  # Where no validation program has a reference.
-        **progress.best,
-        "model": str(run.path / "model"),
         "data": pair_set.name,
         "split": split,
         "src_lang": direction.source,

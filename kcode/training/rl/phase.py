@@ -15,7 +15,7 @@ from kcode.judging.rewards import Completion, Rewards
 from kcode.models import lora
 from kcode.models.language_model import LanguageModel
 from kcode.training.consensus import Consensus
-from kcode.training.optimizer import OptaxOptimizer
+from kcode.training.optimizer import OptaxOptimizer, callers_optimizer
 from kcode.training.phases import Phase
 from kcode.training.rl.formulas import group_advantages
 from kcode.training.rl.grpo import GRPO
@@ -110,6 +110,7 @@ class Reinforcement:
             rate=lambda step: settings.rl_learning_rate,
             validate=validate,
             collect=collect,
+            prompts=lambda step: [prompt.request.prompt for prompt in self._choose(number, step)],
         )
 
     def collect(self, number: int, step: int) -> tuple[Rollouts, dict[str, Any]]:
@@ -163,13 +164,16 @@ class Reinforcement:
         settings, clip = self._settings, self._settings.rl_max_grad_norm
         kind = PPO if settings.rl == "ppo" else GRPO
         model = kind(self._generator, settings, self._engine.allowed)
-        adam = optax.named_chain(
+        faster = "value", optax.masked(optax.scale(settings.value_speed), _of_value_head)
+        update = optax.named_chain(
             ("clip", optax.clip_by_global_norm(clip) if clip else optax.identity()),
             ("adam", optax.scale_by_adam()),
-            ("value", optax.masked(optax.scale(settings.value_speed), _of_value_head)),
+            faster,
             ("rate", optax.scale_by_learning_rate(settings.rl_learning_rate)),
         )
-        model.compile(optimizer=OptaxOptimizer(adam), jit_compile=True)
+        if own := callers_optimizer(optax.constant_schedule(settings.rl_learning_rate)):
+            update = optax.named_chain(("own", own), faster)
+        model.compile(optimizer=OptaxOptimizer(update), jit_compile=True)
         return model
 
 

@@ -1,0 +1,124 @@
+"""A language model as its user holds it: a Keras model that also has its tokenizer."""
+
+import dataclasses
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import keras
+
+from kcode.data.batch import Tokens
+from kcode.data.tokenizer import Tokenizer
+from kcode.decoding.engine import Engine, Request
+from kcode.decoding.settings import DecodingSettings
+from kcode.errors import InputError
+from kcode.flags import keywords_as_flags, read_flags
+from kcode.models import hugging_face, lora
+from kcode.models.language_model import LanguageModel
+from kcode.models.prompt_format import PromptFormat
+from kcode.models.settings import LoraSettings
+from kcode.models.storable import Storable
+
+_LONGEST_PROMPT = 4096  # Attention over a prompt takes memory by the square of its length.
+
+
+@keras.saving.register_keras_serializable("kcode")
+class TextModel(Storable):
+    """A causal or encoder-decoder model, as `kcode.load_model` gives it and callbacks see it."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        super().__init__(name="text_model")
+        self.network = model.generator
+        self._model = model
+        self._engine: Engine | None = None  # The last one, which holds its compiled loop.
+        self.built = True
+
+    def generate(
+        self, prompts: str | Sequence[str], *, chat: bool = False, seed: int = 0, **decoding: Any
+    ) -> list[str]:
+        """What the model writes after each prompt, with a prompt's samples one after another.
+
+        Args:
+            prompts: texts that the model reads as they are.
+            chat: whether each is a message in the model's chat template instead.
+            seed: with the prompt, decides a sample.
+            decoding: the decoding flags, such as `max_new_tokens`, `temperature` and `stop`.
+        """
+        flags = keywords_as_flags(DecodingSettings, decoding)
+        given = read_flags(DecodingSettings, flags, "kcode causal_lm generate", "")
+        settings, model = DecodingSettings.from_flat(given), self._model
+        if not 0 <= seed < 2**32:
+            raise InputError(f"seed={seed} is out of range; it must be from 0 to 2**32 - 1.")
+        if chat and not model.tokenizer.chat_template:
+            raise InputError("The model has no chat template; drop chat=True.")
+        continues = not chat and not self.network.is_encoder_decoder
+        requests, keys = [], set[int]()
+        for prompt in [prompts] if isinstance(prompts, str) else prompts:
+            ids = model.chat.prompt(prompt) if chat else model.encode_prompt(prompt)
+            if len(ids) > (limit := self.network.max_positions or _LONGEST_PROMPT):
+                raise InputError(f"A prompt is {len(ids)} tokens, and the limit is {limit}.")
+            key = zlib.crc32(prompt.encode())
+            while key in keys:  # A repeated prompt gets other samples.
+                key = zlib.crc32(b"again", key)
+            keys.add(key)
+            requests.append(Request(ids, key, stop_strings=settings.stop, continues=continues))
+        if self._engine is None or self._engine.settings != settings:
+            self._engine = Engine(model, settings)
+        self._engine.seed = seed
+        return [output.text for outputs in self._engine.generate(requests) for output in outputs]
+
+    def tokenize(self, prompt: str) -> list[int]:
+        """The ids of a prompt, with any special ones that the model expects around it."""
+        return self._model.encode_prompt(prompt)
+
+    def call(self, inputs: Mapping[str, Any]) -> jax.Array:
+        """The `[rows, length, vocab]` logits of the next ids, without dropout.
+
+        The inputs have KerasHub's names: `token_ids` and, if there is any padding, `padding_mask`,
+        which is true on real ids. Both are `[rows, length]`. An encoder-decoder takes each with
+        `encoder_` and with `decoder_` before it.
+        """
+        sides = ("encoder_", "decoder_") if self.network.is_encoder_decoder else ("",)
+        needed = {f"{side}token_ids" for side in sides}
+        known = needed | {f"{side}padding_mask" for side in sides}
+        if not isinstance(inputs, Mapping) or not needed <= inputs.keys() <= known:
+            raise InputError(f"The model takes a dictionary of {', '.join(sorted(known))}.")
+        *read, target = (
+            _stream(inputs[f"{side}token_ids"], inputs.get(f"{side}padding_mask")) for side in sides
+        )
+        context = read[0] if read else jax.tree.map(lambda x: x[:, :0], target)
+        return self.network.logits(self.network.hidden(context, target))
+
+    def write_files(self, folder: Path) -> None:
+        self._model.save(folder)
+
+    def described(self) -> dict[str, Any]:
+        model = self._model
+        return {
+            "config": self.network.config,
+            "precision": self.network.compute_dtype,
+            "lora": lora.settings_of(self.network).flat(),
+            "tokenizer": model.tokenizer.contents,
+            "stop_ids": model.stop_ids,
+            "prompt": model.prompt and dataclasses.asdict(model.prompt),
+        }
+
+    @classmethod
+    def rebuilt(cls, description: dict[str, Any]) -> Self:
+        generator = hugging_face.build(description["config"], "The .keras file", seed=None)
+        generator.set_precision(description["precision"])
+        if (adapters := LoraSettings.from_flat(description["lora"])).lora_rank:
+            lora.add_adapters(generator, adapters, seed=0)
+        if prompt := description["prompt"]:
+            prompt = PromptFormat(prompt["template"], tuple(prompt["stop_strings"]), prompt["chat"])
+        tokenizer, stop_ids = Tokenizer(*description["tokenizer"]), tuple(description["stop_ids"])
+        return cls(LanguageModel(generator, tokenizer, stop_ids, prompt))
+
+
+def _stream(ids: Any, mask: Any | None) -> Tokens:
+    ids = jnp.asarray(ids, jnp.int32)
+    real = jnp.ones_like(ids) if mask is None else jnp.asarray(mask, bool).astype(jnp.int32)
+    return Tokens(ids, real, jnp.maximum(real.cumsum(axis=1) - 1, 0))

@@ -1,0 +1,32 @@
+"""A model's adapters alone, in the layout that PEFT's `PeftModel.from_pretrained` opens."""
+
+import json
+from pathlib import Path
+
+from kcode.models import lora
+from kcode.models.generator import Generator
+from kcode.models.hugging_face import write_weights
+from kcode.models.sources import Source
+
+
+def save_adapter(model: Generator, base: Source, folder: Path) -> None:
+    """`base` must hold the model's other weights. With several processes, all call it together."""
+    settings, pairs = lora.settings_of(model), lora.adapted(model)
+    config = {
+        "peft_type": "LORA",
+        "task_type": "SEQ_2_SEQ_LM" if model.is_encoder_decoder else "CAUSAL_LM",
+        "base_model_name_or_path": base.name
+        if base.commit
+        else str(Path(str(base.folder)).resolve()),
+        "revision": base.commit,
+        "r": settings.lora_rank,
+        "lora_alpha": settings.lora_alpha,
+        "lora_dropout": settings.lora_dropout,
+        "target_modules": settings.lora_targets,
+        "fan_in_fan_out": any(linear.transposed for linear, _ in pairs),
+        "bias": "none",
+        "inference_mode": True,
+    }
+    (folder / "adapter_config.json").write_text(json.dumps(config, indent=2) + "\n")
+    weights = {f"base_model.model.{v.name}": v.value for _, one in pairs for v in one.variables}
+    write_weights(folder / "adapter_model.safetensors", weights)

@@ -1,0 +1,151 @@
+"""Runs the commands and Python examples of the README and the manual, in a reader's order."""
+
+import json
+import re
+import shlex
+import shutil
+import string
+import tarfile
+import tomllib
+from pathlib import Path
+
+import optax
+import pytest
+from markdown_it import MarkdownIt
+
+from kcode.cli import main
+from kcode.command import Verb
+from kcode.models.language_model import load_model
+from kcode.models.settings import ModelSettings
+from kcode.models.sources import locate
+from tests import embedders
+from tests.stored.test_formats import STORED
+
+ROOT = Path(__file__).parents[1]
+LINK = re.compile(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
+README = ROOT / "README.md"
+PAGES = [
+    README,
+    *dict.fromkeys(ROOT / p for p, _ in LINK.findall(README.read_text()) if ".md" in p),
+]
+
+# The values that cut a command down, for those that have the flag.
+SMALL = {"max_steps": 2, "limit": 2, "validation_limit": 2, "count": 2, "max_new_tokens": 8}
+SMALL |= {"depth": 1, "workload": 2, "beam_width": 2, "epoch_samples": 0}
+JAVA = "public class Main { public static void main(String[] a) { System.out.println(%d); } }"
+
+
+def blocks(page):
+    tokens = MarkdownIt().parse(page.read_text())
+    return [
+        (t.info if t.type == "fence" else "sh", t.content)
+        for t in tokens
+        if t.type in ("fence", "code_block")
+    ]
+
+
+def test_the_readme_leads_to_every_page_and_every_link_leads_somewhere():
+    assert set(PAGES[1:]) == set(ROOT.glob("docs/*.md"))
+    for page in PAGES:
+        for path, anchor in LINK.findall(page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                slugs = [
+                    re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles
+                ]
+                assert anchor in slugs, (page.name, path, anchor)
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
+    """Holds what the examples name. A folder comes before the hub's model of that name."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    shutil.copytree(STORED / "base", "HuggingFaceTB/SmolLM2-135M")
+    texts = (real_data / "avatar-tc/valid.java-python.java").read_text().splitlines()
+    load_model(locate("scratch-t5"), ModelSettings(), texts).save(Path("google-t5/t5-small"))
+    embedders.save_encoder(transformers, torch, Path("sentence-transformers/all-MiniLM-L6-v2"))
+    shutil.copytree(ROOT / "kcode/judging", "path/to/repository")
+    shutil.copytree(Path(optax.__file__).with_name("losses"), "site-packages/optax")
+    for path in real_data / "avatar-tc", *real_data.glob("avatar-tc/published-outputs/*"):
+        Path(path.name).symlink_to(path)
+
+    kernel = "kernel void k(global int* a) { a[get_global_id(0)] += 1; }"
+    pairs = [
+        json.dumps({"java": JAVA % n, "python": f"print({n})", "tests": [["", str(n)]], "split": s})
+        for n, s in enumerate(["train"] * 8 + ["validation", "test"])
+    ]
+    files = dict.fromkeys(
+        ["kernel.cl", "path/to/kernels/a.cl", "path/to/suite/a.cl", "CLGEN/a.cl"], kernel
+    )
+    files |= dict.fromkeys(["pairs.jsonl", "pairs/pairs.jsonl"], "\n".join(pairs))
+    files |= {"types.h": "typedef int count;", "sum.py": "print(1 + 2)", "out.txt": JAVA % 9}
+    files |= {"samples.jsonl": '{"task_id": 11, "completion": "pass"}'}
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    with tarfile.open("more.tar.gz", "w:gz") as archive:
+        archive.add("kernel.cl")
+
+    local = {"mbpp": "mbpp/mbpp.jsonl", "humaneval": "humaneval/HumanEval.jsonl.gz"}
+    run = Verb.run
+
+    def cut_down(verb, given):
+        given, flags = dict(verb.implied(given)), {f.name for _, f in verb.settings.leaves()}
+        small = SMALL | {"labeller": "cost-model"} | ({"rounds": 1} if "labeller" in flags else {})
+        if given.get("protocol"):
+            del small["max_new_tokens"]
+        if given.get("rl"):
+            small["rollout_tokens"] = 8
+        if str(given.get("data")) in local:
+            given["data"] = str(real_data / local[given["data"]])
+        if "max_steps" in flags and "output_dir" not in given:  # Pages share the default folders.
+            shutil.rmtree(Path("runs", verb.function.split(".")[2]), ignore_errors=True)
+        return run(verb, given | {name: value for name, value in small.items() if name in flags})
+
+    monkeypatch.setattr(Verb, "run", cut_down)
+
+
+def run_line(line, variables):
+    for command in string.Template(line).safe_substitute(variables).split(" && "):
+        match shlex.split(command, comments=True):
+            case ["kcode", "doctor"]:
+                assert main(["doctor"]) in (0, 1)
+            case ["kcode", *words]:
+                assert main(words) == 0, command
+            case ["python", script, *words] if script.startswith("recipes/"):
+                assert (ROOT / script).exists()
+                assert main([Path(script).stem, *words]) == 0, command
+            case ["python", script, *_]:
+                assert (ROOT / script).parent.samefile(ROOT / "benchmarks")
+                assert (ROOT / script).exists()
+            case ["pip", "install", "-e", wanted]:
+                project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+                assert set(re.findall(r"\w+", wanted)) <= project["optional-dependencies"].keys()
+            case [assignment] if "=" in assignment:
+                variables.update([assignment.split("=", 1)])
+            case words:
+                assert words[0] in ("pytest", "gcloud"), command
+
+
+@pytest.mark.slow
+def test_every_example_runs(workspace, subtests):
+    if not shutil.which("javac"):
+        pytest.skip("needs a JDK")
+    for page in PAGES:
+        variables = {}
+        for kind, text in blocks(page):
+            if kind == "toml" or text.startswith("# mine.py"):
+                Path("tuning.toml" if kind == "toml" else "mine.py").write_text(text)
+            elif kind == "python":
+                with subtests.test(page.name, example=text[-80:]):
+                    exec(text, {"__name__": "__main__"})
+            elif kind == "sh":
+                for line in text.replace("\\\n", "").splitlines():
+                    with subtests.test(page.name, example=line):
+                        run_line(line, variables)
+    (logged,) = Path().glob("wandb/offline-run-*/*.wandb")
+    assert b"batch/loss" in logged.read_bytes()
+    assert b"epoch/val_loss" in logged.read_bytes()
