@@ -1,13 +1,32 @@
-"""Scores as a person reads them."""
+"""Scores and samples as a person reads them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kcode.judging.protocols import caveats
 
+_SHOWN_LINES, _SHOWN_COLUMNS = 12, 96
+
 
 def row(label: str, cells: Sequence[Any]) -> str:
     return (f"  {label:24}" + "".join(f"{cell!s:26}" for cell in cells)).rstrip()
+
+
+def listing(lines: Sequence[str]) -> list[str]:
+    """The top left corner of a program, quoted."""
+    shown = [*lines[:_SHOWN_LINES], "..."] if len(lines) > _SHOWN_LINES else lines
+    return [f"  | {line[:_SHOWN_COLUMNS]}" for line in shown or ["(nothing)"]]
+
+
+def verdict_line(verdict: str, detail: str) -> str:
+    return ": ".join(filter(None, [verdict.replace("_", " "), detail[:200]]))
+
+
+def joined_samples(codes: Sequence[str]) -> str:
+    """One alone is printed bare, so that it can be piped into a file."""
+    if len(codes) == 1:
+        return codes[0]
+    return "\n\n".join(f"# Sample {number}\n{code}" for number, code in enumerate(codes, 1))
 
 
 def score_table(

@@ -14,6 +14,7 @@ from kcode.data.text_files import read_text
 from kcode.decoding.engine import Engine, Request
 from kcode.errors import InputError
 from kcode.judging.extraction import extract_code
+from kcode.judging.summary import joined_samples
 from kcode.models.language_model import LanguageModel
 from kcode.tasks.causal_lm.evaluate import load_causal
 from kcode.tasks.causal_lm.presets import ORIGINAL_SAMPLING, PRESETS
@@ -49,9 +50,7 @@ def generate(given: Mapping[str, Any]) -> Result:
         for _, text, end in outputs
     ]
     codes = [sample["code"].rstrip() for sample in samples]
-    if codes[1:]:
-        codes = [f"# Sample {number}\n{code}" for number, code in enumerate(codes, 1)]
-    return Result({**samples[0], "samples": samples}, "\n\n".join(codes))
+    return Result({**samples[0], "samples": samples}, joined_samples(codes))
 
 
 def end_of(prompt: str, completion: str) -> int | None:

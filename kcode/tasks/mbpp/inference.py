@@ -11,7 +11,7 @@ import jax
 from kcode.command import Result
 from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox, worker_count
-from kcode.judging.summary import score_table
+from kcode.judging.summary import joined_samples, score_table, verdict_line
 from kcode.models.language_model import load_model
 from kcode.models.prompt_format import PromptFormat
 from kcode.models.sources import locate
@@ -21,12 +21,7 @@ from kcode.tasks.mbpp.contamination import seen_by
 from kcode.tasks.mbpp.data import load_tasks, report_references
 from kcode.tasks.mbpp.data_settings import DataSettings
 from kcode.tasks.mbpp.judge import judge
-from kcode.tasks.mbpp.settings import (
-    PRESETS,
-    PROTOCOLS,
-    EvaluateSettings,
-    GenerateSettings,
-)
+from kcode.tasks.mbpp.settings import PRESETS, PROTOCOLS, EvaluateSettings, GenerateSettings
 from kcode.tasks.mbpp.solver import Solver
 from kcode.training import defaults
 from kcode.training.devices import using_devices
@@ -101,11 +96,9 @@ def generate(given: Mapping[str, Any]) -> Result:
         if sandbox:
             for sample, row in zip(samples, judge(written, sandbox).rows, strict=True):
                 sample |= {"verdict": row["verdict"], "detail": row["detail"]}
-                logger.info("Verdict: %s", summary.verdict_line(row))
+                logger.info("Verdict: %s", verdict_line(row["verdict"], row["detail"]))
     codes = [sample.completion.strip("\n") for sample in written]
-    if codes[1:]:
-        codes = [f"# Sample {number}\n{code}" for number, code in enumerate(codes, 1)]
-    return Result({**samples[0], "samples": samples}, "\n\n".join(codes))
+    return Result({**samples[0], "samples": samples}, joined_samples(codes))
 
 
 def _values(given: Mapping[str, Any]) -> dict[str, Any]:

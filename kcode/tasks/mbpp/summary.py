@@ -4,9 +4,8 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kcode.judging.summary import listing, verdict_line
 from kcode.tasks.mbpp.task import Task
-
-_SHOWN_LINES = 12
 
 
 def examples(rows: Sequence[Mapping[str, Any]], tasks: Mapping[str, Task]) -> str:
@@ -16,13 +15,8 @@ def examples(rows: Sequence[Mapping[str, Any]], tasks: Mapping[str, Task]) -> st
     failed = [row for row in firsts if row["verdict"] != "passed"][: 3 - len(passed)]
     blocks = []
     for row in passed + failed:
-        code = row["completion"].strip("\n").splitlines() or ["(nothing)"]
-        code = [line[:96] for line in code[:_SHOWN_LINES]] + ["..."] * (len(code) > _SHOWN_LINES)
         text = textwrap.shorten(tasks[row["task_id"]].text, 300, placeholder=" ...")
-        lines = [f"Task {row['task_id']}: {text}", *(f"  | {line}" for line in code)]
-        blocks.append("\n".join([*lines, f"  {verdict_line(row)}"]))
+        code = listing(row["completion"].strip("\n").splitlines())
+        verdict = verdict_line(row["verdict"], row["detail"])
+        blocks.append("\n".join([f"Task {row['task_id']}: {text}", *code, f"  {verdict}"]))
     return "\n\n".join(blocks)
-
-
-def verdict_line(row: Mapping[str, Any]) -> str:
-    return ": ".join(filter(None, [row["verdict"].replace("_", " "), row["detail"][:200]]))

@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kcode.judging.summary import row
+from kcode.judging.summary import listing, row, verdict_line
 from kcode.tasks.translate.forms import formatted
 from kcode.tasks.translate.problem import Direction, Problem
 
-_SHOWN_LINES = 12
 _VERDICTS = {"syntax_error": "does not compile", "untested": "compiles, has no test"}
 
 
@@ -68,16 +67,14 @@ def examples(
             *_listing(sources[one["id"]], direction.source),
             f"Translated to {direction.target.capitalize()}:",
             *_listing(one["prediction"], direction.target),
-            "  " + ": ".join(filter(None, [_worded(one["verdict"]), one["detail"][:200]])),
+            "  " + verdict_line(_worded(one["verdict"]), one["detail"]),
         ]
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
 
 
 def _listing(line: str, language: str) -> list[str]:
-    code = [text[:96] for text in formatted(line, language).splitlines() if text.strip()]
-    shown = code[:_SHOWN_LINES] + ["..."] * (len(code) > _SHOWN_LINES)
-    return [f"  | {text}" for text in shown or ["(nothing)"]]
+    return listing([text for text in formatted(line, language).splitlines() if text.strip()])
 
 
 def _worded(verdict: str) -> str:
