@@ -1,10 +1,11 @@
 """What each verb refuses before its code is imported. Imports no JAX."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.errors import InputError
+from kcode.idle_flags import refuse_idle
 from kcode.settings import flag
 from kcode.tasks.causal_lm.humaneval import is_benchmark
 from kcode.tasks.causal_lm.presets import BATCH_FLAGS, PRESETS
@@ -27,16 +28,12 @@ def evaluate(given: Mapping[str, Any]) -> None:
     silent = {**given, "fp16": False}  # The verb itself says what --fp16 selects.
     values = defaults.inference_values("causal_lm", silent, PRESETS, (), CorpusSettings)
     settings = EvaluateSettings.from_flat(values)
+    instead = "give other --data"
     if not is_benchmark(settings.corpus.data):
-        _refuse(given, ["protocol", "k", *settings.decoding.flat()], "a corpus")
+        refuse_idle(given, ["protocol", "k", *settings.decoding.flat()], "on a corpus", instead)
         return
-    _refuse(given, ["block_size", "validation_file", "text_field"], "HumanEval")
+    refuse_idle(given, ["block_size", "validation_file", "text_field"], "on HumanEval", instead)
     if (k := max(settings.choice.k, default=1)) > settings.decoding.num_samples:
         raise InputError(f"--k={k} needs {k} samples of each task; add --num-samples={k}.")
     if settings.scoring.split in ("train", "validation"):
         raise InputError("HumanEval has only a test split; drop --split.")
-
-
-def _refuse(given: Mapping[str, Any], names: Iterable[str], data: str) -> None:
-    for name in (name for name in names if name in given):
-        raise InputError(f"{flag(name)} does nothing on {data}; drop it, or give other --data.")

@@ -8,7 +8,7 @@ import pathspec
 
 from kcode.data.functions.languages import NAMES, language_named
 from kcode.errors import InputError
-from kcode.settings import flag
+from kcode.idle_flags import refuse_idle
 from kcode.tasks.code_search.presets import names_joint
 from kcode.tasks.code_search.settings import EmbedderSettings, JointSettings
 from kcode.training.checks import check_flags
@@ -53,12 +53,10 @@ def refuse_untrained(given: Mapping[str, Any]) -> None:
 
 def refuse_idle_flags(given: Mapping[str, Any], known: Mapping[str, Any], is_trained: bool) -> None:
     """`known` holds the settings that are settled so far."""
-    unused = {}
     if loss := known.get("loss"):
-        unused["margin" if loss == "infonce" else "temperature"] = f"with --loss={loss}"
+        of_other_loss = "margin" if loss == "infonce" else "temperature"
+        refuse_idle(given, [of_other_loss], f"with --loss={loss}")
     if known.get("hard_negatives") == 0:
-        unused["miner"] = "without --hard-negatives"
+        refuse_idle(given, ["miner"], "without --hard-negatives")
     if is_trained:
-        unused |= dict.fromkeys(JointSettings().flat(), "to a trained model")
-    for name in (name for name in unused if name in given):
-        raise InputError(f"{flag(name)} does nothing {unused[name]}; drop it.")
+        refuse_idle(given, JointSettings().flat(), "to a trained model")

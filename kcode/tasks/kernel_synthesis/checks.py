@@ -6,6 +6,7 @@ from typing import Any
 
 from kcode.errors import InputError
 from kcode.execution.settings import TimingSettings
+from kcode.idle_flags import refuse_idle
 from kcode.settings import flag
 from kcode.tasks.kernel_synthesis.settings import EMPTY_PROMPT, DataSettings, TargetSettings
 from kcode.tasks.kernel_synthesis.targets import Target, typed_targets
@@ -50,6 +51,8 @@ def refuse_misfits(given: Mapping[str, Any], known: Mapping[str, Any]) -> None:
         raise InputError("--mask-prob is for --filler=bert; drop it.")
     if filler == "bert" and known.get("directed") and known.get("pack"):
         raise InputError("A directed BERT reads one kernel to a row; add --no-pack.")
+    if known.get("optimizer") == "muon":
+        refuse_idle(given, ["adam_epsilon"], "with --optimizer=muon", "use --optimizer=adamw")
 
 
 def refuse_idle_prompt(start: str | None, prompt: str) -> None:
@@ -63,10 +66,9 @@ def refuse_idle_header(header: str | None, targets: Sequence[Target]) -> None:
 
 
 def refuse_idle_flags(kind: str, given: Mapping[str, Any]) -> None:
-    idle = [field.name for _, field in TimingSettings.leaves()] * (kind != "timings")
+    idle = list(TimingSettings().flat()) * (kind != "timings")
     idle += ["label_timeout"] * (kind != "command") + ["max_global_size"] * (kind == "table")
-    for name in filter(given.__contains__, idle):
-        raise InputError(f"{flag(name)} does nothing with the {kind} labeller; drop it.")
+    refuse_idle(given, idle, f"with the {kind} labeller")
 
 
 def _searching(given: Mapping[str, Any]) -> None:

@@ -104,6 +104,8 @@ def test_each_candidate_comes_from_a_survivor_of_the_generation_before(synthesis
         (["train", "--layers=3"], "--layers is 1 in"),
         (["train", "--notify=absent-program"], "no such program"),
         (["train", "--pretrain-steps=3"], "together"),
+        (["train", "--optimizer=muon", "--adam-epsilon=1e-8"], "--adam-epsilon does nothing"),
+        (["train", "--preset=tiny", "--adam-epsilon=1e-8"], "or use --optimizer=adamw"),
     ],
 )
 def test_bad_input(synthesis, run, arguments, message):
