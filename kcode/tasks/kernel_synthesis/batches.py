@@ -62,10 +62,8 @@ class HoleBatches:
         seed: Sequence[int],
     ) -> None:
         self._layout, self._settings, self._seed = model.layout, settings.examples, seed
-        self._holes, self._rows = (
-            Holes(model.tokenizer, settings.holes),
-            settings.training.batch_size,
-        )
+        self._holes = Holes(model.tokenizer, settings.holes)
+        self._rows = settings.training.batch_size
         self._encode, self._items, self.too_long = model.tokenizer.encode, list[_Item](), 0
         self._slicer = functools.lru_cache(_KEPT_SLICERS)(lambda text: Slicer(lex(text)))
         for number, kernel in enumerate(kernels):

@@ -34,10 +34,8 @@ class Editor:
         self, model: Synthesizer, settings: HoleSettings, longest: int, insertions: float = 0
     ) -> None:
         self._tokenizer, self._longest, self._insertions = model.tokenizer, longest, insertions
-        self._holes, self._length = (
-            Holes(model.tokenizer, settings),
-            model.layout.sizes.sequence_length,
-        )
+        self._holes = Holes(model.tokenizer, settings)
+        self._length = model.layout.sizes.sequence_length
         self._read = functools.lru_cache(maxsize=256)(self._row_and_slicer)
 
     def can_edit(self, text: str) -> bool:

@@ -32,10 +32,8 @@ def features(given: Mapping[str, Any]) -> Result:
         values["target"] = target.features
         lines.append(f"Nearest first, to {shown(target.features)}")
     for kernel in (kernels := kernels[: wanted.limit]):
-        near = (
-            f"distance {kernel['distance']:.2f}, proximity {kernel['proximity']:.1%}: "
-            if targets
-            else ""
-        )
+        near = ""
+        if targets:
+            near = f"distance {kernel['distance']:.2f}, proximity {kernel['proximity']:.1%}: "
         lines.append(f"{kernel['file']}:{kernel['name']}  {near}{shown(kernel['features'])}")
     return Result(values | {"kernels": kernels, "rejected": failures}, "\n".join(lines))

@@ -40,10 +40,8 @@ class Holes:
         spans: list[Span] = []
         for _ in range(8 * hidden):
             anchor, length = random.randint(1, end), max(self._length(end, random), int(room < 1))
-            start, stop = (
-                (anchor, anchor + length) if rightward else (anchor + 1 - length, anchor + 1)
-            )
-            start, stop = (start, stop) if length else (anchor, anchor)
+            start = anchor if rightward or not length else anchor + 1 - length
+            stop = start + length
             if random.rand() < self._settings.statement_holes and room > 0:
                 start, stop = self.statements(row, random) or (start, stop)
                 anchor = start
@@ -65,10 +63,8 @@ class Holes:
         letters = [words[letter] for letter in string.ascii_lowercase]
         mapping = np.arange(self._tokenizer.vocab_size)
         mapping[letters] = random.permutation(letters)
-        before = np.roll(ids, 1)
-        return np.where(
-            (before == words["."]) | (before == words["->"]), ids, mapping[ids]
-        ).tolist()
+        is_field = np.isin(np.roll(ids, 1), [words["."], words["->"]])
+        return np.where(is_field, ids, mapping[ids]).tolist()
 
     def _length(self, end: int, random: np.random.RandomState) -> int:
         settings = self._settings

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import pkgutil
 import re
 import shlex
 import shutil
@@ -19,6 +18,7 @@ from kcode.models.arithmetic import log_probs_of, on_every_device, shard_rows
 from kcode.tasks.kernel_synthesis.batches import HoleBatches
 from kcode.tasks.kernel_synthesis.stores import Store
 from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
+from kcode.user_functions import import_function
 
 logger = logging.getLogger(__name__)
 
@@ -63,9 +63,8 @@ class Validator:
                         "loss": -float(log_probs[own].sum()),
                     }
                 )
-        targets, said = (
-            np.concatenate([row[key] for row in self._rows]) for key in ("targets", "predictions")
-        )
+        targets = np.concatenate([row["targets"] for row in self._rows])
+        said = np.concatenate([row["predictions"] for row in self._rows])
         return {
             "validation_loss": sum(row["loss"] for row in self._rows) / len(targets),
             "validation_accuracy": float(np.mean(targets == said)),
@@ -88,7 +87,7 @@ def notifier(hook: str | None) -> Notify:
         return lambda event: None
     try:
         if re.fullmatch(r"[\w.]+:[\w.]+", hook):
-            if not callable(call := pkgutil.resolve_name(hook)):
+            if not callable(call := import_function(hook)):
                 raise ValueError("it is not a function")
         elif shutil.which((command := shlex.split(hook))[0]):
 

@@ -50,9 +50,8 @@ def of_training(folder: Path, metrics: Path) -> None:
         panels = ("loss", "validation_loss"), ("compile_rate",), ("learning_rate",)
         for axes, names in zip(grid, panels, strict=True):
             for name in names:
-                points = np.array([(r["step"], r[name]) for r in records if name in r]).reshape(
-                    -1, 2
-                )
+                pairs = [(record["step"], record[name]) for record in records if name in record]
+                points = np.array(pairs).reshape(-1, 2)
                 axes.plot(*points.T, marker="o" * (len(points) < 50), label=name.replace("_", " "))
             axes.set_xlabel("step")
             axes.legend()

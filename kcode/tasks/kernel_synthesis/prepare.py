@@ -22,10 +22,8 @@ SPARE = (corpora.FILE, f"{corpora.FILE}-journal", EXPORT, "plots")
 
 
 def prepare(given: Mapping[str, Any]) -> Result:
-    settings, folder = (
-        CorpusSettings.from_flat(given),
-        local_folder(output_dir(RECIPE, given)),
-    )
+    settings = CorpusSettings.from_flat(given)
+    folder = local_folder(output_dir(RECIPE, given))
     with (
         RunFolder(str(folder), spare=SPARE) as run,
         open_toolchain(settings.tools) as toolchain,

@@ -16,22 +16,19 @@ _PRINTED = 3
 
 def sample(given: Mapping[str, Any]) -> Result:
     settings = SampleSettings.from_flat(using_values(given, searches=False))
-    using, drawn = settings.using, []
+    using, count, spaces = settings.using, settings.count.count, settings.count.spaces
     with (
         open_trained(using) as trained,
         Store(trained.folder / samples.FILE, samples.TABLES) as store,
     ):
         row, corpus = prompt_row(trained.model, trained.prompt), trained.kernels()
-        for space in settings.count.spaces:
+        for space in spaces:
             trained.toolchain.version(space)
         filler = Filler(trained.model, trained.toolchain, using.filling, using.common.seed, [row])
         shared = {"step": 0, "model": trained.model.fingerprint, "prompt": trained.prompt}
-        for part, ms in samples.drawn(
-            filler, row, settings.count.count, "sample", settings.count.spaces
-        ):
-            samples.store_samples(
-                store, "samples", part, **shared, temperature=using.filling.temperature, ms=ms
-            )
+        drawn, temperature = [], using.filling.temperature
+        for part, ms in samples.drawn(filler, row, count, "sample", spaces):
+            samples.store_samples(store, "samples", part, **shared, temperature=temperature, ms=ms)
             for text, _, _, report in (one for one in part if not one.report.error):
                 name = f"samples/{digest(text)[:12]}.cl"
                 trained.write_kernel(name, text, shown(report.features["grewe"]))
@@ -41,9 +38,8 @@ def sample(given: Mapping[str, Any]) -> Result:
         plots.of_samples(trained.folder / "plots", drawn, corpus)
     compiling = [one for one in drawn if not one.report.error]
     texts = list(dict.fromkeys(one.text + "\n" for one in samples.novel(drawn, corpus) + compiling))
-    where = (
-        f"All are in {store.path}"
-        + f", and those that compile in {trained.folder / 'samples'}" * bool(texts)
-    )
+    where = f"All are in {store.path}"
+    if texts:
+        where += f", and those that compile in {trained.folder / 'samples'}"
     values |= {"model": using.trained.model, "database": str(store.path)}
     return Result(values, "\n".join([*texts[:_PRINTED], samples.described(values), f"{where}."]))

@@ -33,10 +33,8 @@ def drawn(
     """Some samples at a time, with the milliseconds that each took."""
     with progress_bar("sampling", count) as advance:
         for start in range(0, count, AT_ONCE):
-            keys, began = (
-                [[key, n] for n in range(start, min(count, start + AT_ONCE))],
-                time.monotonic(),
-            )
+            keys = [[key, n] for n in range(start, min(count, start + AT_ONCE))]
+            began = time.monotonic()
             samples = filler.fill([row] * len(keys), keys, spaces=spaces)
             yield samples, 1000 * (time.monotonic() - began) / len(keys)
             for _ in keys:
@@ -46,12 +44,8 @@ def drawn(
 def store_samples(store: Store, table: str, samples: Sequence[Filled], **shared: object) -> None:
     with store.transaction():
         for text, ids, new_ids, report in samples:
-            row: dict[str, object] = {
-                "sha": digest(text),
-                "text": text,
-                "ids": ids,
-                "new_ids": new_ids,
-            }
+            row: dict[str, object] = {"sha": digest(text), "text": text}
+            row |= {"ids": ids, "new_ids": new_ids}
             row |= {"tokens": len(lex(text)), "error": report.error, "writes": report.writes}
             store.add(table, **row, features=dict(report.features), **shared)
             if len(report.features) > 1:  # It may have been stored before, without these spaces.

@@ -38,9 +38,8 @@ def search(given: Mapping[str, Any]) -> Result:
     with open_search(settings.searching, settings.targets.space) as beam:
         targets, outcomes, rows = _targets(beam, settings), [], list[dict[str, Any]]()
         for number, target in enumerate(targets):
-            with progress_bar(
-                f"target {number + 1} of {len(targets)}", beam.settings.depth + 1
-            ) as advance:
+            label = f"target {number + 1} of {len(targets)}"
+            with progress_bar(label, beam.settings.depth + 1) as advance:
                 outcomes.append(outcome := beam.toward(target, number, advance))
             rows.append(row := outcome.summary() | {"file": write_survivors(beam, outcome)})
             for gap, _ in beam.nearest(target)[:1]:
@@ -50,24 +49,19 @@ def search(given: Mapping[str, Any]) -> Result:
         _plot(beam, outcomes)
     values: dict[str, Any] = {"space": beam.space, "version": beam.version, "targets": rows}
     values["exact"] = sum(row["distance"] == 0 for row in rows)
-    for key in ("proximity", "corpus_proximity")[: 1 + ("corpus_proximity" in rows[0])]:
-        values[f"mean_{key}"] = statistics.fmean(row[key] or 0 for row in rows)
+    for key in "proximity", "corpus_proximity":
+        if key in rows[0]:
+            values[f"mean_{key}"] = statistics.fmean(row[key] or 0 for row in rows)
     if targets[1:]:
-        lines = [
-            f"{len(rows)} targets in {beam.space}, {values['exact']} met exactly. "
-            f"Mean proximity: {values['mean_proximity']:.1%}."
-        ]
-        if "mean_corpus_proximity" in values:
-            lines.append(
-                f"The nearest training kernels have {values['mean_corpus_proximity']:.1%}."
-            )
+        met = f"{len(rows)} targets in {beam.space}, {values['exact']} met exactly."
+        lines = [f"{met} Mean proximity: {values['mean_proximity']:.1%}."]
+        if (of_corpus := values.get("mean_corpus_proximity")) is not None:
+            lines.append(f"The nearest training kernels have {of_corpus:.1%}.")
     else:
-        lines = [f"// {shown(one.features)}\n{one.text}\n" for one in outcomes[0].survivors[:1]] + [
-            _line(rows[0])
-        ]
-    lines.append(
-        f"The nearest kernels are in {beam.trained.folder / 'search'}, and all in {beams.FILE}."
-    )
+        lines = [f"// {shown(one.features)}\n{one.text}\n" for one in outcomes[0].survivors[:1]]
+        lines.append(_line(rows[0]))
+    folder = beam.trained.folder / "search"
+    lines.append(f"The nearest kernels are in {folder}, and all in {beams.FILE}.")
     return Result(values, "\n".join(lines))
 
 
@@ -75,9 +69,8 @@ def write_survivors(beam: Beam, outcome: Outcome) -> str | None:
     """A file for each of the nearest, in order. Returns the first's path."""
     name = re.sub(r"[^\w-]+", "-", outcome.target.name, flags=re.ASCII).strip("-")[-80:]
     folder, target = f"search/{name}-{outcome.key[:6]}", outcome.target.features
-    for rank, (text, features, gap, generation) in enumerate(
-        outcome.survivors[: beam.settings.beam_width], 1
-    ):
+    nearest = outcome.survivors[: beam.settings.beam_width]
+    for rank, (text, features, gap, generation) in enumerate(nearest, 1):
         beam.trained.write_kernel(
             f"{folder}/{rank}.cl",
             text,
@@ -101,15 +94,10 @@ def _targets(beam: Beam, settings: SearchSettings) -> list[Target]:
     if settings.known.skip_known:
         if not trained.corpus:
             raise InputError("--skip-known needs a run folder as --model.")
-        count, targets = (
-            len(targets),
-            [t for t in targets if all(gap for gap, _ in beam.nearest(t)[:1])],
-        )
-        logger.info(
-            "%d of %d targets are in the corpus already, and are dropped.",
-            count - len(targets),
-            count,
-        )
+        count = len(targets)
+        targets = [t for t in targets if all(gap for gap, _ in beam.nearest(t)[:1])]
+        known = count - len(targets)
+        logger.info("%d of %d targets are in the corpus already, and are dropped.", known, count)
     if not targets:
         raise InputError(f"No target is left of --target={wanted.target}.")
     return targets[: wanted.limit]

@@ -46,13 +46,11 @@ class Slicer:
 
     def slice(self, budget: int, random: np.random.RandomState) -> list[str] | None:
         """Up to `budget` tokens, grown from one statement that stores. None if none fits."""
-        firsts, others = (
-            random.permutation(group).tolist() for group in (self._stores, self._leaves)
-        )
-        kept = self._first(firsts, budget)
-        return (
-            None if kept is None else self.renamed(self._grown(self._needs[kept], others, budget))
-        )
+        firsts = random.permutation(self._stores).tolist()
+        others = random.permutation(self._leaves).tolist()
+        if (first := self._first(firsts, budget)) is None:
+            return None
+        return self.renamed(self._grown(self._needs[first], others, budget))
 
     def window(self, budget: int, random: np.random.RandomState) -> list[int] | None:
         """The places of a slice that is grown from any statement by its neighbours."""

@@ -72,12 +72,9 @@ def open_trained(settings: UsingSettings) -> Iterator[Trained]:
         model = Synthesizer.load(locate(name, None, settings.common.cache_path))
         if step:
             _restore(model, run, step)
-        has_corpus = run and Path(run, corpora.FILE).exists()
-        corpus = (
-            stack.enter_context(corpora.open_corpus(Path(str(run)), toolchain))
-            if has_corpus
-            else None
-        )
+        corpus = None
+        if run and Path(run, corpora.FILE).exists():
+            corpus = stack.enter_context(corpora.open_corpus(Path(run), toolchain))
         yield Trained(model, toolchain, folder, corpus, prompt)
 
 

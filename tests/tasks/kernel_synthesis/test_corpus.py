@@ -4,6 +4,7 @@ import io
 import json
 import os
 import sqlite3
+import sys
 import tarfile
 import zipfile
 
@@ -206,6 +207,17 @@ def test_a_hook_that_cannot_be_called_is_refused(tmp_path, monkeypatch):
     for hook in "math:pi", "broken_hook:f":
         with pytest.raises(InputError, match="cannot be used"):
             notifier(hook)
+
+
+def test_a_hook_is_found_in_the_working_directory(tmp_path, monkeypatch):
+    from kcode.tasks.kernel_synthesis.observers import notifier
+
+    (tmp_path / "nearby_hook.py").write_text("events = []")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", [path for path in sys.path if path not in ("", ".")])
+    for module in "nearby_hook", "nearby_hook.py":
+        notifier(f"{module}:events.append")({"event": "end"})
+    assert sys.modules.pop("nearby_hook").events == [{"event": "end"}] * 2
 
 
 def test_plain_c_gives_its_functions_for_pre_training(corpus, tmp_path):

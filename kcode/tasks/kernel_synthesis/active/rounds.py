@@ -107,9 +107,8 @@ class Rounds:
             examples = list(self._label(kernel, query.local_size).examples)
             if self.settings.nearest_size:
                 examples = sorted(examples, key=lambda each: abs(each.bytes - query.bytes))[:1]
-            if new := [
-                e for e in examples if _counts(e) not in held_out and _place(e) not in known
-            ]:
+            new = [e for e in examples if _counts(e) not in held_out and _place(e) not in known]
+            if new:
                 known |= set(map(_place, new))
                 labelled.append((kernel, new))
             if len(labelled) == wanted:
