@@ -37,9 +37,8 @@ def with_old_meanings(
     if "eval_steps" in given and "evaluation_strategy" not in given:
         values["evaluation_strategy"] = "steps"
     asked = {**stored, **given} if stored.get("preset") == "original" else given
-    validates = asked.get("evaluation_strategy", "no") != "no" or asked.get(
-        "load_best_model_at_end"
-    )
+    strategy = asked.get("evaluation_strategy", "no")
+    validates = strategy != "no" or asked.get("load_best_model_at_end")
     if values.get("do_train") and not values.get("do_eval") and not validates:
         values |= {"validation_file": None, "validation_fraction": 0.0}
     return values

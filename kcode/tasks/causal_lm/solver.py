@@ -33,6 +33,7 @@ def solve(
 ) -> list[Sample]:
     """`num_samples` programs for each task, in order."""
     is_evalplus, form = protocol == "evalplus", PROTOCOLS.get(protocol or "")
+    total = form.total_tokens if form else None
 
     def opening(task: Task) -> str:
         return task.prompt.strip() + "\n" * is_evalplus
@@ -49,9 +50,7 @@ def solve(
             ids,
             key=zlib.crc32(ascii(task.id).encode()),  # So `--limit` changes no task's samples.
             stop_strings=decoding.stop or stops,
-            most_tokens=max(1, form.total_tokens - len(ids))
-            if form and form.total_tokens
-            else None,
+            most_tokens=total and max(1, total - len(ids)),
             continues=not chat or is_evalplus,
         )
 

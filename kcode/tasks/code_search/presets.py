@@ -51,8 +51,6 @@ def names_default(name: str) -> bool:
 
 
 def _folded(name: str | None) -> str:
-    return (
-        ""
-        if name is None or os.path.isdir(name)
-        else name.lower().replace("_", "").replace("-", "")
-    )
+    if name is None or os.path.isdir(name):
+        return ""
+    return name.lower().replace("_", "").replace("-", "")

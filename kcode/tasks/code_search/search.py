@@ -40,10 +40,8 @@ class Search:
         self._windows = None  # Those that may be hits, if not all.
         if paths or languages:
             passes = file_filter(paths, languages)
-            allowed = np.array([passes(f.path, f.language) for f in index.files()])[index.homes][
-                index.owners
-            ]
-            self._windows = np.flatnonzero(allowed)
+            allowed = np.array([passes(file.path, file.language) for file in index.files()])
+            self._windows = np.flatnonzero(allowed[index.homes][index.owners])
             if not self._windows.size:
                 raise InputError(f"No function in {index.folder} passes --path and --language.")
 
@@ -51,10 +49,9 @@ class Search:
         """The best functions for a query whose vector is `[width]`, less repeats."""
         seen: set[int] = set()
         hits: list[Hit] = []
-        for window, score in _descending(self._scores(text, vector), 4 * count):
-            owner = int(
-                self._index.owners[window if self._windows is None else self._windows[window]]
-            )
+        for place, score in _descending(self._scores(text, vector), 4 * count):
+            window = place if self._windows is None else self._windows[place]
+            owner = int(self._index.owners[window])
             if owner not in seen:
                 seen.add(owner)
                 file, entry = self._index.entry(owner)

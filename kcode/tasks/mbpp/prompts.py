@@ -59,9 +59,8 @@ def fitted_format(prompt: PromptFormat, solutions: Sequence[str]) -> PromptForma
 
 def opening(prompt: PromptFormat, fields: Mapping[str, str]) -> str:
     """A signature at the very end of a prompt is the beginning of the program."""
-    return (
-        fields["signature"] if prompt.template.endswith("{signature}") and not prompt.chat else ""
-    )
+    opens = prompt.template.endswith("{signature}") and not prompt.chat
+    return fields["signature"] if opens else ""
 
 
 def training_prompt(prompt: PromptFormat, task: Task) -> str:

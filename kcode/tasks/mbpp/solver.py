@@ -84,9 +84,8 @@ class Solver:
         if too_long := len(ids) > self._limit:
             text = prompts.shortened(template, fields, lambda s: len(encode(s)) <= self._limit)
             ids = encode(text)
-        stops = self._decoding.stop or prompts.stop_strings(
-            self.prompt, task, bool(opening) and not chat
-        )
+        is_opened = bool(opening) and not chat
+        stops = self._decoding.stop or prompts.stop_strings(self.prompt, task, is_opened)
         request = Request(
             ids,
             key=zlib.crc32(ascii(task.id).encode()),  # So `--limit` changes no task's samples.

@@ -29,10 +29,8 @@ _TEMPERATURE = 0.8
 def run(given: Mapping[str, Any]) -> Result:
     """Prints the first candidate that does best at agreeing with the source, or at compiling."""
     path = Path(given["file"]).expanduser()
-    text, inputs = (
-        read_text(path),
-        [read_text(Path(name).expanduser()) for name in given.get("input", ())],
-    )
+    text = read_text(path)
+    inputs = [read_text(Path(name).expanduser()) for name in given.get("input", ())]
     given = with_source_language(given)
     values, source = find_model(given)
     settings, direction = RunSettings.from_flat(values), DataSettings.from_flat(values).direction
@@ -68,9 +66,8 @@ def run(given: Mapping[str, Any]) -> Result:
                 num_beams=1,
                 length_penalty=1.0,
             )
-            candidates += Translator(model, direction, limit, sampling, seed + 1).translate(
-                [problem]
-            )
+            sampler = Translator(model, direction, limit, sampling, seed + 1)
+            candidates += sampler.translate([problem])
         judge = Judge(toolchains, direction)
         built = judge.compiles(candidates)
         agreements = judge.equivalent(candidates, [problem] * count) if compares else [None]

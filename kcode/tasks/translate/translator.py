@@ -82,13 +82,10 @@ class Translator:
         generator, pairs = self.model.generator, [p for p in problems if p.reference]
         positions, examples = generator.max_positions or self.limit + most_target, []
         for problem in pairs:
-            prompt, target = (
-                self.request(problem).prompt,
-                self.model.encode_target(problem.reference),
-            )
-            if len(prompt) <= self.limit and len(target) <= min(
-                most_target, positions - len(prompt)
-            ):
+            prompt = self.request(problem).prompt
+            target = self.model.encode_target(problem.reference)
+            room = min(most_target, positions - len(prompt))
+            if len(prompt) <= self.limit and len(target) <= room:
                 examples.append(generator.example(prompt, target))
         limits = f"{self.limit} + {most_target} tokens (--max-source-tokens, --max-target-tokens)"
         if pairs and not examples:
