@@ -12,6 +12,7 @@ from kcode.execution.program import Compilation, Run, Script, Verdict
 from kcode.execution.toolchains import Toolchains
 from kcode.judging.matching import lax_match, strict_mismatch
 from kcode.judging.rewards import Completion
+from kcode.judging.scoring import Judgement
 from kcode.metrics.bleu import bleu
 from kcode.metrics.codebleu import codebleu
 from kcode.metrics.pass_at_k import interval
@@ -25,13 +26,6 @@ _CACHE_SIZE = 2**25  # Characters, in each of three caches.
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
-
-
-class Judgement(NamedTuple):
-    """The scores, and one row for each output, which `score` can read back."""
-
-    scores: dict[str, Any]
-    rows: list[dict[str, Any]]
 
 
 class Build(NamedTuple):
