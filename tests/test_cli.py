@@ -12,7 +12,7 @@ from kcode.cli import main
 from kcode.flags import read_flags
 from kcode.settings import flag
 from kcode.tasks.mbpp.commands import VERBS
-from kcode.tasks.mbpp.settings import PRESETS, TrainSettings
+from kcode.training.defaults import training_values
 
 RECIPE_FOLDER = Path(__file__).parents[1] / "recipes"
 
@@ -151,9 +151,15 @@ def test_help_lists_every_flag_once(verb, capfd):
     assert all(name in text for name in names)
 
 
-def test_presets_name_only_real_settings():
-    names = {field.name for _, field in TrainSettings.leaves()}
-    assert all(set(preset) <= names for preset in PRESETS.values())
+@pytest.mark.parametrize("recipe", catalog.recipes())
+def test_presets_name_only_real_settings(recipe):
+    home = "settings" if recipe == "mbpp" else "presets"
+    presets = importlib.import_module(f"kcode.tasks.{recipe}.{home}").PRESETS
+    kind = catalog.verbs(recipe)["train"].settings
+    for name in presets:
+        assert training_values(recipe, kind, {}, presets, name, afresh=True)["preset"] == name
+    with pytest.raises(ValueError, match=r"names \['steps'\]"):
+        training_values(recipe, kind, {}, {"tiny": {"steps": 1}}, "tiny", afresh=True)
 
 
 @pytest.mark.parametrize(

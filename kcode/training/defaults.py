@@ -37,7 +37,11 @@ def training_values(
     """The flags that were given, over the `stored_settings`, over a preset's."""
     folder, stored = output_dir(recipe, given), stored_settings(recipe, given, afresh)
     preset = given.get("preset") or stored.get("preset") or default
+    if preset not in presets:
+        raise InputError(f"{recipe} has no --preset={preset}; use {' or '.join(presets)}.")
     values, note = dict(presets[preset]), ""
+    if unknown := values.keys() - {field.name for _, field in kind.leaves()}:
+        raise ValueError(f"The preset {preset} names {sorted(unknown)}, which are not settings.")
     if stored.get("preset") == preset:
         sticky = {field.name for _, field in kind.leaves() if field.metadata["sticky"]}
         values |= {name: value for name, value in stored.items() if name in sticky}
