@@ -38,21 +38,32 @@ class Record:
     in_table: bool = False
 
     def find(self, *names: str) -> str | None:
-        """The file's own spelling of the first of `names` that is there and not null."""
+        """The file's own spelling of the first of `names` that is there and not null.
+
+        A table cannot say null, so there an empty cell gives way to a later name's filled one.
+        """
+        empty = None
         for name in names:
             found = [key for key in self.fields if _folded(key) == _folded(name)]
             if len(found) > 1 and name in found:
                 found = [name]
             if len(found) > 1:
                 raise self.error(f"the fields {found} are all `{name}`; rename all but one.")
-            if found and self.fields[found[0]] is not None:
+            if found and self.in_table and not self.fields[found[0]].strip():
+                empty = empty or found[0]
+            elif found and self.fields[found[0]] is not None:
                 return found[0]
-        return None
+        return empty
 
     def get(self, *names: str) -> Any:
         """The value of the first of `names` that is there, or None."""
         name = self.find(*names)
         return None if name is None else self.fields[name]
+
+    def has(self, *names: str) -> bool:
+        """Whether `get` gives something other than None or blank text."""
+        value = self.get(*names)
+        return bool(value.strip()) if isinstance(value, str) else value is not None
 
     def require(self, *names: str, flag: str | None = None) -> Any:
         """As `get`, but absence is an error, which offers `flag` as the way to pick a field."""
@@ -76,6 +87,15 @@ class Record:
                 f"`{self.find(*names)}` holds half a character, {value[error.start]!a}; remove it."
             ) from None
         return value
+
+    def key(self, *names: str) -> str:
+        """An id or a label as text, so that 11, "11" and the 11.0 of a data frame are the same."""
+        value = self.require(*names)
+        if type(value) not in (str, int, float) or value != value or not self.has(*names):
+            raise self.error(
+                f"`{self.find(*names)}` is {reprlib.repr(value)}; give a name or a number."
+            )
+        return re.sub(r"^(-?[0-9]+)\.0$", r"\1", str(value).strip())
 
     def missing(self, names: Sequence[str], flag: str | None = None) -> InputError:
         """The error for a record that has none of `names`."""
@@ -259,13 +279,13 @@ def _table(stream: TextIO, path: Path, on_blank: Callable[[str], None]) -> Itera
     if declared := re.fullmatch(r"sep=([^\w\s\"]|\t)\s*", first):  # Excel's way to name it.
         delimiter, opening[-1] = declared[1], "\n"
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
-    rows = csv.reader(
-        itertools.chain(opening, source),
-        delimiter=delimiter,
-        strict=True,
-        # A cell's leading spaces may be indentation, so they go only if the header has them too.
-        skipinitialspace=0 < first.count(delimiter) == first.count(f"{delimiter} "),
-    )
+    is_spaced = 0 < first.count(delimiter) == first.count(f"{delimiter} ")
+
+    def tidied(line: str) -> str:
+        return _unspaced(line, delimiter, rows.line_num >= start) if is_spaced else line
+
+    source = map(tidied, itertools.chain(opening, source))
+    rows = csv.reader(source, delimiter=delimiter, strict=True)
     header: list[str] = []
     try:
         for row in rows:
@@ -275,6 +295,8 @@ def _table(stream: TextIO, path: Path, on_blank: Callable[[str], None]) -> Itera
                     on_blank(where)
             elif not header:
                 header = [cell.strip() for cell in row]
+            elif row[1:] and [row[0].strip('\ufeff" '), *map(str.strip, row[1:])] == header:
+                continue  # `cat` leaves one where each file began.
             elif any(cell.strip() for cell in row[len(header) :]):
                 raise InputError(
                     f"{where}: {len(row)} cells under a header of {len(header)}. The first row "
@@ -290,6 +312,13 @@ def _table(stream: TextIO, path: Path, on_blank: Callable[[str], None]) -> Itera
             f"{path}, line {start}: the row is malformed ({error}); put its cells in double "
             "quotes, and double any quote inside them."
         ) from None
+
+
+def _unspaced(line: str, delimiter: str, in_quotes: bool) -> str:
+    """Without the space after each delimiter. Any further spaces may be indentation, and stay."""
+    after = f"(?<={re.escape(delimiter)})"
+    pattern = f'(?:^|{after} *+)("(?:[^"]++|"")*+"?)|{after} '
+    return re.sub(pattern, r"\1", '"' * in_quotes + line)[in_quotes:]
 
 
 def _parquet(path: Path, on_blank: Callable[[str], None]) -> Iterator[Record]:

@@ -55,7 +55,9 @@ FORMS = {
     "declared.csv": "sep=|\r\n" + table(delimiter="|"),
     "quoted.csv": "\n" + table(quoting=csv.QUOTE_ALL),
     "spaced.csv": table(quoting=csv.QUOTE_ALL, delimiter="|").replace("|", ", "),
+    "typed.csv": table(delimiter="|").replace("|", ", ").replace('1, "', '1,   "'),
     "plain.tsv": table(delimiter="\t"),
+    "joined.csv": "".join("\ufeff" + table([row], quoting=csv.QUOTE_ALL) for row in ROWS),
     "packed.csv.gz": gzip.compress(table().encode(), mtime=0),
 }
 
@@ -176,6 +178,27 @@ def test_field_names_match_loosely_and_null_is_absent():
 def test_a_bad_field_is_named(fields, message):
     with pytest.raises(InputError, match=f"^here: .*{message}"):
         Record(fields, "here").text("text", flag="--text-field")
+
+
+def test_an_empty_cell_gives_way_to_a_filled_one_and_is_otherwise_empty_text(read):
+    filled, empty = read("a.csv", "id,text,prompt\n1,,b\n2,,")
+    assert (filled.text("text", "prompt"), empty.text("text", "prompt")) == ("b", "")
+    assert (filled.has("text", "prompt"), empty.has("text", "prompt")) == (True, False)
+    assert Record({"text": "", "prompt": "b"}, "here").text("text", "prompt") == ""
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [([11, "11", 11.0, "11.0", " 11 "], "11"), (["011"], "011"), (["v1.0"], "v1.0"), ([0], "0")],
+)
+def test_ids_are_text(values, expected):
+    assert {Record({"id": value}, "here").key("id") for value in values} == {expected}
+
+
+@pytest.mark.parametrize("value", [True, [1], " ", float("nan")])
+def test_a_bad_id_is_refused(value):
+    with pytest.raises(InputError, match=r"^here: `id` is .*; give a name or a number"):
+        Record({"id": value}, "here").key("id")
 
 
 def test_a_title_above_the_header_is_named_as_the_cause(read):
