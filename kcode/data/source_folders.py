@@ -33,6 +33,9 @@ _GENERATED_NOTE = re.compile(
 )
 _MINIFIED_LINE = 500  # A mean line length that no person writes.
 
+# pathspec lets a folder's pattern judge what is inside, and git does not. With this at the end of
+# each pattern and each path, a pattern matches the path itself or nothing.
+_END = "\x01"
 # Where the patterns stand, those for files, and those for folders.
 _Rules = list[tuple[Path, pathspec.GitIgnoreSpec, pathspec.GitIgnoreSpec]]
 
@@ -63,6 +66,12 @@ def files_in(
     A file or a folder that is not wanted is neither read nor counted.
     """
     yield from _walk(folder, _inherited_rules(folder), skipped, is_wanted)
+
+
+def file_named(folder: Path, name: str) -> Path | None:
+    """The file of that name in `folder`, in any letter case."""
+    found = (path for path in folder.glob("*") if path.name.lower() == name.lower())
+    return max(filter(Path.is_file, found), default=None)
 
 
 def has_extension(path: Path, extensions: Collection[str]) -> bool:
@@ -126,7 +135,7 @@ def _is_ignored(path: Path, rules: _Rules) -> bool:
     for base, of_files, of_folders in reversed(rules):
         name = Path(os.path.abspath(path)).relative_to(base).as_posix()
         spec = of_folders if path.is_dir() else of_files
-        if (verdict := spec.check_file(name).include) is not None:
+        if (verdict := spec.check_file(name + _END).include) is not None:
             return verdict
     return False
 
@@ -154,9 +163,13 @@ def _rules_in(folder: Path, name: str) -> _Rules:
         raise _unreadable(path, error) from None
     lines = [line for line in lines if _is_pattern(line, path)]
     compiled = pathspec.GitIgnoreSpec.from_lines
-    # Given `src/`, pathspec would judge what is inside. So a folder is judged as a file would be.
-    of_folders = compiled(line.rstrip(" ").removesuffix("/") for line in lines)
-    return [(Path(os.path.abspath(folder)), compiled(lines), of_folders)]
+    of_files = compiled(_marked(line) for line in lines if not line.rstrip(" ").endswith("/"))
+    return [(Path(os.path.abspath(folder)), of_files, compiled(map(_marked, lines)))]
+
+
+def _marked(line: str) -> str:
+    pattern = line.rstrip(" ").removesuffix("/")
+    return pattern + "/*" * (pattern.lstrip("!").split("/")[-1] == "**") + _END
 
 
 def _is_pattern(line: str, path: Path) -> bool:

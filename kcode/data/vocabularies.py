@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
+from kcode.data.source_folders import file_named
 from kcode.errors import InputError
 
 FIELDS = ("name", "apiseq", "tokens", "desc")
@@ -35,8 +36,8 @@ class WordVocabulary:
 def find_file(folder: Path, part: str, field: str, *extensions: str) -> Path | None:
     """`PART.FIELD.EXTENSION`, under the newer name of the field or the older."""
     names = field, OLD_FIELDS.get(field, field)
-    paths = (folder / f"{part}.{name}.{extension}" for extension in extensions for name in names)
-    return next((path for path in paths if path.is_file()), None)
+    paths = (file_named(folder, f"{part}.{name}.{end}") for end in extensions for name in names)
+    return next(filter(None, paths), None)
 
 
 def read_vocabularies(folder: Path) -> dict[str, WordVocabulary]:
@@ -63,7 +64,7 @@ class _PlainUnpickler(pickle.Unpickler):
 def _read(path: Path) -> WordVocabulary:
     try:
         with path.open("rb") as file:
-            is_json = path.suffix == ".json"
+            is_json = path.suffix.lower() == ".json"
             ids: Any = (
                 json.load(file) if is_json else _PlainUnpickler(file, encoding="utf-8").load()
             )
