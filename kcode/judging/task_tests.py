@@ -24,7 +24,7 @@ def read_tests(tests: Any, setup: Any = "", reference: str = "", function: Any =
     >>> read_tests([[[1, 2], 3]], reference="def add(a, b): return a + b").tests
     ('assert add(1, 2) == 3',)
     """
-    tests, setup = _unpacked(tests), _unpacked(setup)
+    tests, setup = unpacked(tests), unpacked(setup)
     if isinstance(setup, list) and all(isinstance(line, str) for line in setup):
         setup = "\n".join(setup)
     if not isinstance(setup, str):
@@ -51,8 +51,8 @@ def read_tests(tests: Any, setup: Any = "", reference: str = "", function: Any =
     return Program(reference, setup, cases=_cases(pairs))
 
 
-def _unpacked(value: Any) -> Any:
-    """A table's cell holds a list as text, in the spelling of JSON, NumPy or Python."""
+def unpacked(value: Any) -> Any:
+    """A table's cell holds a list or an object as text, as JSON, NumPy or Python spells it."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         for load in (json.loads, _python_value):
             try:

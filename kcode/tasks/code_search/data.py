@@ -12,7 +12,7 @@ from kcode.data.functions.extractor import functions_in, source_files
 from kcode.data.functions.function import Function
 from kcode.data.functions.languages import language_of
 from kcode.data.records import EXTENSIONS, extension
-from kcode.data.source_folders import Skipped, files_in
+from kcode.data.source_folders import Skipped, file_named, files_in
 from kcode.data.splits import draw_splits
 from kcode.data.starter import STARTER
 from kcode.data.vocabularies import WordVocabulary, read_vocabularies
@@ -62,8 +62,8 @@ def load_data(settings: DataSettings) -> Data:
         raise InputError(f"--data={name} is not a file or a folder. Give one, or starter.")
     if deepcs_files.has_part(path, "train", "valid", "test", "use"):
         data = _deepcs(path, settings, skipped)
-    elif (path / record_files.COSQA_CODE).exists():
-        codes, held_out = record_files.read_cosqa(path)
+    elif code_base := file_named(path, record_files.COSQA_CODE):
+        codes, held_out = record_files.read_cosqa(code_base)
         train = _pairs(codes, skipped)
         asked = held_out.pop("train", Benchmark([])).queries or ()
         train += [codes[answer]._replace(description=query) for query, answer in asked]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kcode.data.functions.function import Features, Function, Words
+from kcode.data.source_folders import file_named
 from kcode.data.vocabularies import FIELDS, WordVocabulary, find_file
 from kcode.errors import InputError
 
@@ -62,12 +63,13 @@ def has_part(folder: Path, *parts: str) -> bool:
 
 
 def raw_code(folder: Path) -> list[str]:
-    """A method ends at a line feed, and at none of the other breaks that its strings may hold."""
+    """In a file with line feeds a method ends at no other break, as its strings may hold one."""
+    path = file_named(folder, RAW_CODE) or folder / RAW_CODE
     try:
-        text = (folder / RAW_CODE).read_bytes().decode("utf-8-sig", errors="replace")
+        text = path.read_bytes().decode("utf-8-sig", errors="replace")
     except OSError as error:
-        raise InputError(f"{folder / RAW_CODE} cannot be read: {error.strerror}.") from None
-    return [line.rstrip() for line in text.rstrip().split("\n")]
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    return [line.rstrip() for line in text.rstrip().split("\n" if "\n" in text else "\r")]
 
 
 def _read(path: Path, vocabulary: WordVocabulary) -> _Column:

@@ -9,7 +9,7 @@ from kcode.data.functions.extractor import from_snippet
 from kcode.data.functions.function import Function
 from kcode.data.functions.languages import language_named
 from kcode.data.functions.words import first_sentence
-from kcode.data.records import read_records
+from kcode.data.records import EXTENSIONS, extension, read_records
 from kcode.data.splits import split_named, split_of_file
 from kcode.errors import InputError
 from kcode.tasks.code_search.benchmark import Benchmark
@@ -28,7 +28,7 @@ def read_pairs(path: Path, settings: DataSettings) -> Iterator[tuple[Function, s
     codes = (settings.code_field, *("func_code_string",) * (settings.code_field == "code"))
     faults: list[str] = []
     for record in read_records(path):
-        if record.find("retrieval_idx"):
+        if record.has("retrieval_idx"):
             raise record.error(f"these are CoSQA's queries; give their folder, with {COSQA_CODE}.")
         code = record.text(*codes, flag="--code-field").replace("\r\n", "\n")
         language = language_named(str(record.get("language") or "python"))
@@ -36,7 +36,7 @@ def read_pairs(path: Path, settings: DataSettings) -> Iterator[tuple[Function, s
         function = from_snippet(
             code, language, name, functools.partial(faults.append, record.where)
         )
-        if wanted or record.find(*_DESCRIPTIONS):
+        if wanted or record.has(*_DESCRIPTIONS):
             text = record.text(*[wanted] if wanted else _DESCRIPTIONS, flag="--description-field")
             function = function._replace(description=first_sentence(text))
         marked = record.get("split", "partition")
@@ -52,23 +52,23 @@ def read_pairs(path: Path, settings: DataSettings) -> Iterator[tuple[Function, s
         )
 
 
-def read_cosqa(folder: Path) -> tuple[list[Function], dict[str, Benchmark]]:
-    """The code base, and the queries of each split that has a `*retrieval*.json`."""
-    path = folder / COSQA_CODE
+def read_cosqa(path: Path) -> tuple[list[Function], dict[str, Benchmark]]:
+    """The code base at `path`, and the queries in the `*retrieval*` record files beside it."""
     numbers = {code: n for record in read_records(path) for code, n in record.fields.items()}
-    if set(map(str, numbers.values())) != set(map(str, range(len(numbers)))):
+    known = set(map(str, range(len(numbers))))
+    if set(map(str, numbers.values())) != known:
         raise InputError(f"{path} must number its functions from 0, each once. Copy it again.")
     python, texts = language_named("python"), sorted(numbers, key=lambda code: int(numbers[code]))
     codes = [from_snippet(text.encode(errors="replace").decode(), python) for text in texts]
     queries: dict[str, list[tuple[str, int]]] = {}
-    for file in sorted(folder.glob("*retrieval*.json")):
-        for record in read_records(file) if (split := split_of_file(file)) else ():
-            if type(answer := record.require("retrieval_idx")) is not int or not (
-                0 <= answer < len(codes)
-            ):
-                raise record.error(f"the answer {answer!r} is not a number in {COSQA_CODE}.")
+    for file in sorted(path.parent.glob("[!.]*")):
+        has_queries = "retrieval" in file.name.lower() and extension(file) in EXTENSIONS
+        for record in read_records(file) if (split := split_of_file(file)) and has_queries else ():
+            answer = record.key("retrieval_idx")
+            if answer not in known:
+                raise record.error(f"the answer {answer} is not a number in {COSQA_CODE}.")
             if not (query := record.text("doc")).strip():
                 raise record.error("the query `doc` is empty; fill it in or remove the record.")
-            if record.get("label") not in (0, "0"):
-                queries.setdefault(str(split), []).append((query, answer))
+            if str(record.get("label")).strip().lower() not in ("0", "0.0", "false"):
+                queries.setdefault(str(split), []).append((query, int(answer)))
     return codes, {split: Benchmark.of_all(codes, found) for split, found in queries.items()}

@@ -26,6 +26,7 @@ FIELDS = ("contents", "content", "code", "source", "text")  # Where a record has
 MOST_FILE_BYTES, MOST_ARCHIVE_BYTES = 4_000_000, 1_000_000_000
 
 _HEADERS = (".clh", ".inc", ".inl")
+_LINES = (".jsonl", ".ndjson")
 _ARCHIVE = re.compile(r"\.(zip|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 _INCLUDE = re.compile(r'#\s*include\s*["<]([^">\n]+)[">]')
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
@@ -40,13 +41,16 @@ def read_sources(name: str, skipped: Skipped) -> Iterator[Source]:
         raise InputError(f"{name} is not a file or a folder. Give one, or starter.")
     root = path if path.is_dir() else path.resolve().parent
     read = functools.lru_cache(256)(functools.partial(_from_folder, root, skipped))
-    for file in files_in(path, skipped) if path.is_dir() else [path]:
+    files = list(files_in(path, skipped)) if path.is_dir() else [path]
+    # Beside kernels, a table or a .json file is more likely their input or a project's settings.
+    record_kinds = _LINES if any(map(_holds_kernels, files)) else EXTENSIONS
+    for file in files:
         inside = (file if path.is_dir() else file.resolve()).relative_to(root).as_posix()
         if not _inside(inside) or '"' in inside:
             skipped.add("names that a compiler cannot take", ascii(inside))
         elif _ARCHIVE.search(file.name):
             yield from _among(_from_archive(file, skipped))
-        elif extension(file) in ((".jsonl", ".ndjson") if path.is_dir() else EXTENSIONS):
+        elif extension(file) in record_kinds:
             yield from _among(_from_records(file, skipped))
         elif not path.is_dir() or file.suffix.lower() in OPENCL + HOSTS:
             if (text := read(inside)) is not None:
@@ -67,6 +71,10 @@ def with_headers(path: str, text: str, read: Read) -> Source:
                         headers[place] = found
                         waiting.append((place, found))
     return Source(text, path, headers)
+
+
+def _holds_kernels(file: Path) -> bool:
+    return extension(file) in OPENCL + HOSTS + _LINES or bool(_ARCHIVE.search(file.name))
 
 
 def _among(files: list[tuple[str, str]]) -> Iterator[Source]:

@@ -18,6 +18,7 @@ from kcode.execution.opencl.formatting import formatted
 from kcode.execution.opencl.splitting import definitions
 from kcode.execution.opencl.toolchain import Report, Source, Toolchain
 from kcode.execution.pool import Job
+from kcode.judging.task_tests import unpacked
 from kcode.metrics.features import GREWE_COUNTS, SPACES, grid_walk, with_ratios
 from kcode.tasks.kernel_synthesis.preparing import expanding, programs
 from kcode.tasks.kernel_synthesis.settings import TargetSettings
@@ -148,20 +149,22 @@ def _typed(text: str) -> Mapping[str, object]:
 def _holds_text(path: Path) -> bool:
     """Whether a record file has kernels and not vectors."""
     first = next(read_records(path), Record({}, ""))
-    return any(map(first.find, FIELDS)) and not first.find("features")
+    return any(map(first.find, FIELDS)) and not first.has("features")
 
 
 def _listed(path: Path, space: str) -> list[Target]:
     """A record is a vector, has one as `features`, or lists `kernels` as `features` does."""
     targets = []
     for record in read_records(path):
-        for fields in (
-            listed if isinstance(listed := record.get("kernels"), list) else [record.fields]
-        ):
+        listed = unpacked(record.get("kernels"))
+        for fields in listed if isinstance(listed, list) else [record.fields]:
             one = Record(fields if isinstance(fields, dict) else {}, record.where)
-            rest = {k: v for k, v in one.fields.items() if k != one.find("name") and v != ""}
-            features = _vector(one.get("features") or rest, space, record.where)
-            targets.append(Target(str(one.get("name") or path.stem), features))
+            rest = {k: v for k, v in one.fields.items() if k != one.find("name")}
+            values = unpacked(one.get("features")) or rest
+            if isinstance(values, dict):  # A table has every column, also for a free feature.
+                values = {k: v for k, v in values.items() if v is not None and str(v).strip()}
+            name = one.key("name") if one.has("name") else path.stem
+            targets.append(Target(name, _vector(values, space, record.where)))
     if not targets:
         raise InputError(f"{path} holds no target.")
     return targets

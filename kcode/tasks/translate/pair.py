@@ -65,6 +65,8 @@ def read_checks(tests: Any) -> tuple[Check, ...]:
 
 
 def _check(test: Any) -> Check:
+    if isinstance(test, dict):
+        test = {str(name).lower(): value for name, value in test.items()}
     match test:
         case [None, None, "random"]:
             return Check("", ())

@@ -1,13 +1,11 @@
 """Record files whose rows hold a program in `java` and in `python`, as ordinary source."""
 
-import json
-import re
-import reprlib
 from collections.abc import Mapping
 from pathlib import Path
 
 from kcode.data.records import Record, read_records
 from kcode.data.splits import SPLITS, split_named
+from kcode.judging.task_tests import unpacked
 from kcode.tasks.translate.forms import to_one_line
 from kcode.tasks.translate.pair import Pair, read_checks
 from kcode.tasks.translate.problem import Check
@@ -20,7 +18,7 @@ def read_pair_records(files: Mapping[Path, str], source: str) -> list[Pair]:
     for path, split in files.items():
         for record in read_records(path):
             record.require(source)
-            name = record_id(record) if record.get("id") not in (None, "") else str(len(pairs) + 1)
+            name = record.key("id") if record.has("id") else str(len(pairs) + 1)
             if name in places:
                 raise record.error(
                     f"the id {name} is already used at {places[name]}; give each pair its own."
@@ -29,14 +27,6 @@ def read_pair_records(files: Mapping[Path, str], source: str) -> list[Pair]:
             java, python = _program(record, "java"), _program(record, "python")
             pairs.append(Pair(name, java, python, _checks(record), split or _split(record)))
     return pairs
-
-
-def record_id(record: Record) -> str:
-    """An id as text, so that 11, "11" and the 11.0 of a data frame are the same."""
-    value = record.require("id")
-    if type(value) not in (str, int, float):
-        raise record.error(f"the id is {reprlib.repr(value)}; make it a string or a number.")
-    return re.sub(r"^(-?[0-9]+)\.0$", r"\1", str(value).strip())
 
 
 def _program(record: Record, language: str) -> str:
@@ -53,20 +43,16 @@ def _program(record: Record, language: str) -> str:
 
 
 def _checks(record: Record) -> tuple[Check, ...]:
-    if (tests := record.get("tests")) in (None, ""):
+    if not record.has("tests"):
         return ()
     try:
-        return read_checks(json.loads(tests) if isinstance(tests, str) else tests)
-    except (json.JSONDecodeError, RecursionError):
-        raise record.error(
-            f"`tests` is {reprlib.repr(tests)}; write it in JSON, as a list of [input, output]."
-        ) from None
+        return read_checks(unpacked(record.get("tests")))
     except ValueError as error:
         raise record.error(str(error)) from None
 
 
 def _split(record: Record) -> str:
-    if record.get("split") in (None, ""):
+    if not record.has("split"):
         return ""
     if (split := split_named(name := record.text("split"))) is None:
         raise record.error(f"the split {name[:40]!r} is not known; use {', '.join(SPLITS)}.")

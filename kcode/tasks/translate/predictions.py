@@ -10,7 +10,6 @@ from kcode.errors import InputError
 from kcode.tasks.translate.forms import to_one_line
 from kcode.tasks.translate.pair import filled_length, read_lines
 from kcode.tasks.translate.pair_files import listed
-from kcode.tasks.translate.pair_records import record_id
 from kcode.tasks.translate.problem import Problem
 
 logger = logging.getLogger(__name__)
@@ -64,7 +63,7 @@ def _by_id(path: Path, problems: Sequence[Problem], language: str) -> list[str]:
     known = {problem.id for problem in problems}
     found: dict[str, str] = {}
     for record in read_records(path):
-        if (name := record_id(record)) not in known:
+        if (name := record.key("id")) not in known:
             raise record.error(
                 f"the id {name} is not among {listed(problem.id for problem in problems)}; "
                 "give the --data and --split that the predictions are for."
@@ -81,9 +80,10 @@ def _by_id(path: Path, problems: Sequence[Problem], language: str) -> list[str]:
 
 
 def _prediction(record: Record, language: str) -> str:
-    text = record.text("prediction", "code")
+    # An empty cell is a failed translation, and the `code` beside it may be the reference.
     if record.find("prediction"):
-        return text.strip()
+        return record.text("prediction").strip()
+    text = record.text("prediction", "code")
     try:
         return to_one_line(text.replace("\r\n", "\n"), language)
     except ValueError as error:  # A bad translation is a result, not a bad file.

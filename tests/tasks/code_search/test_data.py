@@ -62,6 +62,19 @@ def test_both_namings_of_a_deepcs_folder(name, part, deepcs_folder):
     ]
 
 
+def test_a_deepcs_folders_names_may_be_in_capitals(deepcs_folder):
+    expected = load(folder := deepcs_folder({"train": PAIRS, "valid": PAIRS[:9]})).fingerprint
+    for path in list(folder.iterdir()):
+        path.rename(path.with_name(path.name.upper()))
+    assert load(folder).fingerprint == expected
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_raw_code_with_any_line_end(end, tmp_path):
+    (tmp_path / "use.rawcode.TXT").write_bytes(f"\ufeffa\fb{end}c{end}{end}".encode())
+    assert deepcs_files.raw_code(tmp_path) == ["a\fb", "c"]
+
+
 def test_held_out_files_that_repeat_training_are_not_used(deepcs_folder):
     assert_nothing_is_shared(load(deepcs_folder({"train": PAIRS, "test": PAIRS})))
 

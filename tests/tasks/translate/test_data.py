@@ -175,7 +175,7 @@ def test_a_bad_folder_of_source_files_is_refused(tmp_path, files, message):
 
 
 def test_records_as_json_lines_and_as_a_table(tmp_path):
-    tests = [["1\r\n", "2"], {"input": 3, "output": ["4", "5"]}]
+    tests = [["1\r\n", "2"], {"Input": 3, "OUTPUT": ["4", "5"]}]
     rows = [
         {"ID": 7.0, "Java": JAVA, "Python": PYTHON, "split": "dev", "tests": tests},
         {"ID": "b", "Python": PYTHON.replace("\n", "\r\n"), "split": "test"},
@@ -198,12 +198,12 @@ def test_records_as_json_lines_and_as_a_table(tmp_path):
         ({"python": 3}, "line 2: `python` is 3"),
         ({"python": "x = '"}, "line 2: `python` cannot be read as Python"),
         ({"id": 0}, "line 2: the id 0 is already used at .*line 1"),
-        ({"id": [1]}, r"line 2: the id is \[1\]"),
+        ({"id": [1]}, r"line 2: `id` is \[1\]"),
         ({"split": "best"}, "line 2: the split 'best' is not known"),
         ({"split": "test"}, "no split for 0;"),
         ({"tests": ["assert f(1)"]}, "line 2: the test 'assert f.1.' is not"),
         ({"tests": [[[1, 2], 3]]}, "line 2: .* not the text of standard input"),
-        ({"tests": "1 -> 2"}, "line 2: .* write it in JSON"),
+        ({"tests": "1 -> 2"}, "line 2: the tests are '1 -> 2'; give a list"),
     ],
 )
 def test_a_bad_record_is_refused(tmp_path, row, message):

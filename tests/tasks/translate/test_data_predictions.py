@@ -57,6 +57,10 @@ def test_records_are_matched_by_id(read, caplog, name):
     assert "line 1: `code` counts as empty" in caplog.text
 
 
+def test_an_empty_cell_is_a_prediction_whatever_stands_beside_it(read):
+    assert read("id,prediction,code\n1,,x\nb,y,x\nc,,", "out.csv") == ["", "y", ""]
+
+
 @pytest.mark.parametrize(
     ("content", "name", "message"),
     [

@@ -108,21 +108,17 @@ def _answered(records: Sequence[Record], features: Features, local_size: int) ->
 
 def _example(record: Record, features: Features, local_size: int) -> Example:
     moved = _whole(record, "bytes", "transfer")
-    size = _whole(record, "global_size") if _has(record, "global_size") else None
-    if _has(record, "cpu_ns") or _has(record, "gpu_ns"):
+    size = _whole(record, "global_size") if record.has("global_size") else None
+    if record.has("cpu_ns") or record.has("gpu_ns"):
         cpu, gpu = _number(record, "cpu_ns"), _number(record, "gpu_ns")
         if not cpu or not gpu:
             raise record.error("a time is 0; give both `cpu_ns` and `gpu_ns` above 0.")
         return Example(features, moved, local_size, faster(cpu, gpu), size, cpu, gpu)
-    if not _has(record, "label"):
+    if not record.has("label"):
         raise record.error("there is no label; add `cpu_ns` and `gpu_ns`, or else `label`.")
-    if (label := _LABELS.get(str(record.get("label")).strip().lower())) is None:
+    if (label := _LABELS.get(record.key("label").lower())) is None:
         raise record.error(f"`label` is {record.get('label')!r}; use CPU or GPU.")
     return Example(features, moved, local_size, label, size)
-
-
-def _has(record: Record, name: str) -> bool:
-    return record.get(name) is not None and bool(str(record.get(name)).strip())
 
 
 def _number(record: Record, *names: str) -> float:
