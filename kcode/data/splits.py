@@ -1,10 +1,13 @@
 """The names of splits, and a seeded split for data that comes with none."""
 
+import collections
 import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+
+from kcode.errors import InputError
 
 SPLITS = ("train", "validation", "test")
 _OTHER_NAMES = {
@@ -16,15 +19,28 @@ _OTHER_NAMES = {
 }
 
 
-def split_named(name: str) -> str | None:
+def split_named(name: str, known: Sequence[str] = SPLITS) -> str | None:
     """The split that a word such as `Dev` stands for, if any."""
     name = name.strip().lower()
-    return name if name in SPLITS else _OTHER_NAMES.get(name)
+    return name if name in known else _OTHER_NAMES.get(name)
 
 
-def split_of_file(path: Path, named: Callable[[str], str | None] = split_named) -> str | None:
+def chosen_split(name: str, known: Sequence[str] = SPLITS) -> str:
+    """The split that `--split` names, or `all`."""
+    if (split := "all" if name.lower() == "all" else split_named(name, known)) is None:
+        raise InputError(f"--split={name} is not known; use {', '.join(known)} or all.")
+    return split
+
+
+def split_sizes(splits: Iterable[str], known: Sequence[str] = SPLITS) -> str:
+    """Such as "8 train, 1 validation, 1 test", given each example's split."""
+    counts = collections.Counter(splits)
+    return ", ".join(f"{counts[split]} {split}" for split in known if counts[split])
+
+
+def split_of_file(path: Path, known: Sequence[str] = SPLITS) -> str | None:
     """`train.jsonl`, `tasks_dev.csv` and `test-00000-of-00001.parquet` each name a split."""
-    splits = {split for word in re.findall("[A-Za-z]+", path.name) if (split := named(word))}
+    splits = {split_named(word, known) for word in re.findall("[A-Za-z]+", path.name)} - {None}
     return splits.pop() if len(splits) == 1 else None
 
 

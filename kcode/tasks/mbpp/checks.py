@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
+from kcode.data.splits import chosen_split
 from kcode.errors import InputError
 from kcode.judging.assertions import parse
 from kcode.judging.rewards import read_weights
 from kcode.judging.task_tests import read_tests
 from kcode.settings import flag
-from kcode.tasks.mbpp.data import chosen_split
 from kcode.tasks.mbpp.prompts import choose_format
 from kcode.tasks.mbpp.rewards import REWARDS
 from kcode.tasks.mbpp.settings import SUPERVISED_ONLY, TaskSettings
+from kcode.tasks.mbpp.splits import SPLITS
 from kcode.tasks.mbpp.task import Task
 from kcode.training.checks import check_flags, check_lora_flags
 from kcode.training.rl.settings import check_rl_flags
@@ -21,7 +22,7 @@ def evaluate(given: Mapping[str, Any]) -> None:
     check_flags(given)
     choose_format(given.get("prompt"), own=None, is_encoder_decoder=False)
     if "split" in given:
-        chosen_split(given["split"])
+        chosen_split(given["split"], SPLITS)
 
 
 def train(given: Mapping[str, Any]) -> None:

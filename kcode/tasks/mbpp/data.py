@@ -1,6 +1,5 @@
 """The tasks of a run: loaded, checked, split and fingerprinted."""
 
-import collections
 import dataclasses
 import hashlib
 import itertools
@@ -12,19 +11,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kcode.data.records import Record, read_records
+from kcode.data.splits import chosen_split, split_named, split_sizes
 from kcode.errors import InputError
 from kcode.execution.program import Verdict
 from kcode.settings import flag
 from kcode.tasks.mbpp.data_settings import DataSettings
 from kcode.tasks.mbpp.official import EDITION_SIZES, edition_of, official_split
 from kcode.tasks.mbpp.sources import read_source
-from kcode.tasks.mbpp.splits import SPLITS, assign_splits, split_named
-from kcode.tasks.mbpp.task import FIELD_NAMES, Task, field_names, read_id, read_task
+from kcode.tasks.mbpp.splits import SPLITS, assign_splits
+from kcode.tasks.mbpp.task import FIELD_NAMES, Task, field_names, read_task
 
 if TYPE_CHECKING:
     from kcode.execution.sandbox import Sandbox
-
-__all__ = ["Task", "TaskSet", "chosen_split", "load_tasks", "read_samples", "report_references"]
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +46,7 @@ class TaskSet:
 
     def split(self, name: str) -> list[Task]:
         """The tasks of `train`, `validation`, `test`, `prompt` or `all`. Never empty."""
-        if (split := chosen_split(name)) == "all":
+        if (split := chosen_split(name, SPLITS)) == "all":
             return list(self.by_id.values())
         tasks = [task for task in self.by_id.values() if self.split_by_id[task.id] == split]
         if not tasks:
@@ -65,16 +63,7 @@ class TaskSet:
         return len({task.id for name in splits for task in self.split(name)})
 
     def sizes(self) -> str:
-        """Such as "8 train, 1 validation, 1 test"."""
-        counts = collections.Counter(self.split_by_id.values())
-        return ", ".join(f"{counts[split]} {split}" for split in SPLITS if counts[split])
-
-
-def chosen_split(name: str) -> str:
-    """The split that `--split` names, or `all`."""
-    if (split := "all" if name.lower() == "all" else split_named(name)) is None:
-        raise InputError(f"--split={name} is not known; use {', '.join(SPLITS)} or all.")
-    return split
+        return split_sizes(self.split_by_id.values(), SPLITS)
 
 
 def load_tasks(
@@ -92,7 +81,7 @@ def load_tasks(
     for position, (record, split) in enumerate(rows, 1):
         task_id = str(position)
         if has["id_field"]:
-            task_id = read_id(record, field_names(settings, "id_field"))
+            task_id = record.key(*field_names(settings, "id_field"))
         if task_id in by_id:
             raise record.error(
                 f"the task id {task_id} is already used at {by_id[task_id].where}; "
@@ -120,7 +109,7 @@ def read_samples(path: Path, tasks: TaskSet) -> list[tuple[Task, str]]:
     """The completions of a samples file, in its order, each with its task."""
     samples = []
     for record in read_records(path):
-        task_id = read_id(record, FIELD_NAMES["id_field"])
+        task_id = record.key(*FIELD_NAMES["id_field"])
         is_evalplus = task_id.startswith(EVALPLUS_PREFIX) and task_id not in tasks.by_id
         task_id = task_id.removeprefix(EVALPLUS_PREFIX) if is_evalplus else task_id
         if task_id not in tasks.by_id:
@@ -169,12 +158,12 @@ def _is_used(records: Sequence[Record], settings: DataSettings, setting: str) ->
     names = field_names(settings, setting)
     if getattr(settings, setting) is not None and not any(r.find(*names) for r in records):
         raise records[0].missing(names, flag(setting))
-    return any(record.get(*names) not in (None, "") for record in records)
+    return any(record.has(*names) for record in records)
 
 
 def _read_split(record: Record, settings: DataSettings) -> str:
     value = record.text(*field_names(settings, "split_field"), flag="--split-field")
-    if (split := split_named(value)) is None:
+    if (split := split_named(value, SPLITS)) is None:
         raise record.error(
             f"the split {value[:40]!r} is not known; use {', '.join(SPLITS[:-1])} or {SPLITS[-1]}, "
             "or pick another field with --split-field."

@@ -8,7 +8,7 @@ from kcode.data.records import EXTENSIONS, Record, extension, read_records
 from kcode.data.splits import split_of_file
 from kcode.data.starter import STARTER
 from kcode.errors import InputError
-from kcode.tasks.mbpp.splits import split_named
+from kcode.tasks.mbpp.splits import SPLITS
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def _files_of(folder: Path) -> dict[Path, str | None]:
     files = [path for path in paths if extension(path) in EXTENSIONS and path.is_file()]
     mbpp = [path for name in _MBPP_FILES for path in files if path.name.lower() == name]
     chosen: dict[Path, str | None] = {
-        path: split for path in files if (split := split_of_file(path, split_named))
+        path: split for path in files if (split := split_of_file(path, SPLITS))
     }
     if not chosen and (mbpp or len(files) == 1):
         chosen = {(mbpp or files)[0]: None}

@@ -13,11 +13,6 @@ logger = logging.getLogger(__name__)
 SPLITS = (*splits.SPLITS, "prompt")
 
 
-def split_named(name: str) -> str | None:
-    """The split that a word such as `Dev` stands for, if any."""
-    return "prompt" if name.strip().lower() == "prompt" else splits.split_named(name)
-
-
 def assign_splits(
     tasks: Sequence[Task], given: Mapping[str, str], settings: DataSettings
 ) -> tuple[dict[str, str], str]:

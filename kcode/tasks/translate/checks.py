@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from kcode.data.splits import chosen_split
 from kcode.errors import InputError
 from kcode.judging.rewards import read_weights
-from kcode.tasks.translate.data import chosen_split
 from kcode.tasks.translate.data_settings import DataSettings
 from kcode.tasks.translate.rewards import REWARDS
 from kcode.training.checks import check_flags

@@ -1,6 +1,5 @@
 """The pairs of a run: loaded, checked, split and fingerprinted."""
 
-import collections
 import dataclasses
 import hashlib
 import json
@@ -10,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kcode.data.records import EXTENSIONS, extension
-from kcode.data.splits import SPLITS, draw_splits, split_named, split_of_file
+from kcode.data.splits import chosen_split, draw_splits, split_of_file, split_sizes
 from kcode.errors import InputError
 from kcode.tasks.translate.avatar import is_avatar, read_avatar
 from kcode.tasks.translate.data_settings import DataSettings
@@ -53,16 +52,7 @@ class PairSet:
         return problems
 
     def sizes(self) -> str:
-        """Such as "8 train, 1 validation, 1 test"."""
-        counts = collections.Counter(pair.split for pair in self.pairs)
-        return ", ".join(f"{counts[split]} {split}" for split in SPLITS if counts[split])
-
-
-def chosen_split(name: str) -> str:
-    """The split that `--split` names, or `all`."""
-    if (split := "all" if name.lower() == "all" else split_named(name)) is None:
-        raise InputError(f"--split={name} is not known; use {', '.join(SPLITS)} or all.")
-    return split
+        return split_sizes(pair.split for pair in self.pairs)
 
 
 def load_pairs(settings: DataSettings) -> PairSet:
