@@ -59,9 +59,8 @@ def _pass_at_k(settings: EvaluateSettings) -> tuple[dict[str, Any], str, list[di
         model = load_causal(settings)
         chat = settings.chat.chat and model.follows_instructions
         samples = solve(model, tasks, protocol, chat, settings.decoding, settings.common.seed)
-        scores, rows = humaneval.judge(samples, sandbox, ks)
+        results, rows = humaneval.judge(benchmark, samples, sandbox, ks)
     passages = {task.id: task.passages for task in tasks}
-    results = {"data": benchmark.name, "split": "test", **scores, "of_tasks": benchmark.size}
     results |= {
         "outputs_at_length_limit": sum(row["ended_by"] == "length" for row in rows),
         "protocol": protocol,

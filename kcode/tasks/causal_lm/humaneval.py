@@ -1,6 +1,5 @@
 """HumanEval's tasks, from the published set or a file like it, and the judging of samples."""
 
-import collections
 import hashlib
 import json
 import os
@@ -8,12 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kcode.console import progress_bar
 from kcode.data.records import EXTENSIONS, Record, extension, read_records
 from kcode.errors import InputError
 from kcode.execution.program import Program
 from kcode.execution.sandbox import Sandbox
-from kcode.judging.scoring import summarize
+from kcode.judging.scoring import Judgement, judge_samples
 
 TASKS = 164
 _DIGEST = "dabc115d7a6629ad"  # Of the published tasks and tests.
@@ -73,9 +71,11 @@ def load_benchmark(data: str, cache_dir: Path | None) -> Benchmark:
         from kcode.tasks.causal_lm.builder import humaneval_records  # TFDS is slow to import.
 
         records = humaneval_records(cache_dir)
-    elif path := task_file(data):
-        records = list(read_records(path))
-    else:
+    else:  # A record file without tasks is read too, so that the error says what it has.
+        path = task_file(data) or Path(os.path.expanduser(data))
+        is_records = os.path.isfile(path) and extension(path) in EXTENSIONS
+        records = list(read_records(path)) if is_records else []
+    if not records:
         raise InputError(
             f"--data={data} is not humaneval, or a file of tasks with `task_id`, `prompt`, "
             "`entry_point` and `test`."
@@ -96,51 +96,43 @@ def read_samples(path: Path, benchmark: Benchmark) -> list[Sample]:
     """As in EvalPlus, a `solution` is a whole program and a `completion` follows the prompt."""
     samples = []
     for record in read_records(path):
-        key = str(record.require("task_id")).strip()
+        key = record.key("task_id")
         if (task := benchmark.tasks.get(key) or benchmark.tasks.get(f"HumanEval/{key}")) is None:
             raise record.error(
                 f"the task id {key} is not in {benchmark.name}, whose ids are such as "
                 f"{next(iter(benchmark.tasks))}. Give the --data that the samples are for."
             )
-        is_whole = record.find("solution") is not None
-        code = record.text("solution") if is_whole else task.prompt + record.text("completion")
-        samples.append(Sample(task, code))
+        field = record.find("solution", "completion") or "completion"
+        is_whole = field == record.find("solution")
+        samples.append(Sample(task, ("" if is_whole else task.prompt) + record.text(field)))
     if not samples:
         raise InputError(f"{path} holds no samples; add lines with `task_id` and `completion`.")
     return samples
 
 
 def judge(
-    samples: Sequence[Sample], sandbox: Sandbox, ks: Sequence[int]
-) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """The scores, and a row for each sample that both `score` and EvalPlus read."""
-    programs = [sample.task.program(sample.solution) for sample in samples]
-    with progress_bar("running", len(programs)) as advance:
-        outcomes = sandbox.run(programs, lambda index, outcome: advance())
-    by_task, codes, rows = collections.defaultdict(list), collections.defaultdict(list), []
-    for (task, solution, notes), outcome in zip(samples, outcomes, strict=True):
-        by_task[task.id].append(outcome)
-        codes[task.id].append(solution)
-        verdict = {"verdict": outcome.verdict.value, "detail": outcome.detail}
-        rows.append({"task_id": task.id, "solution": solution, **verdict, **notes})
-    return summarize(by_task, ks or None, codes), rows
+    benchmark: Benchmark, samples: Sequence[Sample], sandbox: Sandbox, ks: Sequence[int]
+) -> Judgement:
+    """EvalPlus reads the rows too."""
+    scores, rows = judge_samples(samples, sandbox, ks, "solution")
+    results = {"data": benchmark.name, "split": "test", **scores, "of_tasks": benchmark.size}
+    return Judgement(results, rows)
 
 
 def _is_named(data: str) -> bool:
-    return data.lower().replace("-", "").replace("_", "") == "humaneval" and not os.path.exists(
-        data
-    )
+    folded = data.lower().replace("-", "").replace("_", "")
+    return folded == "humaneval" and not os.path.exists(data)
 
 
 def _task(record: Record) -> Task:
     if not (name := record.text("entry_point").strip()).isidentifier():
         raise record.error(f"the entry point is {name[:40]!r}; give a function's name.")
-    if record.find("plus_input"):
+    if record.has("plus_input"):
         raise record.error(
             "kcode runs `test`, and not EvalPlus's `plus_input`, so the score would not be "
             "HumanEval+. Use the edition that has all inputs in `test` (evalplus/humanevalplus on "
             "the Hugging Face hub), or --data=humaneval."
         )
-    solution = record.text("canonical_solution") if record.find("canonical_solution") else None
+    solution = record.text("canonical_solution") if record.has("canonical_solution") else None
     prompt, test = (record.text(field).replace("\r\n", "\n") for field in ("prompt", "test"))
-    return Task(str(record.require("task_id")).strip(), prompt, name, solution, test)
+    return Task(record.key("task_id"), prompt, name, solution, test)

@@ -25,8 +25,8 @@ def score(given: Mapping[str, Any]) -> Result:
     kept = set([key for key in benchmark.tasks if key in sampled][: settings.choice.limit])
     if left_out := len(sampled - kept):
         logger.info("Leaving out the samples of %d tasks, by --limit.", left_out)
+    samples = [sample for sample in samples if sample.task.id in kept]
     with Sandbox(settings.sandbox) as sandbox:
-        scores, rows = judge([s for s in samples if s.task.id in kept], sandbox, settings.choice.k)
-    results = {"data": benchmark.name, "split": "test", **scores, "of_tasks": benchmark.size}
+        results, rows = judge(benchmark, samples, sandbox, settings.choice.k)
     save_evaluation(output_dir("causal_lm", given), results | {"settings": settings.flat()}, rows)
     return Result(results, score_table({"": results}, benchmark.name, "test"))

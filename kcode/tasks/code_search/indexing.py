@@ -17,7 +17,7 @@ from kcode.command import Result
 from kcode.data.functions.extractor import from_snippet, functions_in, source_files
 from kcode.data.functions.function import Function
 from kcode.data.functions.languages import NAMES, language_named
-from kcode.data.source_folders import Skipped
+from kcode.data.source_folders import Skipped, file_named
 from kcode.data.vocabularies import read_vocabularies
 from kcode.errors import InputError
 from kcode.models.sources import Source
@@ -79,13 +79,8 @@ def index(given: Mapping[str, Any]) -> Result:
                 for block in np.array_split(vectors, 1 + len(vectors) // _NORMED_AT_ONCE):
                     block /= np.maximum(np.linalg.norm(block, axis=1, keepdims=True), 1e-12)
             known |= zip(unknown, np.split(vectors, counts.cumsum()[:-1]), strict=True)
-        publish(
-            version,
-            Header(place, record, measure),
-            files,
-            entries,
-            [known[e.digest] for e in entries],
-        )
+        windows = [known[entry.digest] for entry in entries]
+        publish(version, Header(place, record, measure), files, entries, windows)
     results = {"index": str(folder), "model": record["name"], "functions": len(entries)}
     results |= {"files": len(files), "embedded": len(unknown), "skipped": skipped.counts}
     text = f"{folder} has {len(entries):,} functions of {len(files):,} files"
@@ -179,7 +174,7 @@ def _scan(
 
 def _files(root: Path, skipped: Skipped) -> Iterator[tuple[File, Callable[[], list[Function]]]]:
     """Each file, and what extracts its functions."""
-    if (root / deepcs_files.RAW_CODE).exists():
+    if file_named(root, deepcs_files.RAW_CODE):
         yield File(deepcs_files.RAW_CODE, "java", ""), lambda: _deepcs_functions(root)
         return
     for path, text, language in source_files(root, skipped):
