@@ -1,9 +1,6 @@
 """A programming task, and how one is read from a record."""
 
 import dataclasses
-import math
-import re
-import reprlib
 from collections.abc import Sequence
 
 from kcode.data.records import Record
@@ -44,16 +41,6 @@ def field_names(settings: DataSettings, setting: str) -> Sequence[str]:
     """The names to look for: the one that the flag gives, or else the usual ones."""
     chosen = getattr(settings, setting)
     return FIELD_NAMES[setting] if chosen is None else (chosen,)
-
-
-def read_id(record: Record, names: Sequence[str]) -> str:
-    """An id as text, so that 11, "11" and the 11.0 of a data frame are the same task."""
-    value = record.require(*names)
-    if type(value) not in (str, int, float) or (type(value) is float and math.isnan(value)):
-        raise record.error(f"the task id is {reprlib.repr(value)}; make it a string or a number.")
-    if not (text := str(value).strip()):
-        raise record.error("the task id is empty; give the task one.")
-    return text.removesuffix(".0") if re.fullmatch(r"-?[0-9]+\.0", text) else text
 
 
 def read_task(record: Record, task_id: str, settings: DataSettings) -> Task:

@@ -8,6 +8,7 @@ import pytest
 
 from kcode.decoding.engine import Engine, Output
 from kcode.decoding.settings import DecodingSettings
+from kcode.errors import InputError
 from kcode.judging.summary import score_table
 from kcode.tasks.causal_lm import builder, humaneval
 from kcode.tasks.causal_lm.solver import solve
@@ -67,6 +68,16 @@ def test_the_builder_gives_the_published_tasks(published, server, monkeypatch, t
 def test_bad_samples_are_named(row, message, published, kcode, tmp_path):
     samples = write_rows(tmp_path / "s.jsonl", [row])
     assert message in kcode("score", "--data", published[0], "--samples", samples, status=2)[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("My tasks,\ntask_id,entry_point\n", "remove any rows above"), ("task_id\n", "not humaneval")],
+)
+def test_a_table_without_tasks_is_refused_with_the_cause(content, message, tmp_path):
+    (tmp_path / "a.csv").write_text(content)
+    with pytest.raises(InputError, match=message):
+        humaneval.load_benchmark(str(tmp_path / "a.csv"), None)
 
 
 @pytest.fixture

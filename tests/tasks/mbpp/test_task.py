@@ -4,7 +4,7 @@ from kcode.data.records import Record
 from kcode.errors import InputError
 from kcode.execution.program import Case, Program
 from kcode.tasks.mbpp.data_settings import DataSettings
-from kcode.tasks.mbpp.task import Task, read_id, read_task
+from kcode.tasks.mbpp.task import Task, read_task
 from tests.tasks.mbpp.task_files import row
 
 TEXT, CODE, TEST, SETUP = "Return 1.", "def f():\r\n\treturn 1 ", "assert f() == one", "one = 1"
@@ -62,17 +62,3 @@ def test_pairs_go_to_the_entry_point_or_else_to_standard_input():
 def test_a_bad_task_is_named(fields, message):
     with pytest.raises(InputError, match=f"^here: {message}"):
         read(row(1, **fields))
-
-
-@pytest.mark.parametrize(
-    ("values", "expected"),
-    [([11, "11", 11.0, "11.0", " 11 "], "11"), (["011"], "011"), (["v1.0"], "v1.0"), ([0], "0")],
-)
-def test_ids_are_text(values, expected):
-    assert {read_id(Record({"id": value}, "here"), ["id"]) for value in values} == {expected}
-
-
-@pytest.mark.parametrize("value", [True, [1], " ", float("nan")])
-def test_a_bad_id_is_refused(value):
-    with pytest.raises(InputError, match=r"^here: the task id is"):
-        read_id(Record({"id": value}, "here"), ["id"])
