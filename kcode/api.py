@@ -34,10 +34,10 @@ _RATE_FLAGS = ("learning_rate", "warmup_fraction", "warmup_steps", "schedule")
 class Results(dict[str, Any]):
     """What a command prints with `--json`. `print` shows what it prints without.
 
-    `samples` has each output that was judged, as a row of `samples.jsonl`.
+    `rows` has each output that was judged, as a row of `samples.jsonl`.
     """
 
-    samples: Sequence[dict[str, Any]] = ()
+    rows: Sequence[dict[str, Any]] = ()
     _text = ""
 
     def __str__(self) -> str:
@@ -112,7 +112,11 @@ def score(
         file = Path(folder, "samples.jsonl")
         file.write_text("".join(json.dumps(row) + "\n" for row in rows))
         saves = bool(settings.get("output_dir"))
-        return _run(f"{recipe} score", {**settings, name: file}, saves_scores=saves)
+        try:
+            return _run(f"{recipe} score", {**settings, name: file}, saves_scores=saves)
+        except InputError as error:
+            message = str(error).replace(f"{file}, line", "Program").replace(str(file), "samples")
+            raise InputError(message) from None
 
 
 def search(query: str, /, **settings: Any) -> list[dict[str, Any]]:
@@ -158,14 +162,15 @@ def _run(command: str, settings: Mapping[str, Any], **objects: Any) -> Results:
     given = read_flags(verb.settings, flags, program, "", verb.old_flags)
     values, text, _ = execute(program, verb, call := Call(given, **objects))
     results = Results(json.loads(json.dumps(values)))
-    results.samples, results._text = call.samples, printable(str(text))
+    results.rows, results._text = call.samples, printable(str(text))
     return results
 
 
 def _check_optimizer(call: Call) -> None:
-    if not call.has_own_rate and not callable(call.optimizer):
+    is_keras = hasattr(call.optimizer, "apply_gradients")
+    if is_keras or not (call.has_own_rate or callable(call.optimizer)):
         raise InputError(
-            f"optimizer is of the type {type(call.optimizer).__name__}. Give one of Optax's, as "
+            f"optimizer is {call.optimizer!r}. Give one of Optax's, as "
             "optax.lion(1e-4), or as optax.lion for kcode's schedule."
         )
     idle = (*_UPDATE_FLAGS, "optimizer", *_RATE_FLAGS * call.has_own_rate)
@@ -178,6 +183,8 @@ def _named_rewards(reward: Any) -> tuple[list[str], dict[str, Callable[..., Any]
     """The words of `--reward`, and the functions that some of them stand for."""
     several = [] if reward is None else reward
     several = several if isinstance(several, Mapping | list | tuple) else [several]
+    if reward is not None and not several:
+        raise InputError("reward is empty; name one, or leave it out for the recipe's own.")
     words, functions = [], dict[str, Callable[..., Any]]()
     for one in several:
         name = one

@@ -24,6 +24,11 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
+    def _get_values(self, action: argparse.Action, arg_strings: list[str]) -> Any:
+        if action.option_strings and arg_strings == ["--"]:  # Python 3.11 would drop this value.
+            return self._get_value(action, "--")
+        return super()._get_values(action, arg_strings)
+
 
 def read_flags(
     settings: type[Settings],

@@ -28,7 +28,7 @@ def test_score_takes_programs_or_a_file_and_agrees_with_the_command(capfd):
     programs = ["x = 1", "x = 2", "x ="]
     results = kcode.score("mbpp", {1: programs}, data=Path("tasks.jsonl"), k=(1, 3))
     assert (results["pass@1"], results["pass@3"]) == (pytest.approx(1 / 3), 1)
-    assert [row["verdict"] for row in results.samples] == ["passed", "wrong_answer", "syntax_error"]
+    assert [row["verdict"] for row in results.rows] == ["passed", "wrong_answer", "syntax_error"]
     assert not Path("runs").exists()
     rows = [json.dumps({"task_id": 1, "completion": code}) for code in programs]
     Path("out.jsonl").write_text("\n".join(rows))
@@ -99,6 +99,12 @@ def test_keywords_are_flags_and_text_stays_text(monkeypatch):
             "-rate does nothing",
         ),
         (lambda: kcode.train("mbpp", callbacks=[print]), "no keras.callbacks.Callback"),
+        (lambda: kcode.train("mbpp", optimizer=keras.optimizers.SGD), "one of Optax's"),
+        (lambda: kcode.train("mbpp", reward={}), "reward is empty"),
+        (lambda: kcode.train("mbpp", model="a.keras"), "export_to"),
+        (lambda: kcode.score("mbpp", {1: 2}, data="tasks.jsonl"), "^Program 1: "),
+        (lambda: kcode.load_model(STORED / "base").generate([[1]]), "must be a string"),
+        (lambda: kcode.load_model(STORED / "base").generate("a", seed=None), "whole number"),
         (lambda: kcode.load_model("none.keras"), "cannot be read"),
     ],
 )
@@ -145,6 +151,9 @@ def test_a_reward_and_an_optimizer_of_ones_own_serve_reinforcement_learning():
     )
     with pytest.raises(kcode.InputError, match="the optimizer has changed"):
         kcode.train("mbpp", reward={length: 2}, **flags)
+    with pytest.raises(kcode.InputError, match="an optimizer of its own"):
+        kcode.train("mbpp", config="runs/mbpp/config.json", reward={length: 2}, output_dir="new")
+    assert "an optimizer that the command" in Path("runs/mbpp/model/README.md").read_text()
 
 
 def test_a_model_card_has_the_command_that_repeats_the_run_and_its_scores(capfd):
@@ -155,6 +164,9 @@ def test_a_model_card_has_the_command_that_repeats_the_run_and_its_scores(capfd)
     assert f"Scored on: {results['data']}, test, 2 tasks" in card
     losses = results["before"]["validation_loss"], results["validation_loss"]
     assert "| validation_loss | {:.4g} | {:.4g} |".format(*losses) in card
+    assert "Started from: base\n" in card
+    with pytest.raises(kcode.InputError, match="an adapter alone"):
+        kcode.load_model("first/adapter")
     command = card.split("````")[1]
     assert "--device" not in command
     assert main([*shlex.split(command)[1:], "--output-dir=again"]) == 0

@@ -122,6 +122,7 @@ def given(*arguments, verb="train"):
 
 def test_flags_as_people_type_them():
     assert given() == {}
+    assert given("--stop=--", "--data=--") == {"stop": ["--"], "data": "--"}
     assert given(
         "--max_steps", "3", "--learning-rate=1e-3", "--remat=false", "--shard_weights"
     ) == {

@@ -1,8 +1,10 @@
 """What `kcode.load_model` gives is an ordinary Keras model."""
 
+import hashlib
 import json
 import zipfile
 
+import h5py
 import keras
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ import pytest
 import kcode
 from kcode.models import lora
 from kcode.models.settings import LoraSettings
+from kcode.tasks.kernel_synthesis.settings import ArchitectureSettings
+from kcode.tasks.kernel_synthesis.synthesizer import KernelModel, Synthesizer
 from tests import embedders, toys
 from tests.stored.test_formats import STORED
 
@@ -36,7 +40,7 @@ def test_a_keras_file_holds_the_whole_model_and_a_stored_one_opens(kind, tmp_pat
     model = kcode.load_model(STORED / FOLDERS[kind])
     check_round_trip(model, tmp_path, capsys)
     stored = kcode.load_model(STORED / "keras" / f"{kind}.keras")
-    assert files(stored, tmp_path / "stored") == files(model, tmp_path / "first")
+    assert files(stored, tmp_path / "stored") == files(model, tmp_path / "own")
 
 
 def test_so_does_an_encoders(transformers, torch, tmp_path, capsys):
@@ -56,6 +60,9 @@ def test_adapters_and_precision_are_saved_too(tmp_path, capsys):
     lora.adapted(model.network)[0][1].up.assign(np.ones((8, 2)))
     again = check_round_trip(model, tmp_path, capsys)
     assert (again.network.compute_dtype, len(again.trainable_variables)) == ("bfloat16", 2)
+    model.save_weights(tmp_path / "a.weights.h5")
+    with pytest.raises(ValueError, match="other weights, such as adapters"):
+        kcode.load_model(STORED / "base").load_weights(tmp_path / "a.weights.h5")
 
 
 def test_generate_writes_what_transformers_does(transformers, torch):
@@ -87,7 +94,7 @@ def test_padded_rows_give_each_ones_own_logits_and_can_be_fitted(name):
     assert losses[2] < losses[0]
 
 
-def test_a_later_format_a_foreign_file_and_a_run_folder_are_refused(tmp_path):
+def test_a_later_format_a_foreign_file_and_a_used_folder_are_refused(tmp_path):
     with zipfile.ZipFile(STORED / "keras/text.keras") as old:
         members = {name: old.read(name) for name in old.namelist()}
     config = json.loads(members["config.json"])
@@ -98,6 +105,30 @@ def test_a_later_format_a_foreign_file_and_a_run_folder_are_refused(tmp_path):
                 new.writestr(name, value)
         with pytest.raises(kcode.InputError, match=message):
             kcode.load_model(tmp_path / "new.keras")
-    (tmp_path / "config.json").write_text('{"recipe": "mbpp"}')
-    with pytest.raises(kcode.InputError, match="holds a run"):
-        kcode.load_model(STORED / "base").export_to(tmp_path)
+    for folder in tmp_path, tmp_path / "new.keras", "gs://bucket/model":
+        with pytest.raises(kcode.InputError, match="a new or empty local folder"):
+            kcode.load_model(STORED / "base").export_to(folder)
+
+
+def weight_paths(model, file):
+    model.save_weights(file)
+    with h5py.File(file) as stored:
+        paths = []
+        stored.visititems(lambda k, v: paths.append(k) if isinstance(v, h5py.Dataset) else None)
+    return hashlib.sha256(" ".join(sorted(paths)).encode()).hexdigest()[:16]
+
+
+def adapted_models():
+    for name in toys.CONFIGS:
+        model = kcode.TextModel(toys.toy_model(name))
+        lora.add_adapters(model.network, LoraSettings(2), seed=0)
+        yield name, model
+    sizes = ArchitectureSettings(
+        filler="bert", directed=("grewe",), hidden_size=8, heads=2, layers=1, intermediate_size=8
+    )
+    yield "hole-bert", KernelModel(Synthesizer.new(["a"], sizes, seed=None))
+
+
+def test_every_architecture_files_its_weights_where_stored_files_have_them(tmp_path):
+    found = {k: weight_paths(model, tmp_path / "a.weights.h5") for k, model in adapted_models()}
+    assert json.loads((STORED / "keras/paths.json").read_text()).items() <= found.items()

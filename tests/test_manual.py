@@ -67,7 +67,7 @@ def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
     texts = (real_data / "avatar-tc/valid.java-python.java").read_text().splitlines()
     load_model(locate("scratch-t5"), ModelSettings(), texts).save(Path("google-t5/t5-small"))
     embedders.save_encoder(transformers, torch, Path("sentence-transformers/all-MiniLM-L6-v2"))
-    shutil.copytree(ROOT / "kcode/judging", "path/to/repository")
+    shutil.copytree(ROOT / "kcode/data", "path/to/repository/src")
     shutil.copytree(Path(optax.__file__).with_name("losses"), "site-packages/optax")
     for path in real_data / "avatar-tc", *real_data.glob("avatar-tc/published-outputs/*"):
         Path(path.name).symlink_to(path)
@@ -109,6 +109,8 @@ def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
 
 
 def run_line(line, variables):
+    if re.match(r"gcloud |(KCODE_TEST_DATA=\w+ )?pytest ", line):
+        return
     for command in string.Template(line).safe_substitute(variables).split(" && "):
         match shlex.split(command, comments=True):
             case ["kcode", "doctor"]:
@@ -127,7 +129,7 @@ def run_line(line, variables):
             case [assignment] if "=" in assignment:
                 variables.update([assignment.split("=", 1)])
             case words:
-                assert words[0] in ("pytest", "gcloud"), command
+                assert words[0] == "pytest", command
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ import bisect
 import dataclasses
 import itertools
 import math
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol
 
@@ -63,6 +64,11 @@ class Request:
     @property
     def reads_text(self) -> bool:
         return bool(self.stop_strings or self.stop_rule)
+
+
+def key_of(name: str) -> int:
+    """A request's key from its example's id, so that `--limit` changes no example's samples."""
+    return zlib.crc32(ascii(name).encode())
 
 
 class Output(NamedTuple):

@@ -1,8 +1,8 @@
 """A language model as its user holds it: a Keras model that also has its tokenizer."""
 
 import dataclasses
-import zlib
-from collections.abc import Mapping, Sequence
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ import keras
 
 from kcode.data.batch import Tokens
 from kcode.data.tokenizer import Tokenizer
-from kcode.decoding.engine import Engine, Request
+from kcode.decoding.engine import Engine, Request, key_of
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
 from kcode.flags import keywords_as_flags, read_flags
@@ -50,19 +50,22 @@ class TextModel(Storable):
         flags = keywords_as_flags(DecodingSettings, decoding)
         given = read_flags(DecodingSettings, flags, "kcode causal_lm generate", "")
         settings, model = DecodingSettings.from_flat(given), self._model
-        if not 0 <= seed < 2**32:
-            raise InputError(f"seed={seed} is out of range; it must be from 0 to 2**32 - 1.")
+        if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**32:
+            raise InputError(
+                f"seed={seed} is out of range; give a whole number from 0 to 2**32 - 1."
+            )
         if chat and not model.tokenizer.chat_template:
             raise InputError("The model has no chat template; drop chat=True.")
         continues = not chat and not self.network.is_encoder_decoder
         requests, keys = [], set[int]()
-        for prompt in [prompts] if isinstance(prompts, str) else prompts:
+        is_several = isinstance(prompts, Iterable) and not isinstance(prompts, str)
+        for prompt in map(_text, prompts if is_several else [prompts]):
             ids = model.chat.prompt(prompt) if chat else model.encode_prompt(prompt)
             if len(ids) > (limit := self.network.max_positions or _LONGEST_PROMPT):
                 raise InputError(f"A prompt is {len(ids)} tokens, and the limit is {limit}.")
-            key = zlib.crc32(prompt.encode())
+            key = key_of(prompt)
             while key in keys:  # A repeated prompt gets other samples.
-                key = zlib.crc32(b"again", key)
+                key = key_of(f"{key} {len(keys)}")
             keys.add(key)
             requests.append(Request(ids, key, stop_strings=settings.stop, continues=continues))
         if self._engine is None or self._engine.settings != settings:
@@ -72,7 +75,7 @@ class TextModel(Storable):
 
     def tokenize(self, prompt: str) -> list[int]:
         """The ids of a prompt, with any special ones that the model expects around it."""
-        return self._model.encode_prompt(prompt)
+        return self._model.encode_prompt(_text(prompt))
 
     def call(self, inputs: Mapping[str, Any]) -> jax.Array:
         """The `[rows, length, vocab]` logits of the next ids, without dropout.
@@ -116,6 +119,12 @@ class TextModel(Storable):
             prompt = PromptFormat(prompt["template"], tuple(prompt["stop_strings"]), prompt["chat"])
         tokenizer, stop_ids = Tokenizer(*description["tokenizer"]), tuple(description["stop_ids"])
         return cls(LanguageModel(generator, tokenizer, stop_ids, prompt))
+
+
+def _text(prompt: Any) -> str:
+    if not isinstance(prompt, str):
+        raise InputError(f"A prompt must be a string, and this is a {type(prompt).__name__}.")
+    return prompt
 
 
 def _stream(ids: Any, mask: Any | None) -> Tokens:

@@ -1,10 +1,7 @@
 """What a reward is, and how several combine."""
 
-import importlib
 import math
-import os
 import reprlib
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +9,7 @@ import numpy as np
 
 from kcode.call import current_call
 from kcode.errors import InputError, KcodeError
+from kcode.user_functions import import_function
 
 
 class Completion(str):
@@ -84,14 +82,11 @@ def read_weights(words: Sequence[str], known: Sequence[str]) -> dict[str, float]
 
 
 def import_reward(name: str) -> Reward:
-    """The function of `module:function`. The working directory is searched too, last."""
+    """The function of `module:function`, which `kcode.train` may have been handed."""
     if name in (passed := current_call().rewards):
         return passed[name]
-    module, _, function = name.rpartition(":")
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
     try:
-        reward = getattr(importlib.import_module(module.removesuffix(".py")), function)
+        reward = import_function(name)
     except Exception as error:  # The user's module may raise anything as it loads.
         raise InputError(
             f"--reward={name} did not load ({type(error).__name__}: {error}). Give a module in "

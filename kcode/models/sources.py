@@ -107,6 +107,8 @@ def locate(
         raise InputError(f"{flag}={name} is in a bucket. Copy it to a local folder, and give that.")
     if is_folder:
         return Source(name, _model_folder(Source(name, path)), None, cache_dir)
+    if name.endswith(".keras"):
+        raise InputError(f"{flag} takes a folder. Make one with kcode.load_model(…).export_to(…).")
     if os.path.exists(path) or name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise InputError(
             f"{flag}={name} is not a folder. Give the folder that holds config.json, or a hub name."
@@ -120,6 +122,8 @@ def locate(
 
 def _model_folder(source: Source) -> Path:
     assert source.folder is not None
+    if source.read_json("adapter_config.json") and not source.read_json("config.json"):
+        raise InputError(f"{source.name} holds an adapter alone. Give its run, or a merged model.")
     if "recipe" not in source.read_json("config.json"):
         return source.folder
     if not (source.folder / "model" / "config.json").exists():

@@ -1,22 +1,25 @@
 """What the models that users hold share: `.keras` files, and export to a folder."""
 
+import hashlib
 import json
 import os
 from pathlib import Path
 from typing import Any, Self
 
 import keras
+import numpy as np
 
 from kcode.errors import InputError
-from kcode.models.sources import Source
 
 FORMAT_VERSION = 1
+NAMES = "names"  # Among the stored weights, a digest of all their names.
 
 
 class Storable(keras.Model):
     """A model with all that turns text into its ids.
 
-    Keras files a weight under the attributes that lead to it, so those are part of the format.
+    Keras files a weight under the attributes and classes that lead to it, so their names are part
+    of the format. A test pins them.
     """
 
     def described(self) -> dict[str, Any]:
@@ -33,12 +36,27 @@ class Storable(keras.Model):
         raise NotImplementedError
 
     def export_to(self, folder: str | os.PathLike[str]) -> None:
-        """Writes a folder that `load_model` and `--model` take, as a run's `model/` is."""
+        """Fills a new or empty folder, which `load_model` and `--model` then take."""
         path = Path(folder).expanduser()
-        if "recipe" in Source(str(path), path).read_json("config.json"):
-            raise InputError(f"{folder} holds a run, whose config.json would be lost; use another.")
+        if "://" in str(folder) or (path.exists() and (path.is_file() or any(path.iterdir()))):
+            raise InputError(f"Cannot export to {folder}; give a new or empty local folder.")
         path.mkdir(parents=True, exist_ok=True)
         self.write_files(path)
+
+    def save_own_variables(self, store: Any) -> None:
+        store[NAMES] = self._names_digest()
+
+    def load_own_variables(self, store: Any) -> None:
+        """Keras would pass over the weights that have no place here, such as adapters."""
+        if not np.array_equal(store[NAMES], self._names_digest()):
+            raise InputError(
+                "The file is of a model with other weights, such as adapters. Save the whole model "
+                "as .keras, and open that with kcode.load_model."
+            )
+
+    def _names_digest(self) -> np.ndarray:
+        names = " ".join(sorted(variable.name for variable in self.weights))
+        return np.frombuffer(hashlib.sha256(names.encode()).digest(), np.uint8)
 
     def get_config(self) -> dict[str, Any]:
         # One string, as Keras would take a vocabulary that has `class_name` in it for a layer.

@@ -24,6 +24,7 @@ from kcode.models.embedder import Embedder
 from kcode.models.hugging_face import write_model
 from kcode.models.layers import Embedding, LayerNorm
 from kcode.models.sentence_config import SentenceConfig
+from kcode.models.storable import NAMES
 
 try:
     from keras_hub.layers import TransformerEncoder
@@ -164,11 +165,13 @@ class TextEncoder(Embedder):
         return cls(description["config"], Tokenizer(*description["tokenizer"]), sentence)
 
     def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
         for name, value in self.pooler.items():
             store[name] = value
 
     def load_own_variables(self, store: Any) -> None:
-        self.pooler.update({name: np.asarray(store[name]) for name in list(store.keys())})
+        super().load_own_variables(store)
+        self.pooler.update({name: np.asarray(store[name]) for name in set(store.keys()) - {NAMES}})
 
     def write_files(self, folder: Path) -> None:
         weights = {variable.name: variable.value for variable in self.variables}

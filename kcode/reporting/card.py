@@ -1,6 +1,7 @@
 """The model card that an export carries as its `README.md`."""
 
 import json
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -18,14 +19,14 @@ def model_card(run: Run, is_adapter: bool = False) -> str:
     front |= {"base_model": base} if "hub commit" in config["inputs"] else {}
     front |= {"library_name": "peft"} if is_adapter else {}
     facts = {
-        "Started from": base or "random weights",
-        "Trained on": _joined(config["settings"].get("data")),
-        "Scored on": ", ".join(run.measured_on()),
+        "Started from": _named(base) or "random weights",
+        "Trained on": _named(config["settings"].get("data")),
+        "Scored on": _named(run.measured_on()),
         "Steps": f"{run.results['steps']}, of which this is {run.results['best_step']}",
         "Inputs": "; ".join(f"{name}: {value}" for name, value in config["inputs"].items()),
         "Versions": ", ".join(f"{name} {number}" for name, number in config["versions"].items()),
     }
-    columns = run.columns()
+    columns, is_own = run.columns(), config["inputs"].get("optimizer") == "the caller's"
     names = dict.fromkeys(name for column in reversed(columns) for name in column.scores)
     rows = [["", *(column.title for column in columns)], ["---"] * (len(columns) + 1)]
     rows += [[name, *(_cell(column.scores.get(name)) for column in columns)] for name in names]
@@ -34,6 +35,7 @@ def model_card(run: Run, is_adapter: bool = False) -> str:
         f"# A {'LoRA adapter' if is_adapter else 'model'} from kcode's `{config['recipe']}` recipe",
         "## Command",
         _block(shlex.join(["kcode", config["recipe"], *_flags(config["flags"])])),
+        *["It was run from Python, with an optimizer that the command does not name."] * is_own,
         "## Data and origin",
         _block("\n".join(f"{name}: {value}" for name, value in facts.items() if value)),
         "## Scores",
@@ -49,8 +51,10 @@ def _flags(flags: dict[str, Any]) -> Iterator[str]:
             yield f"{flag(name)}={item}"
 
 
-def _joined(value: str | list[str] | None) -> str | None:
-    return ", ".join(value) if isinstance(value, list) else value
+def _named(value: str | list[str] | None) -> str:
+    """A card is for others to read, so a path that kcode made absolute keeps only its last part."""
+    names = value if isinstance(value, list) else [value or ""]
+    return ", ".join(os.path.basename(name) if os.path.isabs(name) else name for name in names)
 
 
 def _block(text: str) -> str:

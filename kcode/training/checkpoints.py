@@ -127,6 +127,12 @@ class Checkpoints:
             try:
                 record = self._record(step)
                 wanted = like(record["progress"])
+                for name in (n for n in record["arrays"] if n.startswith("optimizer/")):
+                    if name not in wanted:
+                        raise InputError(
+                            f"The checkpoint {self._folder(step)} does not fit this run: it has "
+                            f"{name}. Use its own optimizer, or pass another --output-dir."
+                        )
                 return Checkpoint(step, record["progress"], self._arrays(record, wanted))
             except Damaged as damage:
                 self._set_aside(step, damage, [earlier for earlier in steps if earlier < step])

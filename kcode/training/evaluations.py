@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any
 
 from kcode.call import current_call
+from kcode.settings import Settings
 from kcode.training import storage
 from kcode.training.logs import to_json
 
@@ -15,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 def save_evaluation(
     output_dir: str,
+    settings: Settings,
     results: dict[str, Any],
     rows: Sequence[Any],
     more: Mapping[str, Sequence[Any]] = MappingProxyType({}),
@@ -26,6 +28,7 @@ def save_evaluation(
     current_call().samples.extend(rows)
     if not current_call().saves_scores:
         return
+    results = results | {"settings": settings.flat()}
     parent = storage.as_path(output_dir) / "evaluations"
     try:
         parent.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ import jax
 import keras
 
 from kcode.call import current_call
+from kcode.errors import InputError
 from kcode.flags import REPEATED_RUN, overridden
 from kcode.models import lora
 from kcode.models.language_model import LanguageModel
@@ -53,12 +54,18 @@ def begin(
     call, earlier = current_call(), read_config(str(run.path))
     inputs = {**inputs, "optimizer": "built in" if call.optimizer is None else "the caller's"}
     run.check(settings, inputs)
+    repeated = call.given.get(REPEATED_RUN, {})
+    if call.optimizer is None and repeated.get("inputs", {}).get("optimizer") == "the caller's":
+        raise InputError(
+            f"--config={repeated['file']} is of a run with an optimizer of its own; pass that "
+            "to kcode.train as well."
+        )
     was = None
     if earlier and steps_per_epoch:
         kind = next(group for group, _ in settings.leaves() if issubclass(group, TrainingSettings))
         was = kind.from_flat(earlier["settings"]).steps(steps_per_epoch)
     check_length(run, was, steps)
-    values, before = settings.flat(), call.given.get(REPEATED_RUN) or earlier or {}
+    values, before = settings.flat(), repeated or earlier or {}
     given = {k: v for k, v in call.given.items() if k in values and k not in _PRIVATE}
     flags = overridden(before.get("flags", {}), {"preset": values["preset"]} | given)
     run.start(recipe, settings, inputs, flags)

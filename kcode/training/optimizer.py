@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import keras
 import optax
 
-from kcode.call import current_call
+from kcode.call import Call, current_call
 from kcode.errors import InputError
 from kcode.training.settings import OptimizerSettings
 
@@ -87,9 +87,11 @@ def muon(settings: OptimizerSettings, schedule: optax.Schedule) -> optax.Gradien
 def callers_optimizer(schedule: optax.Schedule) -> optax.GradientTransformation | None:
     """The one that was passed to `kcode.train`, which replaces a phase's own."""
     call = current_call()
-    return (
-        call.optimizer if call.optimizer is None or call.has_own_rate else call.optimizer(schedule)
-    )
+    if call.optimizer is None or call.has_own_rate:
+        return call.optimizer
+    if not Call(optimizer=(made := call.optimizer(schedule))).has_own_rate:
+        raise InputError(f"optimizer made a {type(made).__name__}; it must make one of Optax's.")
+    return made
 
 
 class OptaxOptimizer(keras.optimizers.Optimizer):
@@ -99,18 +101,6 @@ class OptaxOptimizer(keras.optimizers.Optimizer):
         super().__init__(learning_rate=0.0, name="optax")
         # Keras would rebuild a named tuple in order to track it.
         object.__setattr__(self, "transformation", transformation)
-
-    @property
-    def learning_rate(self) -> keras.Variable:
-        """For callbacks to read. The rate that counts is inside the transformation."""
-        return self._learning_rate
-
-    @learning_rate.setter
-    def learning_rate(self, value: Any) -> None:
-        raise InputError(
-            "A callback cannot set the learning rate. Use --schedule, or pass an Optax optimizer "
-            "that has a schedule."
-        )
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         super().build(variables)

@@ -238,10 +238,7 @@ class Trainer:
             phase.begin()
         # The model can be read only between Keras' epochs.
         length = 1 if phase.collect else phase.epoch_steps
-        with (
-            progress_bar(phase.name, phase.steps, progress.phase_step) as advance,
-            self.callbacks.fitting(self.objective),
-        ):
+        with progress_bar(phase.name, phase.steps, progress.phase_step) as advance:
             recorder = _Recorder(self, phase, advance, interrupted)
             # Keras' epochs are all alike, so a run that resumes inside one finishes it first.
             while progress.phase_step < phase.steps and not self.stopping:
@@ -286,11 +283,12 @@ class _Recorder(keras.callbacks.Callback):
 
     def on_train_batch_begin(self, batch: int, logs: dict[str, float]) -> None:
         progress = self._trainer.progress
-        self._trainer.callbacks.before_step(progress.phase, progress.phase_step)
+        is_known = not current_call().has_own_rate
+        self._rate = float(self._phase.rate(progress.phase_step)) if is_known else math.nan
+        self._trainer.callbacks.before_step(progress.phase, progress.phase_step, self._rate)
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
         trainer, phase, progress = self._trainer, self._phase, self._trainer.progress
-        rate = float(phase.rate(progress.phase_step))
         progress.step += 1
         progress.phase_step += 1
         trainer.refuse_non_finite(logs)
@@ -300,10 +298,10 @@ class _Recorder(keras.callbacks.Callback):
         progress.loss_tokens += logs.get("tokens") or 1
         record = {"step": progress.step, "phase": phase.name, **logs}
         status = f"loss {progress.loss_sum / progress.loss_tokens:.3f}"
-        if not current_call().has_own_rate:
+        if not math.isnan(rate := self._rate):
             record["learning_rate"], status = rate, f"{status}  rate {rate:.2e}"
         record |= self.notes
-        trainer.callbacks.after_step(record)
+        trainer.callbacks.after_step(trainer.objective, record)
         self._advance(f"reward {record['reward']:.3f}" if "reward" in record else status)
         if progress.phase_step == phase.steps or progress.phase_step % phase.epoch_steps == 0:
             self._unvalidated = record

@@ -32,8 +32,7 @@ class Kinds(Settings):
 
 
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
-# Some versions of argparse drop a value that is `--`.
-TEXTS = joined(*"-_=, \"'\\\n#aé", "true", "--is-on", most=4).filter("--".__ne__)
+TEXTS = joined(*"-_=, \"'\\\n#aé", "true", "--is-on", most=4)
 VALUES = {
     "max_steps": st.integers(0, 10**12),
     "top_rate": FINITE,

@@ -10,7 +10,7 @@ import pytest
 from kcode.call import Call, calling
 from kcode.errors import InputError
 from kcode.training.optimizer import OptaxOptimizer
-from tests.training.test_trainer import records
+from tests.training.test_trainer import records, saved
 from tests.training.two_phases import run
 
 
@@ -28,7 +28,7 @@ class Watcher(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch, logs):
         self.events.append(f"b{batch}")
-        self.steps.append((logs["loss"], float(self.model.optimizer.learning_rate.numpy())))
+        self.steps.append((logs["loss"], float(self.model.optimizer.learning_rate.value)))
         self.weights[logs["step"]] = {v.name: np.array(v.value) for v in self.model.variables}
         self.model.stop_training = logs["step"] == self.stop_at
 
@@ -69,6 +69,7 @@ def test_keras_own_callbacks(tmp_path):
     assert (tmp_path / "epochs.csv").read_text().splitlines()[0] == "epoch,loss,val_loss"
     with pytest.raises(InputError, match="cannot set the learning rate"):
         run_with(tmp_path / "run", keras.callbacks.LearningRateScheduler(lambda epoch: 0.1))
+    assert saved(tmp_path / "run")[-1] == "4"  # The step on which a callback raised.
 
 
 def test_an_optimizer_replaces_the_phases_own_and_resumes(tmp_path):
@@ -78,8 +79,9 @@ def test_an_optimizer_replaces_the_phases_own_and_resumes(tmp_path):
     )
     _, whole = run_with(tmp_path / "whole", optimizer=noisy, steps=(3,))
     run_with(tmp_path / "parts", watcher, optimizer=noisy, steps=(3,))
-    with pytest.raises(InputError, match="does not fit this run"):
-        run_with(tmp_path / "parts", optimizer=optax.lion, steps=(3,))
+    for other in optax.lion, optax.identity():
+        with pytest.raises(InputError, match="does not fit this run"):
+            run_with(tmp_path / "parts", optimizer=other, steps=(3,))
     np.testing.assert_equal(run_with(tmp_path / "parts", optimizer=noisy, steps=(3,))[1], whole)
     assert "learning_rate" not in records(tmp_path / "whole")[0]
 

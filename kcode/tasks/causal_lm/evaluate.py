@@ -36,7 +36,7 @@ def evaluate(given: Mapping[str, Any]) -> Result:
         results = {"model": settings.model.model, **results}
         if jax.process_index() == 0:
             folder = str(settings.common.output_dir)
-            save_evaluation(folder, results | {"settings": settings.flat()}, rows)
+            save_evaluation(folder, settings, results, rows)
     return Result(results, text)
 
 

@@ -28,5 +28,5 @@ def score(given: Mapping[str, Any]) -> Result:
     samples = [sample for sample in samples if sample.task.id in kept]
     with Sandbox(settings.sandbox) as sandbox:
         results, rows = judge(benchmark, samples, sandbox, settings.choice.k)
-    save_evaluation(output_dir("causal_lm", given), results | {"settings": settings.flat()}, rows)
+    save_evaluation(output_dir("causal_lm", given), settings, results, rows)
     return Result(results, score_table({"": results}, benchmark.name, "test"))

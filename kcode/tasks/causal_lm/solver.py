@@ -1,11 +1,10 @@
 """Has a model complete HumanEval's functions, plainly or by a published protocol."""
 
 import re
-import zlib
 from collections.abc import Sequence
 
 from kcode.console import progress_bar
-from kcode.decoding.engine import Engine, Output, Request
+from kcode.decoding.engine import Engine, Output, Request, key_of
 from kcode.decoding.settings import DecodingSettings
 from kcode.judging.extraction import extract_code
 from kcode.models.language_model import LanguageModel
@@ -48,7 +47,7 @@ def solve(
             ids, stops = model.chat.prompt(f"{_MESSAGE}{opening(task)}\n```"), ()
         return Request(
             ids,
-            key=zlib.crc32(ascii(task.id).encode()),  # So `--limit` changes no task's samples.
+            key=key_of(task.id),
             stop_strings=decoding.stop or stops,
             most_tokens=total and max(1, total - len(ids)),
             continues=not chat or is_evalplus,

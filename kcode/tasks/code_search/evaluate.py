@@ -40,5 +40,5 @@ def evaluate(given: Mapping[str, Any]) -> Result:
         results = {"model": name, "data": data.name, "split": split, **scores}
         if jax.process_index() == 0:
             folder = str(settings.common.output_dir)
-            save_evaluation(folder, results | {"settings": settings.flat()}, rows)
+            save_evaluation(folder, settings, results, rows)
     return Result(results, ranking_table({name: scores}, data.name, split))

@@ -175,11 +175,8 @@ class _Run:
 
     def _observe(self) -> dict[str, float]:
         """Validates and, once there has been training, samples and notifies."""
-        scores, progress, observers = (
-            self.validator(),
-            self.trainer.progress,
-            self.settings.observers,
-        )
+        progress, observers = self.trainer.progress, self.settings.observers
+        scores = self.validator()
         if not progress.step:
             return scores
         if drawn := self._sample(observers.epoch_samples):

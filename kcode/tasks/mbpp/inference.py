@@ -62,7 +62,7 @@ def evaluate(given: Mapping[str, Any]) -> Result:
         results |= {"prompt": solver.prompt.template, "failing_references": failing}
         if jax.process_index() == 0:
             folder, more = str(settings.common.output_dir), protocols.evalplus_files(task_set, rows)
-            save_evaluation(folder, results | {"settings": settings.flat()}, rows, more)
+            save_evaluation(folder, settings, results, rows, more)
     table = score_table({"": scores}, task_set.name, split, solver.prompt.template)
     return Result(results, f"{summary.examples(rows, task_set.by_id)}\n\n{table}")
 

@@ -41,5 +41,5 @@ def score(given: Mapping[str, Any]) -> Result:
     splits = sorted({task_set.split_by_id[task.id] for task in tasks})
     split, scores["of_tasks"] = " and ".join(splits), task_set.size_of(splits)
     results = {"data": task_set.name, "split": split, **scores, "failing_references": failing}
-    save_evaluation(folder, results | {"settings": settings.flat()}, rows)
+    save_evaluation(folder, settings, results, rows)
     return Result(results, score_table({"": scores}, task_set.name, split))

@@ -2,12 +2,11 @@
 
 import functools
 import logging
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from kcode.console import progress_bar
-from kcode.decoding.engine import Engine, Output, Request
+from kcode.decoding.engine import Engine, Output, Request, key_of
 from kcode.decoding.settings import DecodingSettings
 from kcode.judging.extraction import extract_code
 from kcode.judging.rewards import Completion
@@ -88,7 +87,7 @@ class Solver:
         stops = self._decoding.stop or prompts.stop_strings(self.prompt, task, is_opened)
         request = Request(
             ids,
-            key=zlib.crc32(ascii(task.id).encode()),  # So `--limit` changes no task's samples.
+            key=key_of(task.id),
             start=self._model.encode_start(start) if start and not opening else (),
             stop_strings=stops,
             most_tokens=self._total_tokens and max(1, self._total_tokens - len(ids)),

@@ -46,7 +46,7 @@ def evaluate(given: Mapping[str, Any]) -> Result:
         results |= {"src_lang": direction.source, "dest_lang": direction.target, **scores}
         if jax.process_index() == 0:
             folder = str(settings.common.output_dir)
-            save_evaluation(folder, results | {"settings": settings.flat()}, rows)
+            save_evaluation(folder, settings, results, rows)
     table = summary.score_table({"": scores}, pair_set.name, split, direction)
     return Result(results, f"{summary.examples(rows, problems, direction)}\n\n{table}")
 

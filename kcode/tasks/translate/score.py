@@ -41,7 +41,7 @@ def score(given: Mapping[str, Any]) -> Result:
     scores["escaped_bleu"] = _escaped_bleu(outputs, problems[: scoring.limit])
     about = {"data": pairs.name, "split": scoring.split}
     results = about | {"src_lang": direction.source, "dest_lang": direction.target, **scores}
-    save_evaluation(folder, results | {"settings": settings.flat()}, rows)
+    save_evaluation(folder, settings, results, rows)
     return Result(results, score_table({"": scores}, pairs.name, scoring.split, direction))
 
 

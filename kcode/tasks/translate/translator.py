@@ -2,12 +2,11 @@
 
 import dataclasses
 import logging
-import zlib
 from collections.abc import Sequence
 
 from kcode.console import progress_bar
 from kcode.data.batch import Example
-from kcode.decoding.engine import Engine, Request
+from kcode.decoding.engine import Engine, Request, key_of
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
 from kcode.judging.rewards import Completion
@@ -75,7 +74,7 @@ class Translator:
             prompt = self.model.encode_prompt(problem.source + self._end)
         except InputError as error:
             raise InputError(f"Program {problem.id}: {error}") from None
-        return Request(prompt, zlib.crc32(ascii(problem.id).encode()), stop_strings=self._stops)
+        return Request(prompt, key_of(problem.id), stop_strings=self._stops)
 
     def examples(self, problems: Sequence[Problem], most_target: int, split: str) -> list[Example]:
         """The pairs that are within the limits. A cut translation would teach broken programs."""
