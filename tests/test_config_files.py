@@ -108,7 +108,7 @@ def started(tmp_path, monkeypatch):
     "command",
     [
         "mbpp --rl=grpo --rollouts=8 --group-size=2 --limit=2",
-        "causal_lm --per_device_train_batch_size=3 --gradient_accumulation_steps=2",
+        "causal_lm --per_device_train_batch_size=3 --gradient_accumulation_steps=2 --eval_steps=5",
         "translate --model=scratch-llama --epochs=2 --learning-rate=0.003",
         "code_search --loss=margin --margin=0.3 --epochs=2",
         "kernel_synthesis --filler=causal --hidden-size=32",

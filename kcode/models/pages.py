@@ -17,11 +17,14 @@ from kcode.models.products import product, project
 PAGE = 32  # Positions.
 _AT_ONCE = 16  # Pages.
 _LEAST_CACHE = 2**20  # Numbers in a layer's keys. A smaller cache does not repay the compiling.
+# Positions. A page costs up to three times its share of a whole read, so a short row, which is
+# mostly filled, is read whole.
+_LEAST_ROOM = 192
 
 
 def is_paged(shape: Sequence[int]) -> bool:
     """Whether a cache of `[rows, kv_heads, length, head_dim]` is read by pages."""
-    return is_one_cpu() and math.prod(shape) >= _LEAST_CACHE
+    return is_one_cpu() and shape[2] >= _LEAST_ROOM and math.prod(shape) >= _LEAST_CACHE
 
 
 class Pages(NamedTuple):

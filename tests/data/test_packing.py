@@ -62,4 +62,5 @@ def test_seeds_share_a_shape_that_few_batches_outgrow():
         for packer in packers
         for batch in map(packer.batch, range(100))
     )
-    assert max(shapes.values()) >= 297
+    # Each of two streams outgrows the longest of 256 planned batches once in 257: 2.3 of these.
+    assert max(shapes.values()) >= 294

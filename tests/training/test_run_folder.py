@@ -49,6 +49,7 @@ def test_config_is_format_1(tmp_path):
     assert config == {
         "format_version": 1,
         "recipe": "toy",
+        "flags": {},
         "settings": {"learning_rate": 0.1, "log_steps": 1, "lora_targets": ["q", "v"]},
         "inputs": {"data": "abc"},
     }
