@@ -9,6 +9,7 @@ with the hub switched off and no model cached, and then `mbpp` at `quick`, which
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -33,8 +34,10 @@ def install(source: str, folder: Path) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sources", nargs="*", default=["wheel", "git"], metavar="wheel|git")
+    parser.add_argument("--keep", type=Path, help="a folder to copy the runs' reports to")
+    options = parser.parse_args()
     os.environ.pop("PYTHONPATH", None)
-    for source in parser.parse_args().sources:
+    for source in options.sources:
         with tempfile.TemporaryDirectory() as folder:
             program = install(source, Path(folder))
             for recipe, preset in [*((recipe, "tiny") for recipe in RECIPES), ("mbpp", "quick")]:
@@ -48,6 +51,9 @@ def main() -> None:
                     [program, recipe, *flags], cwd=folder, env=environment
                 )
                 results, seconds = json.loads(output), time.monotonic() - start
+                if options.keep:
+                    report = Path(folder, f"{recipe}-{preset}", "report.html")
+                    shutil.copy(report, options.keep / f"{source}-{recipe}-{preset}.html")
                 print(
                     f"{source}: {recipe} at {preset}: {results['steps']} steps in {seconds:.0f} s, "
                     f"to a validation loss of {results['validation_loss']:.4f}",
