@@ -2,6 +2,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import jax
 import pytest
 from hypothesis import settings
 
@@ -15,10 +16,20 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """A run's tests share their compiled programs, and find none from an earlier run."""
+    jax.config.update("jax_disable_most_optimizations", True)
     if not hasattr(config, "workerinput"):
         folder = tempfile.TemporaryDirectory(prefix="kcode-compiled-")
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+
+
+@pytest.fixture(autouse=True)
+def quick_compiling(request):
+    """A toy model's time goes into compiling, so its machine code is left unoptimised.
+
+    Published models, and every test that starts a process, get the code that users do.
+    """
+    jax.config.update("jax_disable_most_optimizations", "hub_folder" not in request.fixturenames)
 
 
 @pytest.fixture(scope="session")

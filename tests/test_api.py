@@ -156,6 +156,7 @@ def test_a_reward_and_an_optimizer_of_ones_own_serve_reinforcement_learning():
     assert "an optimizer that the command" in Path("runs/mbpp/model/README.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_model_card_has_the_command_that_repeats_the_run_and_its_scores(capfd):
     kcode.train("mbpp", **SMALL, max_new_tokens=4, lora_rank=2, stop="```", output_dir="first")
     results = kcode.train("mbpp", output_dir="first", max_new_tokens=5, device="cpu")

@@ -138,6 +138,7 @@ def test_the_vocabulary_lists_every_id_that_transformers_does(folder, original, 
     assert original.vocabulary() == transformers.AutoTokenizer.from_pretrained(folder).get_vocab()
 
 
+@pytest.mark.slow
 def test_saving_and_loading_change_nothing(original, tokenizer, tmp_path):
     for each in (original, tokenizer):
         each.save(tmp_path / "new")

@@ -104,6 +104,7 @@ def gradient(model, batch):
     return np.concatenate([np.ravel(part) for part in parts])
 
 
+@pytest.mark.slow
 def test_bfloat16_gradients_and_steps_are_near_float32(model, expected):
     batch = packed(model, [0, 1, 0, 1])
     wide = gradient(model, batch)

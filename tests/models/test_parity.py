@@ -48,6 +48,7 @@ def check_against(torch, reference, model, prompts, target):
     assert [output.ids for (output,) in outputs] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", toys.CONFIGS | toys.VARIANTS)
 def test_export_computes_the_same_in_transformers(name, torch, transformers, tmp_path):
     model = toys.toy_model(name)
@@ -56,6 +57,7 @@ def test_export_computes_the_same_in_transformers(name, torch, transformers, tmp
     check_against(torch, torch_model(transformers, tmp_path), model, [prompt, other], target)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", toys.CONFIGS | toys.VARIANTS)
 def test_what_transformers_saves_loads_sharded(name, torch, transformers, tmp_path):
     toys.toy_model(name).save(tmp_path / "ours")

@@ -43,6 +43,7 @@ def compilations(folder, *arguments):
     return missed, done.stderr
 
 
+@pytest.mark.slow
 def test_new_prompts_seeds_and_weights_compile_nothing_and_a_torn_entry_does_no_harm(tmp_path):
     for seed in 0, 1:
         toys.toy_model("llama", seed=seed).save(tmp_path / str(seed))

@@ -87,6 +87,7 @@ def encoder_folder(transformers, torch, tmp_path_factory):
     return embedders.save_encoder(transformers, torch, tmp_path_factory.mktemp("encoder"))
 
 
+@pytest.mark.slow
 def test_accumulation_keeps_every_negative(encoder_folder):
     model = embedders.load(encoder_folder)
     assert_close(first_step(model, LossSettings(), 3)[1], first_step(model, LossSettings())[1])

@@ -37,6 +37,7 @@ def gradients(model, parts):
     return jax.jit(Supervised(model, parts).loss_and_gradients)(weights, [], batch)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["t5", "llama"])
 def test_saving_memory_changes_neither_loss_nor_gradients(name, monkeypatch):
     """With dropout on. Eight parts of seven examples leave one part all padding."""
@@ -78,6 +79,7 @@ def test_frozen_weights_have_no_optimizer_state():
     assert all(".lora_" in name for name in moments)
 
 
+@pytest.mark.slow
 def test_accumulation_remat_and_sliced_logits_each_need_less_memory(monkeypatch):
     model = build(toys.CONFIGS["llama"] | {"num_hidden_layers": 4, "vocab_size": 2000}, "", 0)
     examples = examples_of(model, [([5] * 60, [6] * 68)] * 16)

@@ -126,6 +126,7 @@ def old_command(finished, tmp_path):
     ).split()
 
 
+@pytest.mark.slow
 def test_the_originals_command_line_and_result_files(old_command, kcode, tmp_path):
     result, messages = kcode(*old_command, "--do_eval")
     assert messages.startswith("Preset: original.")
@@ -166,6 +167,7 @@ def test_the_originals_command_line_and_result_files(old_command, kcode, tmp_pat
     assert ((out / "notes.txt").exists(), (out / "eval_results.json").exists()) == (True, False)
 
 
+@pytest.mark.slow
 def test_the_originals_strategies_and_its_overwriting_of_a_folder(old_command, kcode, tmp_path):
     (out := tmp_path / "out").mkdir()
     (out / "log.txt").write_text("mine")

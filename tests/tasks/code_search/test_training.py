@@ -47,6 +47,7 @@ def test_an_encoder_learns_and_evaluate_agrees(search, encoder, tmp_path):
     assert contents(tmp_path / "run") == before
 
 
+@pytest.mark.slow
 def test_the_originals_command_line_trains_from_its_saved_weights(
     search, deepcs_folder, torch, tmp_path
 ):

@@ -153,6 +153,7 @@ def test_score_counts_each_verdict_of_the_tasks_that_occur(kcode, tmp_path):
     assert "1 of 2 reference solutions fail" in messages
 
 
+@pytest.mark.slow
 def test_an_encoder_decoder_from_scratch_with_rows_that_are_too_long(kcode, tmp_path):
     rows = [row | {"text": row["ask"]} for row in task_rows()]
     rows[0]["code"] += "".join(f"\nx{n} = {n}" for n in range(400))

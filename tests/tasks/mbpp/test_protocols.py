@@ -13,6 +13,7 @@ from tests.data.tokenizer_folders import edit_json
 from tests.tasks.mbpp.test_commands import kcode, read_rows, task_rows, write_rows  # noqa: F401
 
 
+@pytest.mark.slow
 def test_an_instruction_model_is_trained_rewarded_and_scored_in_its_template(kcode, tmp_path):  # noqa: F811
     chat_model(tmp_path / "base")
     data = "--data", write_rows(tmp_path / "t.jsonl", task_rows()), "--text-field=ask"

@@ -49,6 +49,7 @@ def test_compiling_is_no_success_for_nothing_or_for_half_a_program(tmp_path):
     assert rewards_of(tmp_path, ASSERTS, "{text}", outputs, ["compile=2"]) == [2, 0, 0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rl", ["ppo", "grpo"])
 def test_a_run_without_solutions_learns_from_its_reward(rl, kcode, tmp_path):  # noqa: F811
     toys.toy_model("llama").save(tmp_path / "base")

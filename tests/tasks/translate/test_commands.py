@@ -152,6 +152,7 @@ def test_run_with_samples_says_whether_the_translation_behaves_the_same(run, kco
     assert "prints what the source does" in messages
 
 
+@pytest.mark.slow
 def test_grpo_on_a_users_reward_needs_no_references(run, kcode, tmp_path):
     write_rows(tmp_path / "bare.jsonl", [row | {"python": None} for row in pair_rows()])
     (tmp_path / "rewards_of_a_run.py").write_text(
@@ -167,6 +168,7 @@ def test_grpo_on_a_users_reward_needs_no_references(run, kcode, tmp_path):
     assert "on example validation/6 - 8" in message
 
 
+@pytest.mark.slow
 @needs_jdk
 def test_the_originals_command_line_starts_from_its_baseline(trained, kcode, tmp_path):  # noqa: F811
     shutil.copytree(trained[0], tmp_path / "FINETUNED_MODELS/python2java")

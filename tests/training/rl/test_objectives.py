@@ -152,6 +152,7 @@ def test_a_step_matches_the_plain_loop(family, rl):
         assert weights["kl_weight"] == pytest.approx(0.3 * (1 + error * 7 / 10))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "rl"), [("t5", "grpo"), ("llama", "ppo")])
 def test_at_the_reference_kl_is_zero_and_the_ratio_one_whatever_the_padding(family, rl):
     tight, weights = take_step(objective_of(family, rl, False, rl_passes=1, part_tokens=1))

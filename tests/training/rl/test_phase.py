@@ -17,6 +17,7 @@ from tests.training.test_trainer import records
 SMALL = {"rollouts": 32, "rollout_tokens": 4, "rl_learning_rate": 0.01, "kl_weight": 0.002}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rl", ["ppo", "grpo"])
 @pytest.mark.parametrize("family", ["t5", "llama"])
 def test_a_toy_reward_is_solved_with_one_compilation(family, rl, tmp_path, caplog):
