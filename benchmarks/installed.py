@@ -23,7 +23,7 @@ RECIPES = sorted(path.stem for path in (ROOT / "recipes").glob("*.py"))
 def install(source: str, folder: Path) -> Path:
     """Gives the `kcode` program."""
     subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
-    pip, where = folder / "venv/bin/pip", f"git+{ROOT.as_uri()}"
+    pip, where = folder / "venv/bin/pip", f"git+file://localhost{ROOT}"
     if source == "wheel":
         subprocess.run([pip, "wheel", "-q", "--no-deps", "-w", folder, where], check=True)
         where = next(folder.glob("*.whl")).as_uri()
