@@ -126,14 +126,14 @@ class Checkpoints:
         for step in reversed(steps):
             try:
                 record = self._record(step)
-                wanted = like(record["progress"])
+                arrays = self._arrays(record, like(record["progress"]))
                 for name in (n for n in record["arrays"] if n.startswith("optimizer/")):
-                    if name not in wanted:
+                    if name not in arrays:
                         raise InputError(
                             f"The checkpoint {self._folder(step)} does not fit this run: it has "
                             f"{name}. Use its own optimizer, or pass another --output-dir."
                         )
-                return Checkpoint(step, record["progress"], self._arrays(record, wanted))
+                return Checkpoint(step, record["progress"], arrays)
             except Damaged as damage:
                 self._set_aside(step, damage, [earlier for earlier in steps if earlier < step])
         return None

@@ -81,6 +81,7 @@ def test_banned_ids_and_a_forced_beginning(model, next_logits):
     assert {output.ended_by for (output,) in outputs} == {"length"}
 
 
+@pytest.mark.slow
 def test_repetition_penalty_is_that_of_transformers(model, torch, transformers, tmp_path):
     model.save(tmp_path)
     reference, requests = toys.torch_model(transformers, tmp_path), list(map(Request, PROMPTS))
@@ -139,6 +140,7 @@ def test_samples_follow_the_models_distribution(model, next_logits):
     assert stats.chisquare(counts, list(expected.values())).pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_long_prompts_that_decode_by_themselves_come_back_in_their_place(model):
     requests = [Request(prompt) for prompt in PROMPTS * 8]
     requests.insert(3, Request(PROMPTS[1] * 12))

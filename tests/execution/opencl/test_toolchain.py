@@ -254,6 +254,7 @@ def counted_from_text(clang, text):
     return {"TotalInsts": len(words), "TotalBlocks": blocks, "TotalFuncs": 1, **named}
 
 
+@pytest.mark.slow
 def test_instcount_agrees_with_a_count_of_the_text_on_100_real_kernels(toolchain, clang, real_data):
     sources = read_sources(str(real_data / "opencl/clgen/corpus.tar.bz2"), Skipped())
     kernels = [k.tokens for s in sources for k in definitions(s.text) if 60 < len(k.tokens) < 900]

@@ -96,6 +96,7 @@ def test_the_method_takes_its_phases_and_keeps_the_best(finished):
     assert "Translated to Python:\n  | print(7 / 2)\n  wrong answer" in text
 
 
+@pytest.mark.slow
 def test_a_finished_run_takes_more_steps_and_another_round_and_no_step_twice(run, kcode):
     steps = []
     for flag in "--max-steps=210", "--rounds=2", "--rounds=2":

@@ -35,6 +35,7 @@ def test_a_toy_reward_is_solved_with_one_compilation(family, rl, tmp_path, caplo
         assert caplog.text.count(f"Finished XLA compilation of jit({function})") == 1
 
 
+@pytest.mark.slow
 def test_interrupts_inside_and_between_phases_change_nothing(tmp_path):
     settings = settings_of("ppo", **SMALL, minibatch_size=16, kl_horizon=100)
     expected = run(tmp_path / "whole", "llama", settings, [3, 2])[1]
