@@ -27,9 +27,10 @@ def pytest_configure(config):
 def quick_compiling(request):
     """A toy model's time goes into compiling, so its machine code is left unoptimised.
 
-    Published models, and every test that starts a process, get the code that users do.
+    Published models, new processes and tests marked `optimised` get the code that users do.
     """
-    jax.config.update("jax_disable_most_optimizations", "hub_folder" not in request.fixturenames)
+    is_real = "hub_folder" in request.fixturenames or request.node.get_closest_marker("optimised")
+    jax.config.update("jax_disable_most_optimizations", not is_real)
 
 
 @pytest.fixture(scope="session")

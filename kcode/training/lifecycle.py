@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 # Flags that say where a run was made, and not how. A model card is public, so it has none of them.
 _PRIVATE = {"output_dir", "cache_dir", "json", "notify", "dry_run", *DeviceSettings().flat()}
+_PRIVATE |= {"allow_unconfined", "python", "workers"}
 
 
 def open_run(values: Mapping[str, Any], spare: Iterable[str] = ()) -> RunFolder:

@@ -177,6 +177,7 @@ def test_the_compile_reward_drops_the_examples_that_compile(
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_killed_search_resumes_to_the_same_rows(synthesis, run):
     flags = [f"--model={run}", "--target=comp=40,mem=9", "--depth=40", "--store-candidates"]
     command = [
