@@ -121,7 +121,7 @@ def translate() -> dict[str, int]:
     found["supervised"] = held(jax.jit(objective.train_step, donate_argnums=0), state, batch)
 
     loop, rows = (
-        Loop(model, settings.decoding, [2], allowed, 0),
+        Loop(model, settings.decoding, [2], allowed),
         settings.decoding.decode_batch_size,
     )
     cache = jax.eval_shape(lambda: model.empty_state(rows, LONGEST, LONGEST))
