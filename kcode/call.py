@@ -9,6 +9,12 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+OWN_OPTIMIZER = "the caller's"  # A run's `optimizer` input, if it was passed one.
+
+
+def is_transformation(optimizer: Any) -> bool:
+    return hasattr(optimizer, "init") and hasattr(optimizer, "update")
+
 
 @dataclasses.dataclass(frozen=True)
 class Call:
@@ -22,7 +28,7 @@ class Call:
     @property
     def has_own_rate(self) -> bool:
         """Whether the optimizer is ready made, so that kcode's schedule has no say."""
-        return hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")
+        return is_transformation(self.optimizer)
 
 
 _current = contextvars.ContextVar[Call]("call")

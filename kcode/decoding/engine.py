@@ -25,6 +25,7 @@ from kcode.errors import InputError
 from kcode.models.arithmetic import device_count
 from kcode.models.generator import Generator, State
 
+LONGEST_PROMPT = 4096  # Attention over a prompt takes memory by the square of its length.
 _CHUNK = 8  # A finished row idles for half a chunk, on average.
 _LONG_CHUNK = 64  # Where no job waits for a row, and the host has no text to read.
 _LEAST_ROOM = 64

@@ -12,7 +12,7 @@ import keras
 
 from kcode.data.batch import Tokens
 from kcode.data.tokenizer import Tokenizer
-from kcode.decoding.engine import Engine, Request, key_of
+from kcode.decoding.engine import LONGEST_PROMPT, Engine, Request, key_of
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
 from kcode.flags import keywords_as_flags, read_flags
@@ -21,8 +21,6 @@ from kcode.models.language_model import LanguageModel
 from kcode.models.prompt_format import PromptFormat
 from kcode.models.settings import LoraSettings
 from kcode.models.storable import Storable
-
-_LONGEST_PROMPT = 4096  # Attention over a prompt takes memory by the square of its length.
 
 
 @keras.saving.register_keras_serializable("kcode")
@@ -61,7 +59,7 @@ class TextModel(Storable):
         is_several = isinstance(prompts, Iterable) and not isinstance(prompts, str)
         for prompt in map(_text, prompts if is_several else [prompts]):
             ids = model.chat.prompt(prompt) if chat else model.encode_prompt(prompt)
-            if len(ids) > (limit := self.network.max_positions or _LONGEST_PROMPT):
+            if len(ids) > (limit := self.network.max_positions or LONGEST_PROMPT):
                 raise InputError(f"A prompt is {len(ids)} tokens, and the limit is {limit}.")
             key = key_of(prompt)
             while key in keys:  # A repeated prompt gets other samples.

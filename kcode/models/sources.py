@@ -122,9 +122,10 @@ def locate(
 
 def _model_folder(source: Source) -> Path:
     assert source.folder is not None
-    if source.read_json("adapter_config.json") and not source.read_json("config.json"):
+    config = source.read_json("config.json")
+    if not config and source.read_json("adapter_config.json"):
         raise InputError(f"{source.name} holds an adapter alone. Give its run, or a merged model.")
-    if "recipe" not in source.read_json("config.json"):
+    if "recipe" not in config:
         return source.folder
     if not (source.folder / "model" / "config.json").exists():
         raise InputError(

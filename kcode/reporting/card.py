@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from kcode.call import OWN_OPTIMIZER
 from kcode.console import printable
 from kcode.reporting.run import Run, Score
 from kcode.settings import flag
@@ -26,7 +27,7 @@ def model_card(run: Run, is_adapter: bool = False) -> str:
         "Inputs": "; ".join(f"{name}: {value}" for name, value in config["inputs"].items()),
         "Versions": ", ".join(f"{name} {number}" for name, number in config["versions"].items()),
     }
-    columns, is_own = run.columns(), config["inputs"].get("optimizer") == "the caller's"
+    columns, is_own = run.columns(), config["inputs"].get("optimizer") == OWN_OPTIMIZER
     names = dict.fromkeys(name for column in reversed(columns) for name in column.scores)
     rows = [["", *(column.title for column in columns)], ["---"] * (len(columns) + 1)]
     rows += [[name, *(_cell(column.scores.get(name)) for column in columns)] for name in names]

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import keras
 
-from kcode.call import current_call
+from kcode.call import OWN_OPTIMIZER, current_call
 from kcode.errors import InputError
 from kcode.flags import REPEATED_RUN, overridden
 from kcode.models import lora
@@ -53,10 +53,10 @@ def begin(
         steps_per_epoch: given for a run of one phase, which is told of a change in its length.
     """
     call, earlier = current_call(), read_config(str(run.path))
-    inputs = {**inputs, "optimizer": "built in" if call.optimizer is None else "the caller's"}
+    inputs = {**inputs, "optimizer": "built in" if call.optimizer is None else OWN_OPTIMIZER}
     run.check(settings, inputs)
     repeated = call.given.get(REPEATED_RUN, {})
-    if call.optimizer is None and repeated.get("inputs", {}).get("optimizer") == "the caller's":
+    if call.optimizer is None and repeated.get("inputs", {}).get("optimizer") == OWN_OPTIMIZER:
         raise InputError(
             f"--config={repeated['file']} is of a run with an optimizer of its own; pass that "
             "to kcode.train as well."

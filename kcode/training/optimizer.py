@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import keras
 import optax
 
-from kcode.call import Call, current_call
+from kcode.call import current_call, is_transformation
 from kcode.errors import InputError
 from kcode.training.settings import OptimizerSettings
 
@@ -89,7 +89,7 @@ def callers_optimizer(schedule: optax.Schedule) -> optax.GradientTransformation 
     call = current_call()
     if call.optimizer is None or call.has_own_rate:
         return call.optimizer
-    if not Call(optimizer=(made := call.optimizer(schedule))).has_own_rate:
+    if not is_transformation(made := call.optimizer(schedule)):
         raise InputError(f"optimizer made a {type(made).__name__}; it must make one of Optax's.")
     return made
 

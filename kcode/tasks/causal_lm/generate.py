@@ -11,7 +11,7 @@ from typing import Any
 from kcode.command import Result
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.data.text_files import read_text
-from kcode.decoding.engine import Engine, Request
+from kcode.decoding.engine import LONGEST_PROMPT, Engine, Request
 from kcode.errors import InputError
 from kcode.judging.extraction import extract_code
 from kcode.judging.summary import joined_samples
@@ -25,7 +25,6 @@ from kcode.training.devices import using_devices
 logger = logging.getLogger(__name__)
 
 _NEW_TOKENS = 128
-_LONGEST_PROMPT = 4096  # Attention over a prompt takes memory by the square of its length.
 # A completion ends at the first, or at the second, match of each.
 _ENDS = {r"\n\n\n": 0, r"^(#|'''|\"\"\")": 0, r"^def\b": 1, r"^print\b": 1}
 
@@ -78,8 +77,8 @@ def _prompt(settings: PromptSettings) -> str:
 
 
 def _ids(model: LanguageModel, prompt: str, chat: bool, new_tokens: int) -> list[int]:
-    positions = model.generator.max_positions or _LONGEST_PROMPT
-    room = min(_LONGEST_PROMPT, max(positions - new_tokens, positions // 2))
+    positions = model.generator.max_positions or LONGEST_PROMPT
+    room = min(LONGEST_PROMPT, max(positions - new_tokens, positions // 2))
     ids = model.chat.prompt(prompt) if chat else model.encode_prompt(prompt)
     if len(ids) <= room:
         return ids
