@@ -16,7 +16,7 @@ from kcode.models.language_model import LanguageModel
 from kcode.models.peft import save_adapter
 from kcode.models.storable import Storable
 from kcode.settings import Settings
-from kcode.training import devices
+from kcode.training import callers_code, devices
 from kcode.training.run_folder import RunFolder, read_config
 from kcode.training.settings import DeviceSettings, TrainingSettings
 from kcode.training.trainer import check_length
@@ -61,6 +61,7 @@ def begin(
             f"--config={repeated['file']} is of a run with an optimizer of its own; pass that "
             "to kcode.train as well."
         )
+    fingerprints = callers_code.checked(run, settings)
     was = None
     if earlier and steps_per_epoch:
         kind = next(group for group, _ in settings.leaves() if issubclass(group, TrainingSettings))
@@ -70,6 +71,7 @@ def begin(
     given = {k: v for k, v in call.given.items() if k in values and k not in _PRIVATE}
     flags = overridden(before.get("flags", {}), {"preset": values["preset"]} | given)
     run.start(recipe, settings, inputs, flags)
+    callers_code.record(run, fingerprints)
     devices.require_shared(str(run.path))
     logger.info("Model: %s, on %s.", values.get("model") or "a new one", devices.describe())
 
