@@ -1,15 +1,16 @@
 """`kcode doctor`: what this machine offers, and the fix for whatever it lacks."""
 
 import dataclasses
-import importlib.metadata
+import importlib
 import os
 import platform
-import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from kcode.command import Result, Verb
+from kcode.environment import accelerators
+from kcode.environment.requirements import declared, installed_version, is_met
 from kcode.errors import InputError
 from kcode.execution.program import Program
 from kcode.execution.sandbox import Sandbox, probe
@@ -17,10 +18,20 @@ from kcode.execution.settings import SandboxSettings
 from kcode.execution.toolchains import Toolchains
 from kcode.settings import Settings, setting
 
-_LIBRARIES = (
-    *("jax", "jaxlib", "keras", "numpy", "optax", "orbax-checkpoint"),
-    *("tensorflow-datasets", "tokenizers", "huggingface-hub", "safetensors", "gcsfs"),
-)
+# Each with the modules that must import. TFDS itself is lazy, and imports even where it is broken.
+_LIBRARIES = {
+    "jax": ["jax"],
+    "jaxlib": ["jaxlib"],
+    "keras": ["keras"],
+    "numpy": ["numpy"],
+    "optax": ["optax"],
+    "orbax-checkpoint": ["orbax.checkpoint"],
+    "tensorflow-datasets": ["kcode.data.named", "array_record.python.array_record_data_source"],
+    "tokenizers": ["tokenizers"],
+    "huggingface-hub": ["huggingface_hub.file_download"],
+    "safetensors": ["safetensors"],
+    "gcsfs": ["gcsfs"],
+}
 _REINSTALL = "run `pip install -e .` in kcode's folder"
 
 
@@ -50,7 +61,7 @@ def doctor(given: Mapping[str, Any]) -> Result:
     for finding in findings:
         if finding.group != group:
             lines.append((group := finding.group).capitalize())
-        lines.append(f"  {'FIX' if finding.fix else 'ok':5}{finding.name:21}{finding.found}")
+        lines.append(f"  {'FIX' if finding.fix else 'ok':5}{finding.name:20} {finding.found}")
         lines += [f"{'':7}{finding.fix}"] if finding.fix else []
     healthy = not any(finding.fix for finding in findings)
     values = {"ok": healthy, "findings": [finding._asdict() for finding in findings]}
@@ -65,21 +76,52 @@ def _devices() -> Iterator[Finding]:
     except Exception as error:  # A broken installation fails in any number of ways.
         yield Finding("devices", "JAX", f"{type(error).__name__}: {error}", _REINSTALL)
         return
-    fix = ""
-    if devices[0].platform == "cpu" and shutil.which("nvidia-smi"):
-        fix = "there is an NVIDIA driver that JAX does not use; run `pip install -e '.[cuda]'`"
-    elif devices[0].platform == "cpu" and any(name.startswith("TPU_") for name in os.environ):
-        fix = "there is a TPU that JAX does not use; run `pip install -r requirements-tpu.txt`"
-    yield Finding("devices", devices[0].platform, f"{len(devices)} × {devices[0].device_kind}", fix)
+    kind, found, fix = devices[0].platform, f"{len(devices)} × {devices[0].device_kind}", ""
+    if kind == "cpu" and ((is_gpu := accelerators.has_gpu()) or accelerators.has_tpu()):
+        unused = "GPU" if is_gpu else "TPU"
+        if jax.config.jax_platforms == "cpu":
+            found += f", as JAX_PLATFORMS leaves out the {unused}"
+        elif is_gpu and os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+            found += ", as CUDA_VISIBLE_DEVICES hides the GPU"
+        else:
+            fix = f"there is a {unused} that JAX does not use; {_install_jax()}"
+    yield Finding("devices", kind, found, fix)
+
+
+def _install_jax() -> str:
+    return f"run `pip install '{accelerators.jax_requirement()}'`"
 
 
 def _libraries() -> Iterator[Finding]:
+    """The main libraries, and any other that is missing or at a version that kcode cannot use."""
     yield Finding("libraries", "python", platform.python_version())
-    for name in _LIBRARIES:
-        try:
-            yield Finding("libraries", name, importlib.metadata.version(name))
-        except importlib.metadata.PackageNotFoundError:
-            yield Finding("libraries", name, "missing", _REINSTALL)
+    unmet = {one.name: one for one in declared() if not is_met(one)}
+    for name in _LIBRARIES | unmet:
+        version = installed_version(name)
+        if name in unmet:
+            fix = f"run `pip install '{unmet[name]}'`"
+        else:
+            fix = _import_failure(_LIBRARIES[name]) if version else _REINSTALL
+        yield Finding("libraries", name, version or "missing", fix)
+    if (keras := sys.modules.get("keras")) and (backend := keras.backend.backend()) != "jax":
+        fix = "set KERAS_BACKEND=jax, or import kcode, before Keras is first imported"
+        yield Finding("libraries", "keras backend", backend, fix)
+    if plugin := accelerators.cuda_plugin():
+        extra, version = plugin
+        is_stranded = version != installed_version("jaxlib")
+        fix = f"JAX ignores it at another version than jaxlib's; {_install_jax()}"
+        yield Finding("libraries", f"jax-{extra}-plugin", version, fix if is_stranded else "")
+
+
+def _import_failure(modules: list[str]) -> str:
+    """Why one of these does not import, or nothing."""
+    try:
+        for module in modules:
+            importlib.import_module(module)
+    except Exception as error:
+        reason = " ".join(str(error).split())[:300]
+        return f"it does not import ({type(error).__name__}: {reason}); {_REINSTALL}"
+    return ""
 
 
 def _sandbox(settings: SandboxSettings) -> Iterator[Finding]:

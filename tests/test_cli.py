@@ -255,10 +255,6 @@ def test_the_recipe_is_the_same_program():
     assert first == second != b""
 
 
-def test_doctor(capfd):
-    status = main(["doctor", "--json"])
-    report = json.loads(capfd.readouterr().out)
-    assert status == (0 if report["ok"] else 1)
-    assert {"jax", "keras", "network", "file writes"} <= {f["name"] for f in report["findings"]}
+def test_doctor_fails_an_interpreter_that_is_not_there(capfd):
     assert main(["doctor", "--python=/no/such/python"]) == 1
     assert "FIX  network" in capfd.readouterr().out

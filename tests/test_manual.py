@@ -113,8 +113,6 @@ def run_line(line, variables):
         return
     for command in string.Template(line).safe_substitute(variables).split(" && "):
         match shlex.split(command, comments=True):
-            case ["kcode", "doctor"]:
-                assert main(["doctor"]) in (0, 1)
             case ["kcode", *words]:
                 assert main(words) == 0, command
             case ["python", script, *words] if script.startswith("recipes/"):
