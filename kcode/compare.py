@@ -9,7 +9,6 @@ from kcode.errors import InputError
 from kcode.settings import Settings, setting
 
 _MOST_RUNS = 10  # As many as have colours of their own.
-_MARK = b'<meta name="generator" content="kcode">'
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,12 +29,13 @@ class ReportSettings(Settings):
 def report(given: Mapping[str, Any]) -> Result:
     from kcode.reporting.page import page
     from kcode.training import storage
+    from kcode.training.outputs import is_report
     from kcode.training.reports import read_run
 
     settings = ReportSettings.from_flat(given)
     runs, output = list(map(read_run, settings.runs)), storage.as_path(settings.output)
     with storage.reporting(f"write {output}"):
-        if output.is_dir() or _MARK not in (storage.read(output) or _MARK):
+        if storage.is_taken(output) and not is_report(output):
             raise InputError(f"{output} exists and is no report of kcode's; give another --output.")
         storage.write(output, page(runs).encode())
     return Result({"report": str(output)}, f"The report is in {output}.")

@@ -64,11 +64,6 @@ def merge(folder: epath.Path) -> None:
     )
 
 
-def holds_bulk_data(name: str) -> bool:
-    """Whether a file, named from the folder, holds arrays' elements rather than their index."""
-    return name.startswith("ocdbt.process_") and "/d/" in name
-
-
 def read(folder: epath.Path, like: Mapping[str, jax.ShapeDtypeStruct]) -> dict[str, jax.Array]:
     """Some of the arrays, sharded as `like` says, or on the first device where it does not."""
     # JAX 0.12 deprecates naming `SingleDeviceSharding`.

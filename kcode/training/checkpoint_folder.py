@@ -12,14 +12,21 @@ record, so losing either one is not mistaken for a save that was cut short.
 import hashlib
 import itertools
 import json
+import os
+import re
+from contextlib import suppress
 from typing import Any
 
 from etils import epath
 
-from kcode.training import array_store, storage
+from kcode.training import storage
 
 RECORD = "checkpoint.json"
 COMMIT = "commit_success.txt"
+# What Orbax writes. Any other file in a checkpoint's folder is the user's.
+_ARRAY_FOLDER = re.compile(r"d|ocdbt\.process_\d+")
+_ARRAY_FILE = re.compile(r"_METADATA|(ocdbt\.process_\d+/)?(manifest\.ocdbt|d/[0-9a-f]{32})")
+_ORBAX_OWN = "_CHECKPOINT_METADATA"  # Orbax's own checkpointers add this, and kcode does not.
 
 
 class Damaged(Exception):
@@ -28,7 +35,7 @@ class Damaged(Exception):
 
 def commit(folder: epath.Path, record: dict[str, Any]) -> None:
     """Makes the arrays in `folder` durable, then declares them a checkpoint."""
-    names = storage.files(folder)
+    names = _array_files(folder)
     for path in {path for name in names for path in (folder / name, (folder / name).parent)}:
         storage.sync(path)
     record = record | {"files": {name: _describe(folder, name) for name in names}}
@@ -84,28 +91,58 @@ def check_files(folder: epath.Path, record: dict[str, Any]) -> None:
 
 
 def discard(folder: epath.Path) -> None:
-    """Deletes a checkpoint, so that at any moment it is either whole or uncommitted."""
-    if folder.exists():
-        for name in (COMMIT, RECORD):
-            storage.delete(folder / name)
-            storage.sync(folder)
-        storage.delete(folder)
+    """Deletes a checkpoint's own files, so that at any moment it is whole or uncommitted."""
+    if storage.is_link(folder) or not folder.is_dir() or (folder / _ORBAX_OWN).exists():
+        return
+    # A record that a kill tore is still the beginning of one.
+    start, record = f'{{"step": {folder.name},'.encode(), storage.read(folder / RECORD) or b""
+    for name in (COMMIT, RECORD) * (is_committed(folder) or start.startswith(record[: len(start)])):
+        storage.delete_file(folder / name)
+        storage.sync(folder)
+    for path in (folder / name for name in _array_files(folder)):
+        # A mounted Drive keeps a deleted file in its trash, where it counts against the quota.
+        # Another hard link is someone's backup.
+        if not storage.is_remote(path) and os.stat(path).st_nlink == 1:
+            with suppress(PermissionError):
+                os.truncate(path, 0)
+        storage.delete_file(path)
+    for inner in _array_folders(folder):
+        if not storage.is_link(inner):
+            storage.remove_if_empty(inner / "d")
+            storage.remove_if_empty(inner)
+    storage.remove_if_empty(folder)
+
+
+def is_free(folder: epath.Path) -> bool:
+    """Whether a save can go there, once `discard` has been."""
+    taken = {RECORD, "_METADATA", "manifest.ocdbt", _ORBAX_OWN}.intersection(storage.names(folder))
+    folders = folder, *_array_folders(folder)
+    return not taken and not any(storage.is_link(one) or one.is_file() for one in folders)
 
 
 def set_aside(folder: epath.Path) -> str:
     """Moves a damaged checkpoint out of the way, and gives its new name."""
     suffixes = itertools.chain([""], (f"-{n}" for n in itertools.count(2)))
     targets = (folder.parent / f"damaged-{folder.name}{suffix}" for suffix in suffixes)
-    target = next(target for target in targets if not target.exists())
+    target = next(target for target in targets if not storage.is_taken(target))
     if not storage.renamed(folder, target):
         storage.copy_folder(folder, target)
         discard(folder)
     return target.name
 
 
+def _array_folders(folder: epath.Path) -> list[epath.Path]:
+    return [folder / name for name in storage.names(folder) if _ARRAY_FOLDER.fullmatch(name)]
+
+
+def _array_files(folder: epath.Path) -> list[str]:
+    names = filter(_ARRAY_FILE.fullmatch, storage.files(folder))
+    return [name for name in names if not storage.is_link(folder / name)]
+
+
 def _describe(folder: epath.Path, name: str) -> dict[str, Any]:
     description: dict[str, Any] = {"size": storage.size(folder / name)}
-    if not array_store.holds_bulk_data(name):  # The arrays' own checksums cover the rest.
+    if not (name.startswith("ocdbt.process_") and "/d/" in name):  # The arrays' checksums cover it.
         description["sha256"] = hashlib.sha256((folder / name).read_bytes()).hexdigest()
     return description
 

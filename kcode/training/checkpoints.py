@@ -160,6 +160,11 @@ class Checkpoints:
                 "Resume from it, or pass another --output-dir."
             )
         self._clear_leftovers()
+        if not checkpoint_folder.is_free(self._folder(step)):
+            raise InputError(
+                f"{self._folder(step)} is not kcode's, and the checkpoint of step {step} belongs "
+                "there. Move it, and run the same command again."
+            )
         self._folder(step).mkdir(parents=True, exist_ok=True)
 
     def _complete(
@@ -258,7 +263,7 @@ class Checkpoints:
     def _set_aside(self, step: int, damage: Damaged, earlier: list[int]) -> None:
         with self._reporting(f"set aside the damaged step {step}"):
             name = self._processes.first(lambda: checkpoint_folder.set_aside(self._folder(step)))
-        outcome = "No whole checkpoint is left, so training starts again from the beginning."
+        outcome = "No whole checkpoint is left."
         if earlier:
             outcome = f"Going back to step {earlier[-1]}."
         logger.warning(
@@ -271,7 +276,7 @@ class Checkpoints:
 
     def _clear_leftovers(self) -> None:
         for step in set(self._listed()) - set(self._committed()):
-            storage.delete(self._folder(step))
+            checkpoint_folder.discard(self._folder(step))
 
     def _committed(self) -> list[int]:
         return [s for s in self._listed() if checkpoint_folder.is_committed(self._folder(s))]

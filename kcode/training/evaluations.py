@@ -1,5 +1,6 @@
 """Keeps what `evaluate` and `score` find, each time in a new folder. Imports no JAX."""
 
+import contextlib
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
@@ -7,9 +8,11 @@ from types import MappingProxyType
 from typing import Any
 
 from kcode.call import current_call
+from kcode.errors import KcodeError
 from kcode.settings import Settings
 from kcode.training import storage
 from kcode.training.logs import to_json
+from kcode.training.outputs import Outputs
 
 logger = logging.getLogger(__name__)
 
@@ -31,18 +34,20 @@ def save_evaluation(
     results = results | {"settings": settings.flat()}
     parent = storage.as_path(output_dir) / "evaluations"
     try:
-        parent.mkdir(parents=True, exist_ok=True)
-        for number in itertools.count(len(storage.names(parent)) + 1):
-            try:
-                (folder := parent / str(number)).mkdir()
-                break
-            except FileExistsError:
-                continue
-        for name, lines in ({"samples.jsonl": rows, **more} if rows else {}).items():
-            storage.write(folder / name, "".join(f"{to_json(line)}\n" for line in lines).encode())
-        storage.write(folder / "results.json", f"{to_json(results, indent=2)}\n".encode())
-    except OSError as error:
-        logger.warning("The samples were not saved in %s: %s.", parent, error.strerror or error)
+        outputs = Outputs(parent.parent)
+        outputs.refuse_links(parent.name)
+        with storage.reporting(f"write {parent}"):
+            parent.mkdir(parents=True, exist_ok=True)
+            for number in itertools.count(len(storage.names(parent)) + 1):
+                with contextlib.suppress(FileExistsError):
+                    (folder := parent / str(number)).mkdir()
+                    break
+        files = {"samples.jsonl": rows, **more} if rows else {}
+        texts = {name: "".join(f"{to_json(line)}\n" for line in files[name]) for name in files}
+        for name, text in (texts | {"results.json": f"{to_json(results, indent=2)}\n"}).items():
+            outputs.write(f"evaluations/{number}/{name}", text.encode())
+    except KcodeError as error:
+        logger.warning("The samples were not saved. %s", error)
     else:
         told = "Every sample and its verdict is in %s." if rows else "The scores are in %s."
         logger.info(told, folder / ("samples.jsonl" if rows else "results.json"))

@@ -4,6 +4,7 @@ import importlib
 import json
 import logging
 import math
+import re
 import struct
 import sys
 import time
@@ -19,6 +20,9 @@ from kcode.training import storage
 logger = logging.getLogger(__name__)
 
 _UPLOAD_SECONDS = 60.0
+_EVENT_FILE = re.compile(
+    r"events\.out\.tfevents\.\d{6}\.\d+"
+)  # Other writers' have the time first.
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
@@ -132,9 +136,10 @@ class MetricsLog:
         with storage.reporting(f"write {path}"):
             _rewind(path, resume_step)
             if resume_step == 0:
-                storage.delete(board)
+                for old in own_event_files(board):
+                    storage.delete_file(old)
             # TensorBoard reads files in the order of their names, and two hosts' clocks may differ.
-            name = f"events.out.tfevents.{len(storage.names(board)):06d}.{int(time.time())}"
+            name = f"events.out.tfevents.{len(own_event_files(board)):06d}.{int(time.time())}"
         self._files = _GrowingFile(path), _GrowingFile(board / name)
         # A session's start makes TensorBoard drop what it has read from that step on.
         purge = _event(step=resume_step and resume_step + 1, session_log={"status": "START"})
@@ -180,6 +185,11 @@ class MetricsLog:
                 raise
 
 
+def own_event_files(board: epath.Path) -> list[epath.Path]:
+    paths = (board / name for name in storage.files(board) if _EVENT_FILE.fullmatch(name))
+    return [path for path in paths if not storage.is_link(path)]
+
+
 def _rewind(path: epath.Path, step: int) -> None:
     content = storage.read(path) or b""
     kept, damaged = [], 0
@@ -192,7 +202,9 @@ def _rewind(path: epath.Path, step: int) -> None:
             damaged += 1
     if damaged:
         logger.warning("Dropped %d damaged line(s) of %s.", damaged, path)
-    storage.write(path, b"".join(kept))
+    storage.recover(path)
+    if not path.exists() or b"".join(kept) != content:
+        storage.write(path, b"".join(kept))
 
 
 def _event(**fields: Any) -> bytes:

@@ -24,14 +24,14 @@ def finish(
     if samples is not None:
         current_call().samples.extend(samples := list(samples))
         run.write_jsonl("samples.jsonl", samples)
-    run.write_json("results.json", results)
+    run.write_results(results)
     if run.writer:
         from kcode.reporting.page import page  # Matplotlib is slow to import.
 
         finished = read_run(str(run.path))
-        run.write_text("report.html", page([finished]))
+        run.write_page("report.html", page([finished]))
         for name in {"model", "adapter"}.intersection(storage.names(run.path)):
-            run.write_text(f"{name}/README.md", model_card(finished, name == "adapter"))
+            run.write_page(f"{name}/README.md", model_card(finished, name == "adapter"))
         logger.info("The report is in %s.", run.path / "report.html")
 
 

@@ -14,23 +14,30 @@ from typing import Any, Self
 
 from kcode.errors import InputError, KcodeError
 from kcode.settings import Settings, flag
-from kcode.training import storage
+from kcode.training import checkpoint_folder, storage
 from kcode.training.lock import CLAIM, Lock
-from kcode.training.logs import MetricsLog, TextLog, to_json
+from kcode.training.logs import MetricsLog, TextLog, own_event_files, to_json
+from kcode.training.outputs import MANIFEST, Outputs
 
 FORMAT_VERSION = 1
 
 _LIBRARIES = ("kcode", "jax", "jaxlib", "keras", "numpy", "optax", "orbax-checkpoint", "tokenizers")
-# The config comes last, so that a folder which is half cleared is still known for a run's.
 _RUN_FILES = (
     *("checkpoints", "model", "metrics.jsonl", "tensorboard", "results.json", "samples.jsonl"),
     *("adapter", "baseline.json", "evaluations", "report.html", "train.log", "config.json"),
+    "trained_on.json",
 )
+# These grow or change in place, and are a run's by their names: it starts in an empty folder.
+_LOGS = ("metrics.jsonl", "train.log")
+_SIGNS_OF_AN_END = ("results.json", "model/model.safetensors")
+_OUTDATED = "results_outdated"
+_PLACES = {"output_dir", "cache_dir", "json"}  # Settings that no result depends on.
 _CONFIG_TYPES = {"recipe": str, "settings": dict, "inputs": dict}
 # A folder that holds only these may become a run's: the system, `evaluate`, or a run that was
 # killed at its start left them.
 _LEFTOVERS = {
     "evaluations",
+    *(MANIFEST, f".{MANIFEST}.partial", f".{MANIFEST}.ready"),
     ".config.json.partial",
     ".DS_Store",
     ".ipynb_checkpoints",
@@ -83,12 +90,17 @@ class RunFolder:
 
     Nothing but the lock is written before `start`. On a host that is not the `writer`, no lock is
     taken and every write does nothing. A folder that holds no run may still hold the `spare` files.
+
+    Attributes:
+        is_repeat: whether the folder already has this very command's results. Then only files that
+            are missing are written.
     """
 
     def __init__(self, path: str, *, writer: bool = True, spare: Iterable[str] = ()) -> None:
         self.path = storage.as_path(path)
         self.checkpoints_path = self.path / "checkpoints"
         self.writer, self._spare = writer, {*_LEFTOVERS, *spare}
+        self.is_repeat = False
 
     def __enter__(self) -> Self:
         with ExitStack() as stack, storage.reporting(f"use the run folder {self.path}"):
@@ -99,6 +111,10 @@ class RunFolder:
                 self._lock = Lock(self.path)
                 stack.callback(self._lock.release)
                 self._lock.acquire()
+                self.outputs = Outputs(self.path)
+                self.outputs.refuse_links("config.json", "checkpoints", "tensorboard", *_LOGS)
+                if (self._spare - _LEFTOVERS).intersection(storage.names(self.path)):
+                    self.outputs.claim()  # They may be the user's, whatever joins them.
                 self._log = stack.enter_context(_copying_messages())
             self._stack = stack.pop_all()
         return self
@@ -131,7 +147,8 @@ class RunFolder:
             raise InputError(
                 f"{self.path} holds a run that this command would not continue: "
                 f"{'; '.join(changes)}. Go back to what it had to resume it, or pass another "
-                "--output-dir to start a new run."
+                f"--output-dir to start a new run. There, --model {self.path} starts from the "
+                "model that this one has exported."
             )
 
     def start(
@@ -160,16 +177,62 @@ class RunFolder:
             "versions": _versions(),
         }
         with self._writing("config.json"):
-            storage.recover(self.path)
-        self.write_json("config.json", config)
+            for name in {*_RUN_FILES, *self.outputs.names()}:
+                storage.recover(self.path / name)
+            if old and (self.path / "results.json").exists():
+                was, now = old["settings"], _stored(config["settings"])
+                changed = (was[name] != now[name] for name in (was.keys() & now.keys()) - _PLACES)
+                config |= {_OUTDATED: True} if _OUTDATED in old or any(changed) else {}
+        self._write_config(config)
+        self.outputs.claim()
         self._log.open(self.path / "train.log")
 
-    def clear(self, more: Iterable[str] = ()) -> None:
-        """Deletes what a run wrote here, with `more` of its recipe's own, and no other file."""
-        if self.writer and read_config(str(self.path)) is not None:
-            for name in (*more, *_RUN_FILES):
-                with self._writing(name):
-                    storage.delete(self.path / name)
+    def record_inputs(self, inputs: Mapping[str, Any]) -> None:
+        """Adds to those that `start` recorded, or replaces some."""
+        if self.writer and (config := read_config(str(self.path))):
+            self._write_config(config | {"inputs": config["inputs"] | dict(inputs)})
+
+    def require_unfinished(self) -> None:
+        """For a run that has no checkpoint, and so would train from the beginning."""
+        with storage.reporting(f"read {self.path}"):
+            is_finished = any((self.path / name).exists() for name in _SIGNS_OF_AN_END)
+        if is_finished:
+            raise InputError(
+                f"{self.path} holds a finished run that has no whole checkpoint left, and training "
+                f"again would replace its model. Give --model {self.path} to `evaluate` it, or "
+                "with another --output-dir to train on from it."
+            )
+
+    def end_training(self, step: int) -> None:
+        """Notes whether the results in the folder are of this step and these settings."""
+        if self.writer and _OUTDATED not in (read_config(str(self.path)) or {}):
+            results = self.read_json("results.json")
+            self.is_repeat = isinstance(results, dict) and results.get("steps") == step
+
+    def write_results(self, results: Mapping[str, Any]) -> None:
+        """Comes after the model and the samples, since it says that they are whole."""
+        self.write_json("results.json", results)
+        if self.writer and (config := read_config(str(self.path))) and config.pop(_OUTDATED, None):
+            self._write_config(config)
+
+    def clear(self) -> None:
+        """Deletes what a run wrote here, and no other file."""
+        if not self.writer or read_config(str(self.path)) is None:
+            return
+        with self._writing(""):
+            for name in _SIGNS_OF_AN_END:
+                if storage.is_taken(self.path / name) and not self.outputs.is_own(name):
+                    raise InputError(f"{self.path / name} is not as kcode wrote it. Move it first.")
+            for name in self.outputs.names():
+                if not name.startswith("checkpoints/"):
+                    self.outputs.delete(name)
+            for name in filter(str.isdecimal, storage.names(self.checkpoints_path)):
+                checkpoint_folder.discard(self.checkpoints_path / name)
+            storage.remove_if_empty(self.checkpoints_path)
+            # The config comes last, so that a folder which is half cleared is still a run's.
+            logs = (self.path / name for name in (*_LOGS, "config.json"))
+            for path in (*own_event_files(self.path / "tensorboard"), *logs):
+                storage.delete_file(path, up_to=self.path)
 
     def read_json(self, name: str) -> Any | None:
         """What `write_json` wrote, or None."""
@@ -190,19 +253,20 @@ class RunFolder:
         """Writes a JSON Lines file, whole or not at all."""
         self._write(name, map(to_json, rows))
 
-    def write_text(self, name: str, text: str) -> None:
-        """Writes a text file, whole or not at all."""
-        self._write(name, [text])
+    def write_page(self, name: str, text: str) -> None:
+        """Writes a text for people to read, unless the user has one of their own by that name."""
+        self._write(name, [text], optional=True)
 
     @contextmanager
     def replacing(self, name: str) -> Iterator[pathlib.Path]:
-        """Yields an empty local folder, which replaces `name/` if the block succeeds."""
-        if self.writer:
-            with self._writing(name), storage.replacing(self.path / name) as folder:
-                yield folder
-        else:
-            with tempfile.TemporaryDirectory(prefix="kcode-") as discarded:
-                yield pathlib.Path(discarded)
+        """Yields an empty local folder, whose files replace kcode's in `name/` if all goes well."""
+        with ExitStack() as stack:
+            if self.writer:
+                stack.enter_context(self._writing(name))
+            if self.writer and not (self.is_repeat and self.outputs.has_all(name)):
+                yield stack.enter_context(self.outputs.replacing(name, only_missing=self.is_repeat))
+            else:
+                yield pathlib.Path(stack.enter_context(tempfile.TemporaryDirectory("", "kcode-")))
 
     def metrics(self, resume_step: int) -> MetricsLog:
         """Opens `metrics.jsonl` and `tensorboard/`, without the steps after `resume_step`."""
@@ -216,11 +280,18 @@ class RunFolder:
         with self._writing("metrics.jsonl"):
             return self._stack.enter_context(MetricsLog(self.path, resume_step, before_flush))
 
-    def _write(self, name: str, lines: Iterable[str]) -> None:
+    def _write(self, name: str, lines: Iterable[str], optional: bool = False) -> None:
         if self.writer:
-            content = "".join(f"{line}\n" for line in lines).encode()
             with self._writing(name):
-                storage.write(self.path / name, content)
+                if not (self.is_repeat and storage.is_taken(self.path / name)):
+                    content = "".join(f"{line}\n" for line in lines).encode()
+                    self.outputs.write(name, content, optional=optional)
+
+    def _write_config(self, config: Mapping[str, Any]) -> None:
+        path, content = self.path / "config.json", f"{to_json(config, indent=2)}\n".encode()
+        with self._writing("config.json"):
+            if storage.read(path) != content:
+                storage.write(path, content)
 
     @contextmanager
     def _writing(self, name: str) -> Iterator[None]:
@@ -243,10 +314,9 @@ class RunFolder:
     def _create(self, stack: ExitStack) -> None:
         """Makes the folder and its parents, and removes on exit those that are still empty."""
         if not storage.is_remote(self.path):
-            local = pathlib.Path(self.path)
-            for folder in (*reversed(local.parents), local):
+            for folder in (*reversed(self.path.parents), self.path):
                 if not folder.exists():
-                    stack.callback(_remove_if_empty, folder)
+                    stack.callback(storage.remove_if_empty, folder)
         self.path.mkdir(parents=True, exist_ok=True)
 
 
@@ -262,11 +332,6 @@ def _copying_messages() -> Iterator[TextLog]:
         logger.removeHandler(log)
         logger.setLevel(level)
         log.save()
-
-
-def _remove_if_empty(folder: pathlib.Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()
 
 
 def _default(field: dataclasses.Field[Any]) -> Any:

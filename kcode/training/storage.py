@@ -3,6 +3,8 @@
 A rename may be missing, refused over an existing file, or a copy in disguise, so nothing relies on
 one. New content goes to `.NAME.partial`; `.NAME.ready` then says that it is whole; only then is it
 moved over `NAME`. Readers prefer a ready copy, and `recover` finishes a move that was cut short.
+
+Nothing here asks whose a file is: `outputs` does. Nothing here descends into a link.
 """
 
 import errno
@@ -12,7 +14,7 @@ import pathlib
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from etils import epath
@@ -24,7 +26,6 @@ _NO_RENAME = _UNSUPPORTED | {errno.EEXIST, errno.EPERM, errno.EACCES, errno.EXDE
 # TensorStore and safetensors raise their own types, with the errno in the message.
 _ERRNO_IN_TEXT = re.compile(r"(?:os_error_code='|os error )(\d+)", re.IGNORECASE)
 _CLOUD_CLIENTS = ("gcsfs", "google", "aiohttp", "tensorflow")
-_STAGED = re.compile(r"\.(.+)\.(?:partial|ready)")
 
 
 def as_path(path: str) -> epath.Path:
@@ -84,18 +85,27 @@ def reporting(action: str) -> Iterator[None]:
 
 def names(folder: epath.Path) -> list[str]:
     """What is directly inside a folder, which need not exist."""
-    if not folder.exists():
+    if not folder.is_dir():
         return []
     return sorted(child.name for child in folder.iterdir() if child != folder)
 
 
 def files(folder: epath.Path) -> list[str]:
-    """Every file under a folder, relative to it."""
+    """Every file under a folder, relative to it. A link to a folder is passed over."""
     found = []
-    for name in names(folder):
+    for name in [] if is_link(folder) else names(folder):
         child = folder / name
         found += [f"{name}/{inner}" for inner in files(child)] if child.is_dir() else [name]
     return found
+
+
+def is_link(path: epath.Path) -> bool:
+    return not is_remote(path) and os.path.islink(path)
+
+
+def is_taken(path: epath.Path) -> bool:
+    """Whether anything has this name, be it a link that leads nowhere."""
+    return is_link(path) or path.exists()
 
 
 def size(path: epath.Path) -> int:
@@ -118,12 +128,26 @@ def sync(path: epath.Path) -> None:
         os.close(descriptor)
 
 
-def delete(path: epath.Path) -> None:
-    """Removes a file or a whole folder, if it is there."""
-    if path.is_dir():
-        path.rmtree(missing_ok=True)
-    elif path.exists():
+def delete_file(path: epath.Path, up_to: epath.Path | None = None) -> None:
+    """Removes a file if it is there, and then the folders below `up_to` that are empty."""
+    with suppress(FileNotFoundError):  # In an object store, `missing_ok` does not cover this.
         path.unlink(missing_ok=True)
+    for folder in path.parents if up_to else ():
+        if folder == up_to or not remove_if_empty(folder):
+            break
+
+
+def remove_if_empty(folder: epath.Path) -> bool:
+    """An object store has no empty folders, but for the marks that `mkdir` may leave."""
+    with suppress(OSError):
+        if not is_remote(folder):
+            os.rmdir(folder)
+        elif names(folder):
+            return False
+        elif folder.exists():
+            folder.rmtree(missing_ok=True)
+        return True
+    return False
 
 
 def copy_folder(source: epath.Path, target: epath.Path) -> None:
@@ -168,70 +192,84 @@ def write(path: epath.Path, content: bytes) -> None:
         sync(partial)
 
 
-@contextmanager
-def replacing(path: epath.Path) -> Iterator[pathlib.Path]:
-    """Yields an empty local folder, which replaces `path` if the block succeeds.
+def append(path: epath.Path, content: bytes) -> None:
+    """An object store cannot append, so there the file is uploaded anew."""
+    if is_remote(path):
+        path.write_bytes((read(path) or b"") + content)
+    else:
+        with open(path, "ab") as file:
+            file.write(content)
+        sync(path)
 
-    `config.json` is the first file to go and the last to arrive, so a Hugging Face folder that has
-    one is whole.
+
+@contextmanager
+def replacing(
+    path: epath.Path, settle: Callable[[epath.Path], list[str]]
+) -> Iterator[pathlib.Path]:
+    """Yields an empty local folder, whose files move into `path` if the block succeeds.
+
+    First `settle` sees them. It may take some out, or refuse, and it names the files of `path` that
+    are to be deleted. A new `config.json` is the last to arrive, and the old one the first to go,
+    so a Hugging Face folder that has one is whole.
     """
-    with _staged(path) as partial:
+    stale: list[str] = []
+    with _staged(path, stale) as partial:
         if is_remote(path):
             with tempfile.TemporaryDirectory(prefix="kcode-") as local:
                 yield pathlib.Path(local)
+                stale += settle(epath.Path(local))
                 copy_folder(epath.Path(local), partial)
         else:
             partial.mkdir()
             yield pathlib.Path(partial)
+            stale += settle(partial)
             for name in files(partial):
                 sync(partial / name)
 
 
-def recover(folder: epath.Path) -> None:
-    """Finishes the replacements that a killed run had made ready, and drops the others."""
-    for name in {match[1] for match in map(_STAGED.fullmatch, names(folder)) if match}:
-        _finish(folder / name)
+def recover(path: epath.Path) -> None:
+    """Moves a ready copy into place, and drops any other. It may be cut short and repeated."""
+    partial, ready = _staging(path)
+    if ready.exists() and partial.is_dir():
+        with suppress(json.JSONDecodeError):  # A torn mark: nothing has moved yet.
+            mark = json.loads(ready.read_text())
+            _move_folder(partial, path, mark["stale"] if isinstance(mark, dict) else [])
+    elif ready.exists() and partial.exists():
+        _move(partial, path)
+    _drop_staging(path)
 
 
 def _staging(path: epath.Path) -> tuple[epath.Path, epath.Path]:
     return path.parent / f".{path.name}.partial", path.parent / f".{path.name}.ready"
 
 
+def _drop_staging(path: epath.Path) -> None:
+    for one in reversed(_staging(path)):
+        if one.is_dir() and not is_link(one):
+            one.rmtree(missing_ok=True)
+        elif is_taken(one):
+            delete_file(one)
+
+
 @contextmanager
-def _staged(path: epath.Path) -> Iterator[epath.Path]:
+def _staged(path: epath.Path, stale: Sequence[str] = ()) -> Iterator[epath.Path]:
     partial, ready = _staging(path)
-    _finish(path)
+    recover(path)
     try:
         yield partial
-        # A folder's files move one by one, so the list is kept for whoever finishes the job.
-        ready.write_text(json.dumps(files(partial) if partial.is_dir() else []))
+        ready.write_text(json.dumps({"stale": stale}))  # For whoever finishes the job.
         sync(ready)
     except BaseException:
         with suppress(OSError):
-            delete(ready)
-            delete(partial)
+            _drop_staging(path)
         raise
-    _finish(path)
+    recover(path)
 
 
-def _finish(path: epath.Path) -> None:
-    """Moves a ready copy into place. It may be cut short and repeated at any point."""
-    partial, ready = _staging(path)
-    if ready.exists() and partial.is_dir():
-        with suppress(json.JSONDecodeError):  # A torn list: nothing has moved yet.
-            _move_folder(partial, path, json.loads(ready.read_text()))
-    elif ready.exists() and partial.exists():
-        _move(partial, path)
-    delete(ready)
-    delete(partial)
-
-
-def _move_folder(source: epath.Path, target: epath.Path, wanted: list[str]) -> None:
+def _move_folder(source: epath.Path, target: epath.Path, stale: list[str]) -> None:
     waiting = sorted(files(source), key=lambda name: name == "config.json")
-    if waiting:
-        delete(target / "config.json")
-    for name in set(files(target)) - set(wanted):
-        (target / name).unlink()
+    for name in (*{"config.json"}.intersection(waiting), *stale):
+        delete_file(target / name, up_to=target)
     for name in waiting:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         _move(source / name, target / name)
@@ -239,6 +277,7 @@ def _move_folder(source: epath.Path, target: epath.Path, wanted: list[str]) -> N
 
 def _move(source: epath.Path, target: epath.Path) -> None:
     if not renamed(source, target):
+        delete_file(target)  # A copy over it would reach its other hard links.
         source.copy(target, overwrite=True)
         sync(target)
         source.unlink()

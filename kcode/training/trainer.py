@@ -40,6 +40,8 @@ def check_length(run: RunFolder, was: int | None, now: int) -> None:
     """Lets a run be planned for another number of steps, but not for fewer than it has saved."""
     with Checkpoints(run.checkpoints_path, keep_last=1) as checkpoints:
         reached = max(checkpoints.steps(), default=0)
+    if not reached:
+        run.require_unfinished()
     if now < reached:
         raise InputError(
             f"{run.path} holds a run that has taken {reached} steps, and --max-steps or --epochs "
@@ -127,6 +129,7 @@ class Trainer:
                 self.end_epoch()
             if progress.best_step != progress.step:
                 self._load(checkpoints, progress.best_step)
+        self.run.end_training(progress.step)
         return progress
 
     def results(self) -> dict[str, Any]:
@@ -203,6 +206,7 @@ class Trainer:
 
         checkpoint = self.checkpoints.latest(layouts)
         if checkpoint is None:
+            self.run.require_unfinished()
             self.progress = Progress()
             self._build_objective()
             return

@@ -14,7 +14,7 @@ from tests.training.kill_points import contents
 def committed(parent):
     folder = epath.Path(parent) / "4"
     (folder / "ocdbt.process_0/d").mkdir(parents=True)
-    (folder / "ocdbt.process_0/d/data").write_bytes(b"elements")
+    (folder / f"ocdbt.process_0/d/{'a' * 32}").write_bytes(b"elements")
     (folder / "_METADATA").write_bytes(b"index")
     assert not checkpoint_folder.is_committed(folder)
     checkpoint_folder.commit(folder, {"step": 4, "progress": {"loss": 1.5}})
@@ -27,7 +27,7 @@ def test_the_record_is_as_documented(tmp_path):
     assert seal == hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
     assert record["files"] == {
         "_METADATA": {"size": 5, "sha256": hashlib.sha256(b"index").hexdigest()},
-        "ocdbt.process_0/d/data": {"size": 8},
+        f"ocdbt.process_0/d/{'a' * 32}": {"size": 8},
     }
 
 

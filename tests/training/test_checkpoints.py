@@ -190,7 +190,7 @@ def test_no_flipped_bit_in_any_file_gives_wrong_arrays_or_an_error(tmp_path):
 def test_says_so_when_no_whole_checkpoint_is_left(tmp_path, caplog):
     flip_a_weight(saved(tmp_path, [1]) / "1", 1)
     assert latest(tmp_path) is None
-    assert "training starts again from the beginning" in caplog.text
+    assert "No whole checkpoint is left" in caplog.text
 
 
 def test_a_failing_disk_is_not_taken_for_damage(tmp_path, monkeypatch):

@@ -55,7 +55,7 @@ def test_config_is_format_1(tmp_path):
     }
     assert versions["python"] == platform.python_version()
     assert versions["numpy"] == importlib.import_module("numpy").__version__
-    assert sorted(os.listdir(tmp_path / "runs/toy")) == ["config.json", "train.log"]
+    assert sorted(os.listdir(tmp_path / "runs/toy")) == [".written", "config.json", "train.log"]
 
 
 def test_a_missing_folder_and_a_models_folder_hold_no_run(tmp_path):
@@ -161,7 +161,7 @@ def test_a_run_killed_at_any_point_of_its_start_can_be_started_again(tmp_path):
     copies = call("test_run_folder.kill_starts", tmp_path / "run")
     assert len(copies) > 5
     for copy in copies:
-        assert sorted(os.listdir(begin(copy))) == ["config.json", "train.log"]
+        assert sorted(os.listdir(begin(copy))) == [".written", "config.json", "train.log"]
 
 
 def test_the_log_holds_every_sitting_and_why_it_ended(tmp_path):
@@ -236,7 +236,7 @@ def check_whole_run(seen, files):
     assert seen["resumed_from"] == [0, 2]
     assert "is in use" in seen["rival"]
     tops = {"checkpoints", "model", "tensorboard", "config.json", "metrics.jsonl", "results.json"}
-    assert {name.split("/")[0] for name in files} == tops | {"train.log"}
+    assert {name.split("/")[0] for name in files} == tops | {"train.log", ".written"}
     inside = {tuple(name.split("/")[:2]) for name in files}
     assert {name[1] for name in inside if name[0] == "checkpoints"} == {"3", "4", "damaged-3"}
     assert {name[1] for name in inside if name[0] == "model"} == {"config.json", "weights-4"}

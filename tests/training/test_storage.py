@@ -8,6 +8,7 @@ from etils import epath
 
 from kcode.errors import InputError, KcodeError
 from kcode.training import storage
+from kcode.training.outputs import Outputs
 from tests.training.drive_like import behave_like_a_drive, needs_seccomp
 from tests.training.kill_points import call, contents, killed_at_each_change
 
@@ -16,7 +17,7 @@ NEW = {"config.json": b"new", "weights": b"new", "tokenizer/vocab": b"new"}
 
 
 def replace_model(folder, files):
-    with storage.replacing(epath.Path(folder, "model")) as staged:
+    with Outputs(epath.Path(folder)).replacing("model") as staged:
         for name, content in files.items():
             (staged / name).parent.mkdir(exist_ok=True)
             (staged / name).write_bytes(content)
@@ -41,8 +42,9 @@ def test_a_kill_at_any_point_leaves_the_old_or_the_new(tmp_path, disk):
         results, model = storage.read(copy / "results.json"), contents(copy / "model")
         # Without a rename, the config itself is the one file that can be caught half copied.
         assert model in (OLD, NEW) or not model.get("config.json")
-        storage.recover(copy)
-        assert sorted(os.listdir(copy)) == ["model", "results.json"]
+        for name in ("model", "results.json"):
+            storage.recover(copy / name)
+        assert sorted(os.listdir(copy)) == [".written", "model", "results.json"]
         assert (copy / "results.json").read_bytes() == results
         assert contents(copy / "model") in (OLD, NEW)
         outcomes.add((results, (copy / "model/weights").read_bytes()))
@@ -53,7 +55,7 @@ def test_a_failed_replacement_leaves_the_old_folder_alone(tmp_path):
     replace_model(tmp_path, OLD)
     with pytest.raises(TypeError):
         replace_model(tmp_path, NEW | {"last": None})
-    assert os.listdir(tmp_path) == ["model"]
+    assert sorted(os.listdir(tmp_path)) == [".written", "model"]
     assert contents(tmp_path / "model") == OLD
 
 

@@ -9,7 +9,6 @@ import dataclasses
 import json
 import os
 import re
-import shutil
 import sqlite3
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple, Self
 
 import filelock
 import numpy as np
+from etils import epath
 
 from kcode.errors import InputError
 from kcode.metrics.similarity import MEASURES
@@ -27,7 +27,13 @@ from kcode.training import storage
 FORMAT_VERSION = 1
 HEADER = "index.json"
 
-_OWN_NAMES = re.compile(r"version-\w+|\.?index\.json(\.\w+)?|\.lock|\.gitignore|\.DS_Store")
+_VERSION = re.compile(r"version-[0-9a-f]{12}")
+_VERSION_FILE = re.compile(
+    r"(vectors|owners|homes)\.npy|functions\.sqlite|index\.json"
+    r"|bm25/((data|indices|indptr)\.csc\.index\.npy|(params|vocab)\.index\.json)"
+    r"|model/(config\.json|model\.safetensors|vocab\.\w+\.json)"
+)
+_FIXED_FILES = {".lock": b"", ".gitignore": b"*\n"}
 _MODEL_KEYS = {"name", "revision", "is_inside", "sim_measure", "max_tokens", "fingerprint"}
 _TABLES = """
     CREATE TABLE files (id INTEGER PRIMARY KEY, path TEXT, language TEXT, digest TEXT);
@@ -147,17 +153,15 @@ def read_header(folder: Path) -> Header | None:
 @contextlib.contextmanager
 def new_version(folder: Path) -> Iterator[Path]:
     """Locks the index, and yields an empty folder that is deleted unless it is published."""
-    if folder.is_file() or not all(
-        map(_OWN_NAMES.fullmatch, storage.names(storage.as_path(str(folder))))
-    ):
-        raise InputError(f"{folder} is not an index, and is not empty. Give another --index.")
     with storage.reporting(f"write the index {folder}"), contextlib.ExitStack() as stack:
+        _refuse_if_foreign(folder)
         folder.mkdir(parents=True, exist_ok=True)
         try:
             stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
         except filelock.Timeout:
             raise InputError(f"Another process is writing {folder}; wait for it to end.") from None
-        (folder / ".gitignore").write_text("*\n")
+        if not os.path.lexists(folder / ".gitignore"):
+            (folder / ".gitignore").write_bytes(_FIXED_FILES[".gitignore"])
         (version := folder / f"version-{uuid.uuid4().hex[:12]}").mkdir()
         try:
             yield version
@@ -166,7 +170,7 @@ def new_version(folder: Path) -> Iterator[Path]:
                 not (folder / HEADER).exists()
                 or version.name.encode() not in (folder / HEADER).read_bytes()
             ):
-                shutil.rmtree(version)
+                _discard(version)
 
 
 def publish(
@@ -201,9 +205,50 @@ def publish(
         storage.sync(storage.as_path(str(path)))
     os.replace(version / HEADER, version.parent / HEADER)
     storage.sync(storage.as_path(str(version.parent)))
-    for old in version.parent.glob("version-*"):
+    for old in _versions(version.parent):
         if old != version:
-            shutil.rmtree(old)
+            _discard(old)
+
+
+def _versions(folder: Path) -> list[Path]:
+    named = (path for path in folder.glob("version-*") if _VERSION.fullmatch(path.name))
+    return [path for path in named if path.is_dir() and not path.is_symlink()]
+
+
+def _discard(version: Path) -> None:
+    """Deletes a version's own files, and no other."""
+    root = epath.Path(version)
+    for name in filter(_VERSION_FILE.fullmatch, storage.files(root)):
+        if not storage.is_link(root / name):
+            storage.delete_file(root / name)
+    for inner in (root / "bm25", root / "model", root):
+        storage.remove_if_empty(inner)
+
+
+def _refuse_if_foreign(folder: Path) -> None:
+    """An index may have a user's files beside it. Any other folder must hold none."""
+
+    def is_fixed(path: Path) -> bool:
+        is_plain = path.name in _FIXED_FILES and path.is_file() and not path.is_symlink()
+        return is_plain and _FIXED_FILES[path.name].startswith(path.read_bytes())
+
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, and is not an index. Give another --index.")
+    header, versions = folder / HEADER, _versions(folder)
+    is_index = any((version / "functions.sqlite").exists() for version in versions)
+    is_index |= header.is_file() and b'"version": "version-' in header.read_bytes()
+    for path in sorted(folder.glob("*")):
+        if path.name == ".lock":
+            is_foreign = not is_fixed(path)
+        elif is_index:
+            is_foreign = path == header and path.is_symlink()
+        else:
+            is_foreign = not (path in versions or path.name == ".DS_Store" or is_fixed(path))
+        if is_foreign:
+            raise InputError(
+                f"{folder} is not an index, and is not empty: it holds {path.name}. "
+                "Give another --index."
+            )
 
 
 def _save_joined(path: Path, parts: Sequence[np.ndarray]) -> None:

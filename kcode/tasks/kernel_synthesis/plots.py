@@ -1,9 +1,9 @@
 """Pictures of kernels, of training and of searches, as PNG files."""
 
 import contextlib
+import io
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from kcode.execution.opencl.lexer import lex
 from kcode.metrics.features import GREWE_COUNTS, Features
 from kcode.tasks.kernel_synthesis.corpus import Kernel
-from kcode.training.storage import reporting
+from kcode.training.outputs import Outputs
 
 if TYPE_CHECKING:  # It imports JAX, which `corpus` does without.
     from kcode.tasks.kernel_synthesis.filling import Filled
@@ -24,7 +24,7 @@ _STYLES: dict[str, dict[str, Any]] = {
 }
 
 
-def of_samples(folder: Path, samples: Sequence["Filled"], corpus: Sequence[Kernel]) -> None:
+def of_samples(outputs: Outputs, samples: Sequence["Filled"], corpus: Sequence[Kernel]) -> None:
     """`lengths.png`, `features.png` and `map.png`, of the samples that compile beside a corpus."""
     compiling = [sample for sample in samples if not sample.report.error]
     lengths = {
@@ -35,18 +35,20 @@ def of_samples(folder: Path, samples: Sequence["Filled"], corpus: Sequence[Kerne
         "corpus": [kernel.grewe for kernel in corpus if kernel.grewe],
         "samples": [sample.report.features["grewe"] for sample in compiling],
     }
-    with _drawing(folder / "lengths.png") as axes:
+    with _drawing(outputs, "plots/lengths.png") as axes:
         _histograms(axes, "tokens", lengths)
-    with _drawing(folder / "features.png", 2, 3) as grid:
+    with _drawing(outputs, "plots/features.png", 2, 3) as grid:
         for axes, name in zip(grid.flat, GREWE_COUNTS, strict=True):
             _histograms(axes, name, {k: [one[name] for one in v] for k, v in points.items()})
-    feature_map(folder, points)
+    feature_map(outputs, "plots", points)
 
 
-def of_training(folder: Path, metrics: Path) -> None:
+def of_training(outputs: Outputs) -> None:
     """`training.png`."""
-    records = [json.loads(line) for line in metrics.read_text().splitlines()]
-    with _drawing(folder / "training.png", 1, 3) as grid:
+    records = [
+        json.loads(line) for line in (outputs.folder / "metrics.jsonl").read_text().splitlines()
+    ]
+    with _drawing(outputs, "plots/training.png", 1, 3) as grid:
         panels = ("loss", "validation_loss"), ("compile_rate",), ("learning_rate",)
         for axes, names in zip(grid, panels, strict=True):
             for name in names:
@@ -57,21 +59,21 @@ def of_training(folder: Path, metrics: Path) -> None:
             axes.legend()
 
 
-def of_distances(folder: Path, paths: Sequence[Sequence[float]]) -> None:
+def of_distances(outputs: Outputs, paths: Sequence[Sequence[float]]) -> None:
     """`distance.png`, with a line for each target's least distance up to each generation."""
-    with _drawing(folder / "distance.png") as axes:
+    with _drawing(outputs, "search/distance.png") as axes:
         for path in paths:
             axes.plot(path, marker=".")
         axes.set(xlabel="generation", ylabel="distance to the target", ylim=(0, None))
         axes.xaxis.get_major_locator().set_params(integer=True)
 
 
-def feature_map(folder: Path, points: Mapping[str, Sequence[Features]]) -> None:
+def feature_map(outputs: Outputs, folder: str, points: Mapping[str, Sequence[Features]]) -> None:
     """`map.png`: `corpus`, `samples` and `targets` on the principal axes of log(1 + features)."""
     groups = {
         name: np.log1p([list(p.values()) for p in each]) for name, each in points.items() if each
     }
-    with _drawing(folder / "map.png") as axes:
+    with _drawing(outputs, f"{folder}/map.png") as axes:
         if groups:
             every = np.concatenate(list(groups.values()))
             centred = every - every.mean(axis=0)
@@ -97,9 +99,8 @@ def _histograms(axes: Any, label: str, groups: Mapping[str, Sequence[float]]) ->
 
 
 @contextlib.contextmanager
-def _drawing(path: Path, rows: int = 1, columns: int = 1) -> Iterator[Any]:
+def _drawing(outputs: Outputs, name: str, rows: int = 1, columns: int = 1) -> Iterator[Any]:
     figure = Figure(figsize=(3 + 3 * columns, 2 + 2 * rows), layout="constrained")
     yield figure.subplots(rows, columns)
-    with reporting(f"write {path}"):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path)
+    figure.savefig(picture := io.BytesIO(), format="png")
+    outputs.write(name, picture.getvalue(), optional=True)

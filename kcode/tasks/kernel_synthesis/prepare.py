@@ -31,7 +31,7 @@ def prepare(given: Mapping[str, Any]) -> Result:
     ):
         kernels, tally = corpus.prepare(settings.data.data)
         run.write_jsonl(EXPORT, (kernel._asdict() for kernel in kernels))
-        plots.of_samples(folder / "plots", [], kernels)
+        plots.of_samples(run.outputs, [], kernels)
     values = {"files": tally.files, "kernels": tally.kept, "rejected": tally.rejected.counts}
     values |= {"skipped": tally.skipped.counts, "corpus": str(folder / EXPORT)}
     return Result(values, f"{tally}\nThey are in {folder / EXPORT}.")

@@ -35,7 +35,7 @@ def sample(given: Mapping[str, Any]) -> Result:
             drawn += part
         values = samples.summary(drawn, corpus)
         store.add("summaries", **shared, summary=values)
-        plots.of_samples(trained.folder / "plots", drawn, corpus)
+        plots.of_samples(trained.outputs, drawn, corpus)
     compiling = [one for one in drawn if not one.report.error]
     texts = list(dict.fromkeys(one.text + "\n" for one in samples.novel(drawn, corpus) + compiling))
     where = f"All are in {store.path}"

@@ -112,12 +112,11 @@ def _line(row: Mapping[str, Any]) -> str:
 
 
 def _plot(beam: Beam, outcomes: Sequence[Outcome]) -> None:
-    folder = beam.trained.folder / "search"
-    plots.of_distances(folder, [outcome.distances for outcome in outcomes])
+    plots.of_distances(beam.trained.outputs, [outcome.distances for outcome in outcomes])
     targets = [outcome.target.features for outcome in outcomes]
     points: dict[str, Sequence[Features]] = {
         "corpus": [features for features, _ in beam.known],
         "samples": [survivor.features for outcome in outcomes for survivor in outcome.survivors],
         "targets": [target for target in targets if len(target) == len(SPACES[beam.space])],
     }
-    plots.feature_map(folder, points)
+    plots.feature_map(beam.trained.outputs, "search", points)

@@ -23,8 +23,9 @@ from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
 from kcode.training import defaults
 from kcode.training.checkpoints import Checkpoints
 from kcode.training.devices import using_devices
+from kcode.training.outputs import Outputs
 from kcode.training.run_folder import read_config
-from kcode.training.storage import as_path, reporting
+from kcode.training.storage import as_path
 from kcode.training.trainer import restore_weights
 
 
@@ -37,15 +38,15 @@ class Trained:
     folder: Path
     corpus: Corpus | None
     prompt: str
+    outputs: Outputs
 
     def kernels(self, *splits: str) -> list[Kernel]:
         """By default, those that the model was trained on."""
         return self.corpus.members(*splits or ("train", "pretrain")) if self.corpus else []
 
     def write_kernel(self, name: str, text: str, *comments: str) -> None:
-        with reporting(f"write {(path := self.folder / name)}"):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text("".join(f"// {line}\n" for line in comments) + text + "\n")
+        content = "".join(f"// {line}\n" for line in comments) + text + "\n"
+        self.outputs.write(name, content.encode(), optional=True)
 
 
 def using_values(given: Mapping[str, Any], searches: bool = True) -> dict[str, Any]:
@@ -75,7 +76,9 @@ def open_trained(settings: UsingSettings) -> Iterator[Trained]:
         corpus = None
         if run and Path(run, corpora.FILE).exists():
             corpus = stack.enter_context(corpora.open_corpus(Path(run), toolchain))
-        yield Trained(model, toolchain, folder, corpus, prompt)
+        # Before any store is made there, which would pass it off as an older folder of kcode's.
+        (outputs := Outputs(as_path(str(folder)))).claim()
+        yield Trained(model, toolchain, folder, corpus, prompt, outputs)
 
 
 def _restore(model: Synthesizer, run: str | None, step: int) -> None:
