@@ -11,6 +11,8 @@ from typing import Any, Self
 
 from kcode.errors import InputError
 
+MASK = "REDACTED"  # What stands for a key, or for a setting that may hold one.
+
 
 def setting(
     default: Any,
@@ -23,6 +25,7 @@ def setting(
     choices: tuple[str, ...] | None = None,
     free: bool = False,
     sticky: bool = False,
+    secret: bool = False,
     positional: bool = False,
     separator: str | None = ",",
 ) -> Any:
@@ -30,7 +33,8 @@ def setting(
 
     A `free` setting does not change what is learned, so it may differ when a run resumes. A run
     that resumes keeps its value of each setting that is not given, unless that one is free and
-    not `sticky`. A tuple's flag may repeat, and its value is split at `separator`.
+    not `sticky`. A `secret` one may hold a credential, and is never recorded or shown, so it must
+    be free and not sticky. A tuple's flag may repeat, and its value is split at `separator`.
     """
     bounds = {"at least": at_least, "above": above, "at most": at_most, "below": below}
     metadata = {
@@ -39,6 +43,7 @@ def setting(
         "choices": choices,
         "free": free,
         "sticky": sticky or not free,
+        "secret": secret,
         "positional": positional,
         "separator": separator,
     }
@@ -83,12 +88,14 @@ class Settings:
         return cls(**arguments)
 
     def flat(self) -> dict[str, Any]:
-        """The inverse of `from_flat`, ready for JSON."""
+        """The inverse of `from_flat`, ready for JSON. A secret setting has `MASK` for its value."""
         values: dict[str, Any] = {}
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if isinstance(value, Settings):
                 values |= value.flat()
+            elif value and field.metadata.get("secret"):
+                values[field.name] = MASK
             else:
                 values[field.name] = list(value) if isinstance(value, tuple) else value
         return values

@@ -8,8 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kcode.data.corpus_settings import CorpusSettings
-from kcode.data.records import EXTENSIONS, extension, read_records
-from kcode.data.source_folders import Skipped, files_in, has_extension, read_source_file
+from kcode.data.records import EXTENSIONS, extension, stream_records
+from kcode.data.scope import Scope
+from kcode.data.source_folders import (
+    Skipped,
+    files_in,
+    has_extension,
+    read_source_file,
+    without_keys,
+)
 from kcode.data.splits import split_named, split_of_file
 from kcode.data.starter import STARTER
 from kcode.errors import InputError
@@ -32,7 +39,7 @@ class Corpus:
     skipped: Skipped = dataclasses.field(default_factory=Skipped)  # In finding the files.
 
     def documents(self, skipped: Skipped) -> Iterator[Document]:
-        """Those that are not blank, in order. The files are streamed."""
+        """Those that are not blank, in order and without keys. The files are streamed."""
         for path in self.files:
             for document in self._documents_of(path, skipped):
                 if document.text.strip():
@@ -45,12 +52,13 @@ class Corpus:
             if (text := read_source_file(path, skipped)) is not None:
                 yield Document(text, str(path))
             return
-        for record in read_records(path, lambda where: skipped.add("blank", where)):
+        for record in stream_records(path, lambda where: skipped.add("blank", where)):
             if path == STARTER:
                 tests = "\n".join(record.require("test_list"))
                 text = f'"""{record.text("text")}"""\n\n{record.text("code")}\n\n\n{tests}\n'
             else:
                 text = record.text(self.text_field, flag="--text-field")
+                text = without_keys(text, record.where, skipped)
             yield Document(text, record.where)
 
 
@@ -135,4 +143,10 @@ def _matched_files(pattern: Path, matches: set[Path], skipped: Skipped) -> list[
         skipped,
         lambda path: path not in records and (path in ways or not others.isdisjoint(path.parents)),
     )
-    return sorted([*records, *walked])
+    scope, allowed = Scope(base), []
+    for path in sorted(records):
+        if reason := scope.data_refusal(path):
+            skipped.add(reason, path)
+        else:
+            allowed.append(path)
+    return sorted([*allowed, *walked])

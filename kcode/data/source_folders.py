@@ -5,11 +5,12 @@ import dataclasses
 import logging
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
-import pathspec
-
+from kcode.data.keys import masked
+from kcode.data.records import EXTENSIONS, extension
+from kcode.data.scope import OUTSIDE, TO_PRIVATE, Scope
 from kcode.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -33,12 +34,6 @@ _GENERATED_NOTE = re.compile(
 )
 _MINIFIED_LINE = 500  # A mean line length that no person writes.
 
-# pathspec lets a folder's pattern judge what is inside, and git does not. With this at the end of
-# each pattern and each path, a pattern matches the path itself or nothing.
-_END = "\x01"
-# Where the patterns stand, those for files, and those for folders.
-_Rules = list[tuple[Path, pathspec.GitIgnoreSpec, pathspec.GitIgnoreSpec]]
-
 
 @dataclasses.dataclass
 class Skipped:
@@ -61,17 +56,29 @@ class Skipped:
 def files_in(
     folder: Path, skipped: Skipped, is_wanted: Callable[[Path], bool] = lambda path: True
 ) -> Iterator[Path]:
-    """The files that git would track, in order, less hidden ones, links and installed packages.
+    """The files that git would track, in order, less hidden ones and installed packages.
 
-    A file or a folder that is not wanted is neither read nor counted.
+    A link counts if its `Scope` lets it lead to a file. A file or a folder that is not wanted is
+    neither read nor counted.
     """
-    yield from _walk(folder, _inherited_rules(folder), skipped, is_wanted)
+    yield from _walk(folder, Scope(folder), skipped, is_wanted)
+
+
+def data_files(folder: Path, paths: Iterable[Path]) -> list[Path]:
+    """Those of a data set's files in `folder` that may be read. Warns of the links that may not."""
+    kept = []
+    for path in paths:
+        if path.is_symlink() and (reason := Scope(folder).data_refusal(path)):
+            logger.warning("Left out, with all %s: %s.", reason, path)
+        else:
+            kept.append(path)
+    return kept
 
 
 def file_named(folder: Path, name: str) -> Path | None:
     """The file of that name in `folder`, in any letter case."""
     found = (path for path in folder.glob("*") if path.name.lower() == name.lower())
-    return max(filter(Path.is_file, found), default=None)
+    return max(data_files(folder, filter(Path.is_file, found)), default=None)
 
 
 def has_extension(path: Path, extensions: Collection[str]) -> bool:
@@ -81,7 +88,7 @@ def has_extension(path: Path, extensions: Collection[str]) -> bool:
 
 
 def read_source_file(path: Path, skipped: Skipped) -> str | None:
-    """The text with plain line ends, or None if no person wrote it as UTF-8."""
+    """The text with plain line ends and without keys, or None if no person wrote it as UTF-8."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             reason = "over 1 MB"
@@ -90,13 +97,23 @@ def read_source_file(path: Path, skipped: Skipped) -> str | None:
         elif _is_generated(path.name, text):
             reason = "generated"
         else:
-            return text
+            return without_keys(text, path, skipped)
     except UnicodeDecodeError:
         reason = "binary or not UTF-8"
     except OSError as error:
         raise _unreadable(path, error) from None
     skipped.add(reason, path)
     return None
+
+
+def without_keys(text: str, where: object, skipped: Skipped) -> str:
+    """Masks and counts them. `where` is a file, to which the line is added, or words."""
+    text, lines = masked(text)
+    for line in lines:
+        skipped.add(
+            "keys, which are masked", f"{where}:{line}" if isinstance(where, Path) else where
+        )
+    return text
 
 
 def _is_generated(name: str, text: str) -> bool:
@@ -106,79 +123,28 @@ def _is_generated(name: str, text: str) -> bool:
 
 
 def _walk(
-    folder: Path, rules: _Rules, skipped: Skipped, is_wanted: Callable[[Path], bool]
+    folder: Path, scope: Scope, skipped: Skipped, is_wanted: Callable[[Path], bool]
 ) -> Iterator[Path]:
-    rules = rules + _rules_in(folder, ".gitignore")
     try:
         paths = sorted(folder.iterdir())
     except OSError as error:
         raise _unreadable(folder, error) from None
     for path in filter(is_wanted, paths):
-        if path.name.startswith("."):
-            skipped.add("hidden", path)
-        elif _is_ignored(path, rules):
-            skipped.add("ignored by .gitignore", path)
-        elif path.is_symlink() and not path.is_file():
+        reason = scope.refusal(path)
+        if reason in (OUTSIDE, TO_PRIVATE) and extension(path) in EXTENSIONS:
+            reason = scope.data_refusal(path)
+        if reason:
+            skipped.add(reason, path)
+        elif path.is_symlink() and not os.path.isfile(path):
             skipped.add("linked folders or broken links", path)
         elif path.name == "node_modules" or os.path.exists(path / "pyvenv.cfg"):
             skipped.add("folders of installed packages", path)
         elif path.is_dir():
-            yield from _walk(path, rules, skipped, is_wanted)
+            yield from _walk(path, scope, skipped, is_wanted)
         elif path.is_file():
             yield path
         else:
             skipped.add("not files", path)
-
-
-def _is_ignored(path: Path, rules: _Rules) -> bool:
-    """The nearest file that has an opinion decides."""
-    for base, of_files, of_folders in reversed(rules):
-        name = Path(os.path.abspath(path)).relative_to(base).as_posix()
-        spec = of_folders if path.is_dir() else of_files
-        if (verdict := spec.check_file(name + _END).include) is not None:
-            return verdict
-    return False
-
-
-def _inherited_rules(folder: Path) -> _Rules:
-    """Those of the repository around `folder`, unless they ignore the very folder asked for."""
-    folder = Path(os.path.abspath(folder))
-    root = next((p for p in (folder, *folder.parents) if os.path.exists(p / ".git")), None)
-    if root is None:
-        return []
-    rules, above = _rules_in(root, ".git/info/exclude"), root
-    for name in folder.relative_to(root).parts:
-        rules += _rules_in(above, ".gitignore")
-        if _is_ignored(above := above / name, rules):
-            return []
-    return rules
-
-
-def _rules_in(folder: Path, name: str) -> _Rules:
-    if not os.path.isfile(path := folder / name):
-        return []
-    try:
-        lines = path.read_text("utf-8-sig", errors="surrogateescape").splitlines()
-    except OSError as error:
-        raise _unreadable(path, error) from None
-    lines = [line for line in lines if _is_pattern(line, path)]
-    compiled = pathspec.GitIgnoreSpec.from_lines
-    of_files = compiled(_marked(line) for line in lines if not line.rstrip(" ").endswith("/"))
-    return [(Path(os.path.abspath(folder)), of_files, compiled(map(_marked, lines)))]
-
-
-def _marked(line: str) -> str:
-    pattern = line.rstrip(" ").removesuffix("/")
-    return pattern + "/*" * (pattern.lstrip("!").split("/")[-1] == "**") + _END
-
-
-def _is_pattern(line: str, path: Path) -> bool:
-    try:
-        pathspec.GitIgnoreSpec.from_lines([line, line.rstrip(" ").removesuffix("/")])
-    except (ValueError, re.error):
-        logger.warning("%s: `%s` is not a valid pattern, and ignores nothing.", path, line)
-        return False
-    return True
 
 
 def _unreadable(path: Path, error: OSError) -> InputError:

@@ -20,6 +20,7 @@ import filelock
 import numpy as np
 
 from kcode.data.corpus import Corpus
+from kcode.data.keys import rules_version
 from kcode.data.source_folders import Skipped
 from kcode.data.tokenizer import Tokenizer
 from kcode.errors import InputError, KcodeError
@@ -49,12 +50,12 @@ def default_cache_dir() -> Path:
 def tokenized(
     corpus: Corpus, tokenizer: Tokenizer, end_id: int, cache_dir: Path | None, anew: bool = False
 ) -> TokenizedCorpus:
-    """Each distinct document, with `end_id` after it. Only changed files redo the work."""
+    """Each distinct document, with `end_id` after it. Only a change redoes the work."""
     recipe = [corpus.text_field, tokenizer.fingerprint(), tokenizer.prefix_ids, end_id]
     key = _digest([FORMAT_VERSION, os.path.abspath(corpus.name), *recipe])
     path = (cache_dir or default_cache_dir()) / "corpora" / f"{key}.tokens"
     try:
-        state = _digest([_state(file) for file in corpus.files])
+        state = _digest([rules_version(), *map(_state, corpus.files)])
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path.with_suffix(".lock")):
             if anew or (found := _open(path, state)) is None:

@@ -35,6 +35,7 @@ class Data:
     held_out: Mapping[str, Benchmark]
     fingerprint: str
     vocabularies: Mapping[str, WordVocabulary] | None = None
+    drawn: tuple[str, ...] = ()  # The splits that were not given.
 
     def benchmark(self, split: str | None) -> tuple[str, Benchmark]:
         """By default the test split, or else validation."""
@@ -92,7 +93,7 @@ def _marked_functions(
     marked: list[tuple[Function, str | None]] = []
     for file in files_in(path, skipped) if path.is_dir() else [path]:
         if extension(file) in EXTENSIONS or file == path:
-            pairs = record_files.read_pairs(file, settings)
+            pairs = record_files.read_pairs(file, settings, skipped)
             marked += ((function.undescribed(), split) for function, split in pairs)
         else:
             skipped.add("neither source code nor records", file)
@@ -147,11 +148,13 @@ def _split(
             f"{settings.data} holds no function with a description; give other data."
             + f" Left out:{skipped}" * bool(skipped.counts)
         )
+    drawn_splits: tuple[str, ...] = ()
     if "validation" not in {mark for _, mark in marked}:
         pairs, given["train"] = given["train"], []
         is_grouped = len({pair.path for pair in pairs}) >= _FEWEST_GROUPS
         groups = {str(i): p.path if is_grouped else _content(p)[0] for i, p in enumerate(pairs)}
         test = 0 if given["test"] else settings.test_fraction
+        drawn_splits = ("validation", "test") if test else ("validation",)
         drawn = draw_splits(groups, test, settings.validation_fraction, settings.split_seed)
         for pair, split in zip(pairs, drawn.values(), strict=True):
             given[split].append(pair)
@@ -163,7 +166,9 @@ def _split(
         else:
             skipped.add("training pairs whose description or code is held out", pair.name)
     held_out = {split: Benchmark(pairs) for split, pairs in given.items() if pairs}
-    return Data(settings.data, train, held_out, _digest([train, *given.values()]))
+    return Data(
+        settings.data, train, held_out, _digest([train, *given.values()]), drawn=drawn_splits
+    )
 
 
 def _content(function: Function) -> tuple[str, str]:

@@ -17,7 +17,7 @@ from kcode.command import Result
 from kcode.data.functions.extractor import from_snippet, functions_in, source_files
 from kcode.data.functions.function import Function
 from kcode.data.functions.languages import NAMES, language_named
-from kcode.data.source_folders import Skipped, file_named
+from kcode.data.source_folders import Skipped, file_named, without_keys
 from kcode.data.vocabularies import read_vocabularies
 from kcode.errors import InputError
 from kcode.models.sources import Source
@@ -95,6 +95,7 @@ def model_of(
     chosen = EmbedderSettings(sim_measure=stored["sim_measure"], max_tokens=stored["max_tokens"])
     where = str(index.data / _OWN_MODEL) if stored["is_inside"] else stored["name"]
     source = loading.find_model(name or where, None if name else stored["revision"], cache_dir)
+    source = source.as_read_by(stored)
     if loading.fingerprint(source, chosen) != stored["fingerprint"]:
         raise _other_model(index, source)
     return source, chosen
@@ -123,9 +124,11 @@ def _model(
         loading.reloaded(path, vocabularies, chosen).export_to(version / _OWN_MODEL)
         chosen = dataclasses.replace(chosen, model=str(version / _OWN_MODEL), reload_from=None)
     source = loading.find_model(chosen.model, chosen.revision, cache)
+    source = source.as_read_by(old.header.model if old else None)
     record = {
         "name": source.name if source.commit else os.path.abspath(path or str(source.folder)),
         "revision": source.commit,
+        "reading": source.reading,
         "is_inside": bool(path),
         "sim_measure": chosen.sim_measure,
         "max_tokens": chosen.max_tokens,
@@ -175,7 +178,7 @@ def _scan(
 def _files(root: Path, skipped: Skipped) -> Iterator[tuple[File, Callable[[], list[Function]]]]:
     """Each file, and what extracts its functions."""
     if file_named(root, deepcs_files.RAW_CODE):
-        yield File(deepcs_files.RAW_CODE, "java", ""), lambda: _deepcs_functions(root)
+        yield File(deepcs_files.RAW_CODE, "java", ""), lambda: _deepcs_functions(root, skipped)
         return
     for path, text, language in source_files(root, skipped):
         yield (
@@ -184,9 +187,10 @@ def _files(root: Path, skipped: Skipped) -> Iterator[tuple[File, Callable[[], li
         )
 
 
-def _deepcs_functions(folder: Path) -> list[Function]:
+def _deepcs_functions(folder: Path, skipped: Skipped) -> list[Function]:
     """With the features in its `use` files or, where it has none, the extractor's."""
     java, lines = language_named("java"), deepcs_files.raw_code(folder)
+    lines = without_keys("\n".join(lines), folder / deepcs_files.RAW_CODE, skipped).split("\n")
     faults: list[int] = []
     functions = [
         from_snippet(code, java, on_fault=functools.partial(faults.append, n))._replace(line=n)

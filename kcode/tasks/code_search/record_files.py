@@ -9,8 +9,11 @@ from kcode.data.functions.extractor import from_snippet
 from kcode.data.functions.function import Function
 from kcode.data.functions.languages import language_named
 from kcode.data.functions.words import first_sentence
+from kcode.data.keys import masked
 from kcode.data.records import EXTENSIONS, extension, read_records
+from kcode.data.source_folders import Skipped, data_files, without_keys
 from kcode.data.splits import split_named, split_of_file
+from kcode.data.starter import STARTER
 from kcode.errors import InputError
 from kcode.tasks.code_search.benchmark import Benchmark
 from kcode.tasks.code_search.settings import DataSettings
@@ -22,7 +25,9 @@ COSQA_CODE = "code_idx_map.txt"
 _DESCRIPTIONS = ("docstring", "description", "text", "func_documentation_string")
 
 
-def read_pairs(path: Path, settings: DataSettings) -> Iterator[tuple[Function, str | None]]:
+def read_pairs(
+    path: Path, settings: DataSettings, skipped: Skipped
+) -> Iterator[tuple[Function, str | None]]:
     """Each function, with its repository as its `path`, and the split that it is marked for."""
     wanted = settings.description_field
     codes = (settings.code_field, *("func_code_string",) * (settings.code_field == "code"))
@@ -31,6 +36,7 @@ def read_pairs(path: Path, settings: DataSettings) -> Iterator[tuple[Function, s
         if record.has("retrieval_idx"):
             raise record.error(f"these are CoSQA's queries; give their folder, with {COSQA_CODE}.")
         code = record.text(*codes, flag="--code-field").replace("\r\n", "\n")
+        code = code if path == STARTER else without_keys(code, record.where, skipped)
         language = language_named(str(record.get("language") or "python"))
         name = str(record.get("func_name", "name") or "")
         function = from_snippet(
@@ -38,6 +44,7 @@ def read_pairs(path: Path, settings: DataSettings) -> Iterator[tuple[Function, s
         )
         if wanted or record.has(*_DESCRIPTIONS):
             text = record.text(*[wanted] if wanted else _DESCRIPTIONS, flag="--description-field")
+            text = text if path == STARTER else masked(text)[0]  # As a rule, the code has it too.
             function = function._replace(description=first_sentence(text))
         marked = record.get("split", "partition")
         if marked and not split_named(str(marked)):
@@ -61,7 +68,7 @@ def read_cosqa(path: Path) -> tuple[list[Function], dict[str, Benchmark]]:
     python, texts = language_named("python"), sorted(numbers, key=lambda code: int(numbers[code]))
     codes = [from_snippet(text.encode(errors="replace").decode(), python) for text in texts]
     queries: dict[str, list[tuple[str, int]]] = {}
-    for file in sorted(path.parent.glob("[!.]*")):
+    for file in data_files(path.parent, sorted(path.parent.glob("[!.]*"))):
         has_queries = "retrieval" in file.name.lower() and extension(file) in EXTENSIONS
         for record in read_records(file) if (split := split_of_file(file)) and has_queries else ():
             answer = record.key("retrieval_idx")

@@ -12,10 +12,13 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
+from kcode.data.archives import members
+from kcode.data.git_ignores import Patterns, is_ignored, parsed
 from kcode.data.records import EXTENSIONS, extension, read_records
-from kcode.data.source_folders import Skipped, files_in
+from kcode.data.scope import HIDDEN, IGNORED, Scope
+from kcode.data.source_folders import Skipped, files_in, without_keys
 from kcode.errors import InputError
 from kcode.execution.opencl.toolchain import Source
 
@@ -40,7 +43,17 @@ def read_sources(name: str, skipped: Skipped) -> Iterator[Source]:
     if not name or not (os.path.isfile(path) or os.path.isdir(path)):
         raise InputError(f"{name} is not a file or a folder. Give one, or starter.")
     root = path if path.is_dir() else path.resolve().parent
-    read = functools.lru_cache(256)(functools.partial(_from_folder, root, skipped))
+    scope = Scope(root)
+
+    @functools.lru_cache(256)
+    def read(name: str) -> str | None:
+        if not os.path.isfile(file := root / name):
+            return None
+        if file != path.resolve() and (reason := scope.full_refusal(file)):
+            skipped.add(reason, file)
+            return None
+        return _from_file(file, skipped)
+
     files = list(files_in(path, skipped)) if path.is_dir() else [path]
     # Beside kernels, a table or a .json file is more likely their input or a project's settings.
     record_kinds = _LINES if any(map(_holds_kernels, files)) else EXTENSIONS
@@ -84,12 +97,7 @@ def _among(files: list[tuple[str, str]]) -> Iterator[Source]:
             yield with_headers(path, text, texts.get)
 
 
-def _from_folder(root: Path, skipped: Skipped, name: str) -> str | None:
-    if not os.path.isfile(path := root / name):
-        return None
-    if not path.resolve().is_relative_to(root.resolve()):
-        skipped.add("links that lead outside the folder", path)
-        return None
+def _from_file(path: Path, skipped: Skipped) -> str | None:
     try:
         with path.open("rb") as file:
             return _text(file.read(MOST_FILE_BYTES + 1), path, skipped)
@@ -98,17 +106,22 @@ def _from_folder(root: Path, skipped: Skipped, name: str) -> str | None:
 
 
 def _from_archive(path: Path, skipped: Skipped) -> list[tuple[str, str]]:
-    files, total = [], 0
+    files, total, rules = [], 0, dict[PurePath, Patterns]()
     try:
-        for name, size, read in _members(path):
+        for name, size, read in members(path):
             if (total := total + size) > MOST_ARCHIVE_BYTES:
                 raise InputError(f"{path} holds over 1 GB. Unpack it, and give the folder.")
             if not (place := _inside(name)):
                 skipped.add("names that lead outside the archive", name)
             elif read is None:
                 skipped.add("links in an archive", name)
-            elif posixpath.basename(place).startswith("."):
-                skipped.add("hidden", name)
+            elif posixpath.basename(place) == ".gitignore":
+                patterns = read(MOST_FILE_BYTES).decode("utf-8-sig", errors="surrogateescape")
+                base = PurePath(place).parent
+                rules[base] = parsed(patterns, base, name)
+                skipped.add(HIDDEN, name)
+            elif "/." in f"/{place}":
+                skipped.add(HIDDEN, name)
             elif not place.lower().endswith(OPENCL + HOSTS + _HEADERS):
                 skipped.add("files of other kinds", name)
             elif (text := _text(read(MOST_FILE_BYTES + 1), name, skipped)) is not None:
@@ -118,26 +131,20 @@ def _from_archive(path: Path, skipped: Skipped) -> list[tuple[str, str]]:
     except (*_DAMAGE, EOFError, OSError, RuntimeError, ValueError) as error:
         reason = str(error).partition("\n")[0].rstrip(":") or "it ends early"
         raise InputError(f"{path} cannot be unpacked ({reason}). Copy it again.") from None
-    return sorted(files)
+    ignored = {place for place, _ in files if rules and _is_ignored(place, rules)}
+    for place in sorted(ignored):
+        skipped.add(IGNORED, place)
+    return sorted(file for file in files if file[0] not in ignored)
 
 
-def _members(path: Path) -> Iterator[tuple[str, int, Callable[[int], bytes] | None]]:
-    """Each one's name, size and reader. A link has no reader."""
-    if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as zipped:
-            for entry in (entry for entry in zipped.infolist() if not entry.is_dir()):
-                with zipped.open(entry) as stream:
-                    yield entry.filename, entry.file_size, stream.read
-        return
-    with tarfile.open(path) as archive:
-        for member in (member for member in archive if not member.isdir()):
-            content = archive.extractfile(member) if member.isfile() else None
-            yield member.name, member.size, content.read if content else None
-        # tarfile takes a damaged header for the end, and stops before a compressor's checksum.
-        rest = archive.fileobj
-        rest.seek(archive.offset)
-        if not (end := rest.read(1 << 20)) or any(end[: tarfile.BLOCKSIZE]):
-            raise tarfile.ReadError("it is damaged, or ends early")
+def _is_ignored(place: str, rules: dict[PurePath, Patterns]) -> bool:
+    """By the `.gitignore` files that were packed with it."""
+    path, above = PurePath(place), list[Patterns]()
+    for step in (*reversed(path.parents[:-1]), path):
+        above += [rules[step.parent]] if step.parent in rules else []
+        if is_ignored(step, step != path, above):
+            return True
+    return False
 
 
 def _from_records(path: Path, skipped: Skipped) -> list[tuple[str, str]]:
@@ -163,4 +170,6 @@ def _text(content: bytes, where: object, skipped: Skipped) -> str | None:
     if len(content) > MOST_FILE_BYTES or b"\0" in content:
         skipped.add("binary or UTF-16" if b"\0" in content else "over 4 MB", where)
         return None
-    return re.sub("\r\n?", "\n", content.decode("utf-8-sig", errors="replace"))
+    text = re.sub("\r\n?", "\n", content.decode("utf-8-sig", errors="replace"))
+    is_bundled = isinstance(where, Path) and where.parent == STARTER
+    return text if is_bundled else without_keys(text, where, skipped)

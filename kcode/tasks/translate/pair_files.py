@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from kcode.data.scope import IGNORED, Scope
+from kcode.data.source_folders import Skipped, data_files, without_keys
 from kcode.data.splits import split_named
 from kcode.errors import InputError
 from kcode.tasks.translate.forms import to_one_line
@@ -23,7 +25,8 @@ def read_pair_files(folder: Path) -> list[Pair]:
     """The pairs at any depth, in the order of their paths. Warns of files left without a pair."""
     # By the pair's key, then by a language or by a test's ending, such as ".2.in".
     groups: dict[str, dict[str, Path]] = collections.defaultdict(dict)
-    for path in _files(folder):
+    skipped = Skipped()
+    for path in _files(folder, Scope(folder), skipped):
         name, ending = path.stem, path.suffix.lower()
         if ending in (".in", ".out") and (numbered := re.fullmatch(r"(.+)(\.[0-9]+)", name)):
             name, ending = numbered[1], numbered[2] + ending
@@ -41,8 +44,10 @@ def read_pair_files(folder: Path) -> list[Pair]:
             continue
         name = _name(files["python"].with_suffix(""), folder)
         split = split_named(name.partition("/")[0]) if "/" in name else None
-        java, python = _program(files, "java"), _program(files, "python")
+        java, python = _program(files, "java", skipped), _program(files, "python", skipped)
         pairs.append(Pair(name, java, python, _checks(files), split or ""))
+    if skipped.counts:
+        logger.warning("Left out of %s:%s", folder, skipped)
     if unpaired:
         logger.warning(
             "Left out, since a pair is NAME.java with NAME.py: %s.",
@@ -57,20 +62,32 @@ def listed(names: Iterable[str]) -> str:
 
 
 def visible(folder: Path) -> list[Path]:
-    """What a folder holds, sorted, without hidden files."""
+    """What a folder holds, sorted, without hidden files and the links that may not be followed."""
+    return data_files(folder, _not_hidden(folder))
+
+
+def _not_hidden(folder: Path) -> list[Path]:
     try:
         return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except OSError as error:
         raise InputError(f"{folder} cannot be read: {error.strerror}. Give another.") from None
 
 
-def _files(folder: Path, inside: tuple[Path, ...] = ()) -> Iterator[Path]:
+def _files(
+    folder: Path, scope: Scope, skipped: Skipped, inside: tuple[Path, ...] = ()
+) -> Iterator[Path]:
     inside = (*inside, folder.resolve())
-    for path in visible(folder):
-        if not path.is_dir():
+    for path in _not_hidden(folder):
+        reason = scope.refusal(path)
+        # Many repositories ignore *.out for a compiler's sake. A test goes where its pair does.
+        if reason == IGNORED and path.suffix.lower() in (".in", ".out") and not path.is_dir():
+            reason = scope.link_refusal(path)
+        if reason:
+            skipped.add(reason, path)
+        elif not path.is_dir():
             yield path
         elif path.resolve() not in inside:  # A link may lead back up.
-            yield from _files(path, inside)
+            yield from _files(path, scope, skipped, inside)
 
 
 def _name(path: Path, folder: Path) -> str:
@@ -78,8 +95,8 @@ def _name(path: Path, folder: Path) -> str:
     return "/".join([*(part for part in parents if part.lower() not in _LANGUAGE_FOLDERS), name])
 
 
-def _program(files: dict[str, Path], language: str) -> str:
-    source = read_text(files[language], MAX_FILE_BYTES)
+def _program(files: dict[str, Path], language: str, skipped: Skipped) -> str:
+    source = without_keys(read_text(files[language], MAX_FILE_BYTES), files[language], skipped)
     try:
         return to_one_line(source, language)
     except ValueError as error:

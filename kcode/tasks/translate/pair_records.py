@@ -1,20 +1,25 @@
 """Record files whose rows hold a program in `java` and in `python`, as ordinary source."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 
 from kcode.data.records import Record, read_records
+from kcode.data.source_folders import Skipped, without_keys
 from kcode.data.splits import SPLITS, split_named
 from kcode.judging.task_tests import unpacked
 from kcode.tasks.translate.forms import to_one_line
 from kcode.tasks.translate.pair import Pair, read_checks
 from kcode.tasks.translate.problem import Check
 
+logger = logging.getLogger(__name__)
+
 
 def read_pair_records(files: Mapping[Path, str], source: str) -> list[Pair]:
     """`files` maps each to the split that its name gives, or "". Every row needs `source`."""
     pairs: list[Pair] = []
     places: dict[str, str] = {}
+    skipped = Skipped()
     for path, split in files.items():
         for record in read_records(path):
             record.require(source)
@@ -24,15 +29,17 @@ def read_pair_records(files: Mapping[Path, str], source: str) -> list[Pair]:
                     f"the id {name} is already used at {places[name]}; give each pair its own."
                 )
             places[name] = record.where
-            java, python = _program(record, "java"), _program(record, "python")
+            java, python = _program(record, "java", skipped), _program(record, "python", skipped)
             pairs.append(Pair(name, java, python, _checks(record), split or _split(record)))
+    if skipped.counts:
+        logger.warning("Left out:%s", skipped)
     return pairs
 
 
-def _program(record: Record, language: str) -> str:
+def _program(record: Record, language: str, skipped: Skipped) -> str:
     if record.get(language) is None:
         return ""
-    source = record.text(language).replace("\r\n", "\n")
+    source = without_keys(record.text(language).replace("\r\n", "\n"), record.where, skipped)
     try:
         return to_one_line(source, language)
     except ValueError as error:

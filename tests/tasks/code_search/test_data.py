@@ -138,7 +138,7 @@ def test_records_that_cannot_be_used_are_reported(tmp_path, caplog):
     assert "a.jsonl, line 3" in caplog.text
     assert "1 descriptions with no code" in caplog.text
     (tmp_path / ".gitignore").write_text("*.jsonl")
-    with pytest.raises(InputError, match=r"1 ignored by .gitignore"):
+    with pytest.raises(InputError, match=r"1 ignored by git"):
         load(tmp_path)
 
 
