@@ -1,7 +1,6 @@
 """The model card that an export carries as its `README.md`."""
 
 import json
-import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -9,22 +8,28 @@ from typing import Any
 
 from kcode.call import OWN_OPTIMIZER
 from kcode.console import printable
+from kcode.reporting.private import without_credentials, without_folders
 from kcode.reporting.run import Run, Score
 from kcode.settings import flag
 
 
 def model_card(run: Run, is_adapter: bool = False) -> str:
-    """Whatever users or their data named stands in a code block, and so stays text."""
+    """Whatever users or their data named stands in a code block, and so stays text.
+
+    A card is for others to read, so it has no credential, and of a path only the last part.
+    """
     config, base = run.config, run.config["settings"].get("model")
     front: dict[str, Any] = {"tags": ["kcode", "code"]}
     front |= {"base_model": base} if "hub commit" in config["inputs"] else {}
     front |= {"library_name": "peft"} if is_adapter else {}
+    # The others describe the caller's own code, with its names and constants.
+    inputs = {name: value for name, value in config["inputs"].items() if isinstance(value, str)}
     facts = {
         "Started from": _named(base) or "random weights",
         "Trained on": _named(config["settings"].get("data")),
         "Scored on": _named(run.measured_on()),
         "Steps": f"{run.results['steps']}, of which this is {run.results['best_step']}",
-        "Inputs": "; ".join(f"{name}: {value}" for name, value in config["inputs"].items()),
+        "Inputs": "; ".join(f"{name}: {_named(value)}" for name, value in inputs.items()),
         "Versions": ", ".join(f"{name} {number}" for name, number in config["versions"].items()),
     }
     columns, is_own = run.columns(), config["inputs"].get("optimizer") == OWN_OPTIMIZER
@@ -49,13 +54,12 @@ def model_card(run: Run, is_adapter: bool = False) -> str:
 def _flags(flags: dict[str, Any]) -> Iterator[str]:
     for name, value in flags.items():
         for item in (value or [""]) if isinstance(value, list) else [value]:
-            yield f"{flag(name)}={item}"
+            yield f"{flag(name)}={without_folders(without_credentials(name, str(item)))}"
 
 
 def _named(value: str | list[str] | None) -> str:
-    """A card is for others to read, so a path that kcode made absolute keeps only its last part."""
     names = value if isinstance(value, list) else [value or ""]
-    return ", ".join(os.path.basename(name) if os.path.isabs(name) else name for name in names)
+    return ", ".join(without_folders(without_credentials("", name)) for name in names)
 
 
 def _block(text: str) -> str:

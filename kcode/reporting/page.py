@@ -9,6 +9,7 @@ import jinja2
 
 from kcode.console import printable
 from kcode.reporting.curves import COLOURS, curves
+from kcode.reporting.private import without_credentials
 from kcode.reporting.run import Example, Run
 
 MOST_EXAMPLES = 100  # Of each verdict.
@@ -64,7 +65,7 @@ def _settings(runs: Sequence[Run]) -> dict[str, list[str]]:
     """A run's settings that have a value, or those in which several runs differ."""
     each = [run.config.get("settings") or run.results.get("settings", {}) for run in runs]
     table = {
-        name: [_shown(settings.get(name)) for settings in each]
+        name: [without_credentials(name, _shown(settings.get(name))) for settings in each]
         for name in sorted({name for settings in each for name in settings})
     }
     return {n: row for n, row in table.items() if (len(set(row)) > 1 if runs[1:] else row[0])}

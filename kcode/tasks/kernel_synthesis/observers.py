@@ -15,6 +15,7 @@ import numpy as np
 from kcode.data.batch import Batch
 from kcode.errors import InputError
 from kcode.models.arithmetic import log_probs_of, on_every_device, shard_rows
+from kcode.settings import MASK
 from kcode.tasks.kernel_synthesis.batches import HoleBatches
 from kcode.tasks.kernel_synthesis.stores import Store
 from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
@@ -26,6 +27,7 @@ Notify = Callable[[Mapping[str, Any]], object]
 
 _PASSES, _MOST_BATCHES = 4, 100  # A pass has one draw of holes in each kernel.
 _HOOK_SECONDS = 60
+_URL = re.compile(r"\w+://\S+|(?<=url: )\S+")  # A webhook's is its password.
 
 
 class Validator:
@@ -81,7 +83,8 @@ class Validator:
 def notifier(hook: str | None) -> Notify:
     """`module:function` is called with each event, and any other command gets it as its input.
 
-    A hook that fails is reported, and does not stop a run.
+    A hook that fails is reported, and does not stop a run. No message repeats a command, which may
+    hold a token.
     """
     if not hook:
         return lambda event: None
@@ -98,12 +101,16 @@ def notifier(hook: str | None) -> Notify:
         else:
             raise ValueError("there is no such program")
     except Exception as error:  # Importing runs the user's module.
-        raise InputError(f"--notify={hook} cannot be used: {error}.") from None
+        raise InputError(f"--notify cannot be used: {error}.") from None
 
     def notify(event: Mapping[str, Any]) -> None:
         try:
             call(event)
+        except subprocess.CalledProcessError as error:
+            logger.warning("--notify failed with the status %d.", error.returncode)
+        except subprocess.TimeoutExpired:
+            logger.warning("--notify failed: it took over %d seconds.", _HOOK_SECONDS)
         except Exception as error:
-            logger.warning("--notify failed: %s", error)
+            logger.warning("--notify failed: %s", _URL.sub(MASK, str(error)))
 
     return notify

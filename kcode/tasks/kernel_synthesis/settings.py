@@ -155,7 +155,10 @@ class ObserverSettings(Settings):
     )
     print_samples: bool = setting(False, "Prints them too.", free=True)
     notify: str | None = setting(
-        None, "A command, or module:function, that is given each event as JSON.", free=True
+        None,
+        "A command, or module:function, that is given each event as JSON.",
+        free=True,
+        secret=True,
     )
 
 

@@ -23,8 +23,9 @@ def report(ledger: Ledger, stopped: str, seed: int) -> Result:
         **{a: score(ledger.examples(INITIAL, a, through=rounds), held_out, seed) for a in arms},
         "oracle": score_choices([example.label for example in held_out], held_out),
     }
+    labeller = {k: v for k, v in ledger.labeller.identity.items() if k != "command"}
     values = {
-        "labeller": ledger.labeller.identity | {"description": ledger.labeller.description},
+        "labeller": labeller | {"description": ledger.labeller.description},
         "rounds": rounds,
         "stopped": stopped,
         "targets": arms[ACTIVE],
