@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import re
 import string
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,11 +13,22 @@ import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, trainers
 
 from kcode.data.tokenizer_files import HAS_WORDS, read_tokenizer, write_tokenizer
-from kcode.data.tokenizer_repair import is_byte_level, missing_bytes, repair
+from kcode.data.tokenizer_repair import is_byte_level, missing_bytes, repair, split_patterns
 from kcode.data.tokenizer_words import add_words, swallow_spaces
 from kcode.errors import InputError
 
 _TRAINED_SPECIALS = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>"}
+
+# What a code model writes where a file or a filled hole ends, as Qwen2.5-Coder, StarCoder,
+# SmolLM2, CodeGemma, DeepSeek-Coder and Code Llama spell it. U+FF5C is DeepSeek's bar.
+_SENTINEL = re.compile(
+    r"<[|\uff5c]?(fim[-_▁][a-z]+|file_sep(arator)?|filename|repo_?name)[|\uff5c]?>"
+    r"|▁?<(PRE|SUF|MID|EOT)>"
+)
+_QWEN2_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 # Each line is lost by some published tokenizer.
 _PROBES = (
@@ -48,6 +60,7 @@ class Tokenizer:
         suffix_ids: What it puts after.
         eos_id: The end-of-text id, where the tokenizer names one.
         special_ids: The ids that stand for no text.
+        sentinel_ids: The added tokens that separate files or mark a hole, special or not.
         is_byte_level: Whether the pieces spell bytes, as GPT-2's do.
         has_words: Whether it came from `with_words` or `swallowing_spaces`.
     """
@@ -64,6 +77,7 @@ class Tokenizer:
 
         added = self._backend.get_added_tokens_decoder()
         self.special_ids = frozenset(index for index, token in added.items() if token.special)
+        self.sentinel_ids = [i for i in sorted(added) if _SENTINEL.fullmatch(added[i].content)]
         self.vocab_size: int = max(self.vocabulary().values()) + 1
         self.eos_id = self.token_id(config["eos_token"]) if "eos_token" in config else None
 
@@ -73,9 +87,9 @@ class Tokenizer:
         self.suffix_ids: tuple[int, ...] = tuple(framed.ids[text[-1] + 1 :])
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, adds_ends: bool = True) -> Self:
         """Reads `tokenizer.json`, or else `vocab.json` and `merges.txt`, with their side files."""
-        return cls(*read_tokenizer(folder))
+        return cls(*read_tokenizer(folder, adds_ends))
 
     @classmethod
     def train(cls, texts: Iterable[str], vocab_size: int) -> Self:
@@ -103,6 +117,11 @@ class Tokenizer:
     def contents(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """What the constructor takes."""
         return self._pipeline, self._config
+
+    @property
+    def splits_as_qwen2(self) -> bool:
+        """Whether transformers' `Qwen2Tokenizer`, which has its own rules, gives the same ids."""
+        return not self.has_words and split_patterns(self._pipeline) == [_QWEN2_WORDS, None]
 
     def save(self, folder: Path) -> None:
         """Writes the files that `load` and transformers' `AutoTokenizer` read."""

@@ -34,8 +34,11 @@ _DEFAULT_NAMES: dict[str, tuple[str | None, ...]] = {
 }
 
 
-def read_tokenizer(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The pipeline and the config of the tokenizer in `folder`."""
+def read_tokenizer(folder: Path, adds_ends: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The pipeline and the config of the tokenizer in `folder`.
+
+    With `adds_ends`, `add_bos_token` and `add_eos_token` count beside a `tokenizer.json` too.
+    """
     settings = _read_settings(folder)
     family = _family(folder, settings)
     if (folder / "tokenizer.json").exists():
@@ -57,6 +60,8 @@ def read_tokenizer(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         _add_tokens(backend, settings, listed)
         if not (folder / "tokenizer.json").exists():
             backend.post_processor = _frame(backend, family, settings, names)
+        elif adds_ends:
+            _complete_frame(backend, settings, names)
 
     config = names | {key: settings[key] for key in _KEPT_SETTINGS if settings.get(key)}
     pipeline = json.loads(backend.to_str())
@@ -177,6 +182,25 @@ def _add_tokens(
     backend.add_special_tokens([token for token in specials if token.content not in marked])
 
 
+def _complete_frame(
+    backend: tokenizers.Tokenizer, settings: dict[str, Any], names: dict[str, str]
+) -> None:
+    """Adds a BOS or an EOS that the config asks for, on a side where the template puts nothing.
+
+    DeepSeek-Coder asks for its BOS only there. transformers 4 gave it one, and 5 does not. Both
+    follow the template, which is where an export has it.
+    """
+    framed = backend.encode("a")
+    text = [place for place, source in enumerate(framed.sequence_ids) if source is not None]
+    own = framed.tokens[: text[0]], framed.tokens[text[-1] + 1 :]
+    before, after = (
+        side or ([names[role]] if settings.get(f"add_{role}") and role in names else [])
+        for side, role in zip(own, ("bos_token", "eos_token"), strict=True)
+    )
+    if (before, after) != own:
+        backend.post_processor = _template(backend, before, after)
+
+
 def _frame(
     backend: tokenizers.Tokenizer, family: str, settings: dict[str, Any], names: dict[str, str]
 ) -> processors.PostProcessor:
@@ -187,7 +211,13 @@ def _frame(
         return processors.RobertaProcessing(
             pairs["sep_token"], pairs["cls_token"], add_prefix_space=False
         )
-    before = [pairs["bos_token"]] if settings.get("add_bos_token") else []
-    after = [pairs["eos_token"]] if settings.get("add_eos_token") else []
-    single = [*(name for name, _ in before), "$A", *(name for name, _ in after)]
-    return processors.TemplateProcessing(single=single, special_tokens=before + after)
+    before = [names["bos_token"]] if settings.get("add_bos_token") else []
+    after = [names["eos_token"]] if settings.get("add_eos_token") else []
+    return _template(backend, before, after)
+
+
+def _template(
+    backend: tokenizers.Tokenizer, before: list[str], after: list[str]
+) -> processors.PostProcessor:
+    pairs = [(name, backend.token_to_id(name)) for name in (*before, *after)]
+    return processors.TemplateProcessing(single=[*before, "$A", *after], special_tokens=pairs)

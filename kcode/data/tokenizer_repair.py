@@ -13,6 +13,9 @@ after each line break or tab and taken out on decoding. `if x:\n    return` beco
     " " "if" " " "x" ":" "\n    " " return"
 
 which is the old tokenisation and one new id.
+
+A byte-level decoder takes an added token such as DeepSeek-Coder's `ü` for the byte that this
+character stands for in a piece. It is told to take it for text, as the encoder does.
 """
 
 import copy
@@ -26,6 +29,7 @@ import tokenizers
 Pipeline = dict[str, Any]
 
 _BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
+_NOT_IN_UTF_8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
 _INDENTS = [*(" " * width for width in range(0, 33, 2)), *("\t" * depth for depth in range(1, 9))]
 _SPACE_PIECES = [
     *(line_break + indent for line_break in ("\n", "\r\n") for indent in _INDENTS),
@@ -82,13 +86,13 @@ def repair(pipeline: Pipeline) -> Pipeline | None:
     backend = tokenizers.Tokenizer.from_str(json.dumps(pipeline))
     first_piece = backend.encode("a", add_special_tokens=False).tokens[0]
     prefix_space = first_piece.startswith(("▁", "Ġ"))
-    pipeline = copy.deepcopy(pipeline)
+    pieces, pipeline = set(_vocab(pipeline)), copy.deepcopy(pipeline)
     absorb_added_tokens(pipeline, adds_spaces=prefix_space or not byte_level)
 
     normalizers: list[dict[str, Any]] = []
     decoders: list[dict[str, Any]] = [{"type": "ByteFallback"}, {"type": "Fuse"}]
     if byte_level:
-        decoders = [pipeline["decoder"]]
+        decoders = [*_spell_added_tokens(pipeline, pieces), pipeline["decoder"]]
         _repair_byte_level(pipeline)
     elif kind == "BPE":
         _repair_sentencepiece_bpe(pipeline)
@@ -120,6 +124,25 @@ def absorb_added_tokens(pipeline: Pipeline, adds_spaces: bool) -> None:
     # a space of its own. They keep their ids as plain pieces.
     if adds_spaces:
         pipeline["added_tokens"] = [token for token in pipeline["added_tokens"] if token["special"]]
+
+
+def _spell_added_tokens(pipeline: Pipeline, pieces: set[str]) -> list[dict[str, Any]]:
+    """Decoder steps for the added tokens that look like bytes.
+
+    One whose id also spells those bytes in some text keeps that meaning alone, as a plain piece.
+    """
+    alphabet, steps = _byte_level_alphabet(), []
+    needed = pieces | {char for byte, char in enumerate(alphabet) if byte not in _NOT_IN_UTF_8}
+    for token in list(pipeline["added_tokens"]):
+        text = token["content"]
+        if token["special"] or text.isascii() or not set(text) <= set(alphabet):
+            continue
+        if text in needed:
+            pipeline["added_tokens"].remove(token)
+        else:
+            spelled = "".join(alphabet[byte] for byte in text.encode())
+            steps.append(replace_step(rf"\A{re.escape(text)}\z", spelled))
+    return steps
 
 
 def _repair_byte_level(pipeline: Pipeline) -> None:
@@ -170,6 +193,11 @@ def _vocab(pipeline: Pipeline) -> dict[str, Any]:
 def _pre_tokenizers(pipeline: Pipeline) -> list[dict[str, Any]]:
     step = pipeline["pre_tokenizer"]
     return step.get("pretokenizers", [step]) if step else []
+
+
+def split_patterns(pipeline: Pipeline) -> list[str | None]:
+    """The regular expression of each step that cuts a text into words, if it has one."""
+    return [step.get("pattern", {}).get("Regex") for step in _pre_tokenizers(pipeline)]
 
 
 def is_byte_level(pipeline: Pipeline) -> bool:

@@ -1,8 +1,8 @@
-"""Deep Code Search's six measures of how alike two vectors are, for NumPy and JAX arrays alike."""
+"""How alike two vectors are, in NumPy or JAX: Deep Code Search's six measures, and `dot`."""
 
 from typing import Any
 
-MEASURES = ("cos", "poly", "sigmoid", "euc", "gesd", "aesd")
+MEASURES = ("cos", "poly", "sigmoid", "euc", "gesd", "aesd", "dot")
 
 _TINY = 1e-12  # Keeps a zero vector's cosine, and the slope of a zero distance, finite.
 
@@ -12,6 +12,8 @@ def similarity(measure: str, products: Any, left_squares: Any, right_squares: An
     xp = products.__array_namespace__()
     if measure == "cos":
         return products / xp.sqrt(xp.maximum(left_squares * right_squares, _TINY**2))
+    if measure == "dot":
+        return products
     if measure == "poly":
         return (products / 2 + 1) ** 2
     if measure == "sigmoid":

@@ -16,7 +16,7 @@ from safetensors.numpy import save
 from kcode.errors import InputError
 from kcode.models.generator import Generator
 from kcode.models.gpt import GPT2, CodeGen
-from kcode.models.llama import Llama, Qwen2, Qwen3
+from kcode.models.llama import Llama, Qwen2, Qwen3, qwen2_as_llama
 from kcode.models.lora import merged_weights
 from kcode.models.t5 import T5
 
@@ -121,10 +121,13 @@ def fill_weights(
     return digest.hexdigest()
 
 
-def save_generator(model: Generator, folder: Path, **extra_config: Any) -> None:
-    """Any adapters are merged in."""
+def save_generator(
+    model: Generator, folder: Path, as_llama: bool = False, **extra_config: Any
+) -> None:
+    """Any adapters are merged in. `as_llama` writes a Qwen2 as the Llama that it equals."""
     config = model.exported_config() | extra_config | {"architectures": [model.transformers_class]}
-    write_model(folder, config, merged_weights(model))
+    weights = merged_weights(model)
+    write_model(folder, *(qwen2_as_llama(config, weights) if as_llama else (config, weights)))
 
 
 def write_model(folder: Path, config: Mapping[str, Any], weights: Mapping[str, Any]) -> None:
@@ -132,10 +135,15 @@ def write_model(folder: Path, config: Mapping[str, Any], weights: Mapping[str, A
 
     With several processes all call it together, since sharded weights must be gathered.
     """
-    stale = "torch_dtype", "transformers_version", "_name_or_path"
-    config = {key: value for key, value in config.items() if key not in stale}
+    stale = "torch_dtype", "transformers_version"
+    config = {key: value for key, value in without_path(config).items() if key not in stale}
     (folder / "config.json").write_text(json.dumps(config | {"dtype": "float32"}, indent=2) + "\n")
     write_weights(folder / "model.safetensors", weights)
+
+
+def without_path(config: Mapping[str, Any]) -> dict[str, Any]:
+    """transformers records the folder that it loaded a model from, which may be private."""
+    return {key: value for key, value in config.items() if key != "_name_or_path"}
 
 
 def write_weights(file: Path, weights: Mapping[str, Any]) -> None:

@@ -1,9 +1,11 @@
 """Llama-type decoders: RMS norms, rotary grouped-query attention and a gated MLP."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import keras
+import numpy as np
 
 from kcode.errors import InputError
 from kcode.models.arithmetic import ACTIVATIONS
@@ -12,6 +14,8 @@ from kcode.models.config import ConfigReader
 from kcode.models.decoder import Block, Decoder
 from kcode.models.layers import Embedding, FeedForward, Linear, RMSNorm
 from kcode.models.rotary import Rotation, read_frequencies
+
+_QWEN_POSITIONS = 32768
 
 
 class Variant(NamedTuple):
@@ -96,7 +100,7 @@ class Qwen2(Llama):
 
     def variant(self, reader: ConfigReader, even_share: int) -> Variant:
         _refuse_windows(reader)
-        return Variant(even_share, 32768, "qkv")
+        return Variant(even_share, _QWEN_POSITIONS, "qkv")
 
 
 @keras.saving.register_keras_serializable("kcode")
@@ -108,7 +112,26 @@ class Qwen3(Llama):
     def variant(self, reader: ConfigReader, even_share: int) -> Variant:
         _refuse_windows(reader)
         biased = "qkvo" * reader.switch("attention_bias", False)
-        return Variant(128, 32768, biased, norms_heads=True)
+        return Variant(128, _QWEN_POSITIONS, biased, norms_heads=True)
+
+
+def qwen2_as_llama(
+    config: Mapping[str, Any], weights: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The same function as a Llama, whose output projections also have a bias: zero."""
+    windows = "sliding_window", "use_sliding_window", "max_window_layers", "layer_types"
+    same = {key: value for key, value in config.items() if key not in windows and value is not None}
+    defaults = {"max_position_embeddings": _QWEN_POSITIONS, "bos_token_id": None}
+    llama = {"model_type": "llama", "architectures": [Llama.transformers_class]}
+    zeros = {
+        name.removesuffix("weight") + "bias": np.zeros(value.shape[0], np.float32)
+        for name, value in weights.items()
+        if name.endswith("o_proj.weight")
+    }
+    return defaults | same | llama | {"attention_bias": True, "mlp_bias": False}, {
+        **weights,
+        **zeros,
+    }
 
 
 def _refuse_windows(reader: ConfigReader) -> None:

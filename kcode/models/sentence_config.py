@@ -1,11 +1,13 @@
 """The files in which a sentence-transformers folder says how its vectors are made."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from kcode.errors import InputError
 from kcode.metrics.similarity import MEASURES
+from kcode.models.config import ConfigReader
 from kcode.models.sources import Source
 
 _POOLINGS = {
@@ -13,6 +15,26 @@ _POOLINGS = {
     "mean": "pooling_mode_mean_tokens",
     "max": "pooling_mode_max_tokens",
     "mean_sqrt_len_tokens": "pooling_mode_mean_sqrt_len_tokens",
+}
+# `euc` is 1 / (1 + distance), and so ranks as the negative distance does.
+_MEASURES = {"cosine": "cos", "dot": "dot", "euclidean": "euc"}
+_NAMES = {measure: name for name, measure in _MEASURES.items()} | {"sigmoid": "dot"}
+_ENCODER_FILES = ("sentence_bert_config.json", "sentence_roberta_config.json")
+# Any other value would give other vectors.
+_IMPLEMENTED: dict[str, Any] = {
+    "model_type": "SentenceTransformer",
+    "transformer_task": "feature-extraction",
+    "module_output_name": "token_embeddings",
+    "truncation_side": "right",
+    "query_length": None,
+    "document_length": None,
+    "query_expansion": None,
+    "tokenizer_name_or_path": None,
+    "processing_kwargs": {},
+    "processor_kwargs": {},
+    "tokenizer_args": {},
+    "config_kwargs": {},
+    "config_args": {},
 }
 
 
@@ -26,39 +48,48 @@ class SentenceConfig(NamedTuple):
     query_prompt: str = ""
     document_prompt: str = ""
     measure: str = "cos"
+    dimensions: int | None = None  # A vector is cut to its first so many, after any normalizing.
 
     @classmethod
-    def read(cls, source: Source) -> Self:
-        assert source.folder is not None
-        if not (path := source.folder / "modules.json").exists():
-            return cls()
-        try:
-            modules = {m["type"].split(".")[-1]: m["path"] for m in json.loads(path.read_bytes())}
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{path} cannot be read ({error!r}). Copy the model again.") from None
-        if list(modules) not in (
-            ["Transformer", "Pooling"],
-            ["Transformer", "Pooling", "Normalize"],
-        ):
-            raise InputError(
-                f"{source.name} has the modules {', '.join(modules)}. kcode implements "
-                "Transformer, Pooling and Normalize; choose another model."
-            )
-        encoder = source.read_json("sentence_bert_config.json")
-        general = source.read_json("config_sentence_transformers.json")
-        prompts, measure = general.get("prompts") or {}, general.get("kcode_sim_measure", "cos")
-        if measure not in MEASURES:
+    def read(cls, source: Source, measure: str | None = None) -> Self:
+        """`measure` replaces the folder's own."""
+        modules = _modules(source)
+        names = _ENCODER_FILES if source.reading > 1 else _ENCODER_FILES[:1]
+        encoder = next(filter(None, map(source.read_json, names)), {}) if modules else {}
+        general = source.read_json("config_sentence_transformers.json") if modules else {}
+        length, dimensions = encoder.get("max_seq_length"), None
+        measure = measure or general.get("kcode_sim_measure")
+        if source.reading > 1:
+            tokenizer = source.read_json("tokenizer_config.json")
+            cutting = {key: tokenizer.get(key) for key in ("model_max_length", "truncation_side")}
+            try:
+                read = ConfigReader(general | encoder | cutting)
+                read.only(**_IMPLEMENTED)
+                # A tokenizer with no limit stores 1e30.
+                most = len(usable_positions(source.read_json("config.json")))
+                length = length or int(min(read.number("model_max_length", most), most))
+                dimensions = read.size("truncate_dim") if general.get("truncate_dim") else None
+                measure = (
+                    measure or _MEASURES[read.choice("similarity_fn_name", "cosine", _MEASURES)]
+                )
+            except InputError as error:
+                raise InputError(f"{source.name}: {error}") from None
+        if measure not in (None, *MEASURES):
             raise InputError(f"{source.name} has the measure {measure!r}; upgrade kcode.")
+        prompts, pooling = general.get("prompts") or {}, "mean"
         default = prompts.get(general.get("default_prompt_name"), "")
         document = next(filter(None, map(prompts.get, ("document", "passage", "corpus"))), default)
+        if modules:
+            pooling = _pooling(source.read_json(f"{modules['Pooling']}/config.json"), source.name)
         return cls(
-            _pooling(source.read_json(f"{modules['Pooling']}/config.json"), source.name),
+            pooling,
             "Normalize" in modules,
-            encoder.get("max_seq_length"),
+            length,
             bool(encoder.get("do_lower_case")),
             prompts.get("query") or default,
             document,
-            measure,
+            measure or "cos",
+            dimensions,
         )
 
     def write(self, folder: Path, width: int) -> None:
@@ -78,11 +109,37 @@ class SentenceConfig(NamedTuple):
             "config_sentence_transformers.json": {
                 "prompts": {"query": self.query_prompt, "document": self.document_prompt},
                 "kcode_sim_measure": self.measure,
+                "similarity_fn_name": _NAMES.get(self.measure),
+                "truncate_dim": self.dimensions,
             },
         }
         for name, content in files.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_text(json.dumps(content, indent=2) + "\n")
+
+
+def usable_positions(config: Mapping[str, Any]) -> range:
+    """Of an encoder's `config.json`. RoBERTa's begin after its padding id."""
+    read = ConfigReader(config)
+    first = int(read.number("pad_token_id", 1)) + 1 if config["model_type"] == "roberta" else 0
+    return range(first, read.size("max_position_embeddings", 512))
+
+
+def _modules(source: Source) -> dict[str, str]:
+    """Each module's folder, by its kind. A plain Hugging Face model has none."""
+    assert source.folder is not None
+    if not (path := source.folder / "modules.json").exists():
+        return {}
+    try:
+        modules = {m["type"].split(".")[-1]: m["path"] for m in json.loads(path.read_bytes())}
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} cannot be read ({error!r}). Copy the model again.") from None
+    if list(modules) not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
+        raise InputError(
+            f"{source.name} has the modules {', '.join(modules)}. kcode implements "
+            "Transformer, Pooling and Normalize; choose another model."
+        )
+    return modules
 
 
 def _pooling(config: dict[str, Any], where: str) -> str:

@@ -6,8 +6,9 @@ Imports no JAX.
 import dataclasses
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from kcode.errors import InputError
 
@@ -39,6 +40,11 @@ SCRATCH: dict[str, dict[str, Any]] = {
 BASELINE_WEIGHTS = "bestModel.ckpt"
 BASELINE_TOKENIZER = "tokenizer"
 
+# A run or an index records how it read its model, and goes on so. One that has no record used 1.
+# 2 adds: `add_bos_token` and `add_eos_token` beside a `tokenizer.json`, a BOS before every block,
+# sentinels as stop ids, and the settings that sentence-transformers 6 saves.
+READING = 2
+
 _SMALL_FILES = ["*.json", "merges.txt", "chat_template.jinja"]
 _POOLING = "*_Pooling/config.json"  # The one file in a subfolder that kcode reads.
 _WEIGHTS = (["model.safetensors", "model-*.safetensors"], ["pytorch_model*.bin"])
@@ -52,6 +58,14 @@ class Source:
     folder: Path | None  # None for a model from scratch.
     commit: str | None = None  # Set for a hub repository.
     cache_dir: Path | None = None
+    reading: int = READING
+
+    def as_read_by(self, record: Mapping[str, Any] | None) -> Self:
+        """For a stored run's `inputs` or index's `model`, or for None if there is none yet."""
+        reading = str(READING if record is None else record.get("reading", 1))
+        if reading not in map(str, range(1, READING + 1)):
+            raise InputError(f"A newer kcode read {self.name} for this folder. Upgrade kcode.")
+        return dataclasses.replace(self, reading=int(reading))
 
     @property
     def is_baseline(self) -> bool:
@@ -193,7 +207,24 @@ def _download(
         cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
         raise InputError(
             f"{flag}={name} is not a folder, and did not download from the Hugging Face hub "
-            f"({cause[:200]}). Check the name and the connection, or pass a local copy with "
-            f"{flag} FOLDER."
+            f"({cause[:200]}). {_advice(error)}, or pass a local copy with {flag} FOLDER."
         ) from error
     return Path(folder)
+
+
+def _advice(error: BaseException | None) -> str:
+    """The hub's client wraps some refusals in an error about its cache."""
+    from huggingface_hub import errors
+
+    log_in = "log in with `hf auth login` or by setting HF_TOKEN"
+    while error and not isinstance(error, errors.HfHubHTTPError):
+        error = error.__cause__
+    if isinstance(error, errors.GatedRepoError):
+        return f"The model is gated: ask for access on its page on the hub, and {log_in}"
+    if isinstance(error, errors.RepositoryNotFoundError):
+        return f"Check the name. If the model is private or gated, {log_in}"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return "Check --revision"
+    if error and error.response.status_code in (401, 403):
+        return f"Access was refused: {log_in}, with a token that may read this model"
+    return "Check the name and the connection"

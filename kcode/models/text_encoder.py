@@ -21,9 +21,9 @@ from kcode.errors import InputError
 from kcode.models.arithmetic import ACTIVATIONS
 from kcode.models.config import ConfigReader
 from kcode.models.embedder import Embedder
-from kcode.models.hugging_face import write_model
+from kcode.models.hugging_face import without_path, write_model
 from kcode.models.layers import Embedding, LayerNorm
-from kcode.models.sentence_config import SentenceConfig
+from kcode.models.sentence_config import SentenceConfig, usable_positions
 from kcode.models.storable import NAMES
 
 try:
@@ -69,11 +69,10 @@ class TextEncoder(Embedder):
         super().__init__()
         read = ConfigReader(config)
         read.only(position_embedding_type="absolute", is_decoder=False)
-        self.width, self.measure = read.size("hidden_size"), sentence.measure
-        # RoBERTa's positions begin after its padding id.
-        is_roberta = config["model_type"] == "roberta"
-        self._offset = int(read.number("pad_token_id", 1)) + 1 if is_roberta else 0
-        positions = read.size("max_position_embeddings", 512)
+        self._hidden, self.measure = read.size("hidden_size"), sentence.measure
+        self.width = min(sentence.dimensions or self._hidden, self._hidden)
+        usable = usable_positions(config)
+        self._offset, positions = usable.start, usable.stop
         self._frame = len(tokenizer.prefix_ids) + len(tokenizer.suffix_ids)
         self.max_tokens = sentence.max_tokens or positions - self._offset
         if not self._frame < self.max_tokens <= positions - self._offset:
@@ -88,11 +87,11 @@ class TextEncoder(Embedder):
 
         counts = read.size("vocab_size"), positions, read.size("type_vocab_size", 2)
         self.words, self.positions, self.types = (
-            Embedding(f"embeddings.{kind}_embeddings", count, self.width, std=0)
+            Embedding(f"embeddings.{kind}_embeddings", count, self._hidden, std=0)
             for kind, count in zip(("word", "position", "token_type"), counts, strict=True)
         )
         epsilon = read.number("layer_norm_eps", 1e-12)
-        self.norm = LayerNorm("embeddings.LayerNorm", self.width, epsilon)
+        self.norm = LayerNorm("embeddings.LayerNorm", self._hidden, epsilon)
         self.blocks = []
         self._matrices: dict[str, tuple[int, ...]] = {}  # Hugging Face's shape of each weight.
         for number in range(read.size("num_hidden_layers")):
@@ -104,7 +103,7 @@ class TextEncoder(Embedder):
                 kernel_initializer=_HostZeros(),
                 bias_initializer=_HostZeros(),
             )
-            block.build((None, None, self.width))
+            block.build((None, None, self._hidden))
             self.blocks.append(block)
             for variable in block.variables:
                 self._rename(variable, f"encoder.layer.{number}")
@@ -135,9 +134,9 @@ class TextEncoder(Embedder):
         for block in self.blocks:
             x = layer([variable.value for variable in block.variables], x, mask)
         pooled = _pooled(x.astype("float32"), tokens, slots, self.sentence.pooling)
-        if not self.sentence.normalizes:
-            return pooled
-        return pooled * jax.lax.rsqrt(jnp.maximum((pooled**2).sum(-1, keepdims=True), 1e-24))
+        if self.sentence.normalizes:
+            pooled *= jax.lax.rsqrt(jnp.maximum((pooled**2).sum(-1, keepdims=True), 1e-24))
+        return pooled[..., : self.width]
 
     def own_weights(self, stored: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """A checkpoint's encoder in KerasHub's shapes. Its pooler is kept for the export alone."""
@@ -157,7 +156,7 @@ class TextEncoder(Embedder):
 
     def described(self) -> dict[str, Any]:
         sentence, tokenizer = self.sentence._asdict(), self.tokenizer.contents
-        return {"config": self.config, "tokenizer": tokenizer, "sentence": sentence}
+        return {"config": without_path(self.config), "tokenizer": tokenizer, "sentence": sentence}
 
     @classmethod
     def rebuilt(cls, description: dict[str, Any]) -> Self:
@@ -178,7 +177,7 @@ class TextEncoder(Embedder):
         for name, shape in self._matrices.items():
             weights[name] = weights[name].reshape(shape[::-1]).T
         self.tokenizer.save(folder)
-        self.sentence.write(folder, self.width)
+        self.sentence.write(folder, self._hidden)
         config = self.config | {"architectures": [_CLASSES[self.config["model_type"]]]}
         write_model(folder, config, weights | self.pooler)
 
@@ -188,7 +187,7 @@ class TextEncoder(Embedder):
         is_bias = part in ("bias", "beta")
         variable._name = f"{block}.{_HUGGING_FACE_NAMES[layer]}.{'bias' if is_bias else 'weight'}"
         size = int(np.prod(variable.shape))
-        inputs = self.width if layer == "attention_output" else variable.shape[0]
+        inputs = self._hidden if layer == "attention_output" else variable.shape[0]
         self._matrices[variable.name] = (size // inputs, inputs) if part == "kernel" else (size,)
 
     def _pieces(self, texts: Sequence[str], prompt: str) -> list[list[Encoded]]:

@@ -6,7 +6,7 @@ import pytest
 from kcode.metrics.ranking import ranking_scores, ranks, scores_at
 from kcode.metrics.similarity import MEASURES, similarities
 
-WORKED = dict(zip(MEASURES, (0.6, 1.69, 0.921669, 0.527864, 0.439193, 0.679941), strict=True))
+WORKED = dict(zip(MEASURES, (0.6, 1.69, 0.921669, 0.527864, 0.439193, 0.679941, 0.6), strict=True))
 
 
 @pytest.mark.parametrize("measure", MEASURES)

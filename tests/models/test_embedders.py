@@ -1,5 +1,6 @@
 """Both embedders against PyTorch and sentence-transformers."""
 
+import functools
 import json
 
 import numpy as np
@@ -8,12 +9,14 @@ import pytest
 from kcode.data.functions.function import Features, Function
 from kcode.data.vocabularies import FIELDS, WordVocabulary
 from kcode.errors import InputError
+from kcode.metrics.similarity import similarities
 from kcode.models.deepcs import JointEmbedder
 from kcode.models.sentence_config import SentenceConfig
 from kcode.tasks.code_search import loading
 from kcode.tasks.code_search.settings import EmbedderSettings
 from tests import embedders
 
+GENERAL = "config_sentence_transformers.json"
 TEXTS = [" ".join((embedders.WORDS * 9)[n : 2 * n]) for n in (1, 2, 5, 30, 31, 70, 100, 135)]
 
 
@@ -70,6 +73,34 @@ def test_an_encoder_and_its_export_agree_with_sentence_transformers(
     )
 
 
+@pytest.mark.parametrize("similarity", ["dot", "euclidean"])
+def test_what_sentence_transformers_saves_keeps_its_length_width_and_similarity(
+    similarity, transformers, torch, sentence_transformers, tmp_path
+):
+    load = functools.partial(sentence_transformers.SentenceTransformer, device="cpu")
+    plain = embedders.save_encoder(transformers, torch, tmp_path / "plain")
+    reference = load(str(plain), similarity_fn_name=similarity, truncate_dim=10)
+    reference.max_seq_length = 40
+    reference.save(str(tmp_path / "saved"), create_model_card=False)
+    model, expected = embedders.load(tmp_path / "saved"), reference.encode(TEXTS)
+    found = vectors(model, TEXTS)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    scores = reference.similarity(expected[:3], expected[3:]).numpy()
+    scores = scores if similarity == "dot" else 1 / (1 - scores)
+    np.testing.assert_allclose(similarities(model.measure, found[:3], found[3:]), scores, atol=1e-3)
+
+    model.export_to(tmp_path / "exported")
+    again = load(str(tmp_path / "exported"))
+    np.testing.assert_allclose(again.encode(TEXTS), expected, atol=1e-4)
+    assert again.similarity_fn_name == similarity
+    assert embedders.load(tmp_path / "exported").sentence == model.sentence
+
+    # A run or an index that has no record of its reading was made without these settings.
+    source = loading.find_model(str(tmp_path / "saved"), None, None).as_read_by({})
+    old = loading.load_embedder(source, EmbedderSettings())
+    assert (old.max_tokens, old.width, old.measure) == (130, 16, "cos")
+
+
 def test_windows_cover_a_long_function_whole(transformers, torch, tmp_path):
     words = tuple(embedders.WORDS * 5)
     function = Function(" ".join(words), "", "", Features(words, words, words))
@@ -88,6 +119,11 @@ def test_windows_cover_a_long_function_whole(transformers, torch, tmp_path):
         ("config.json", {"position_embedding_type": "relative_key"}, "does not implement"),
         ("config.json", {"num_hidden_layers": 1}, "they hold encoder.layer.1"),
         ("sentence_bert_config.json", {"max_seq_length": 500}, "from 3 to 130"),
+        ("sentence_bert_config.json", {"query_length": 32}, "`query_length` is 32"),
+        ("tokenizer_config.json", {"truncation_side": "left"}, "`truncation_side` is 'left'"),
+        ("tokenizer_config.json", {"model_max_length": "long"}, "`model_max_length` is 'long'"),
+        (GENERAL, {"model_type": "SparseEncoder"}, "`model_type` is 'SparseEncoder'"),
+        (GENERAL, {"similarity_fn_name": "manhattan", "kcode_sim_measure": None}, "'manhattan'"),
     ],
 )
 def test_what_would_give_other_vectors_is_refused(

@@ -70,12 +70,10 @@ def load_embedder(source: Source, settings: EmbedderSettings) -> Embedder:
         )
     from kcode.models.text_encoder import TextEncoder
 
-    sentence = SentenceConfig.read(source)
-    sentence = sentence._replace(
-        max_tokens=settings.max_tokens or sentence.max_tokens,
-        measure=settings.sim_measure or sentence.measure,
-    )
-    model = TextEncoder(config, Tokenizer.load(folder), sentence)
+    sentence = SentenceConfig.read(source, settings.sim_measure)
+    sentence = sentence._replace(max_tokens=settings.max_tokens or sentence.max_tokens)
+    # sentence-transformers frames a text by the tokenizer's template alone.
+    model = TextEncoder(config, Tokenizer.load(folder, adds_ends=False), sentence)
     fill_weights(model, model.own_weights(read_weights(folder)), source.name)
     return model
 
