@@ -9,6 +9,10 @@ from kcode.models.hugging_face import build
 from kcode.models.language_model import LanguageModel
 
 VOCAB = 264
+QWEN2_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 _T5 = {
     "model_type": "t5",
@@ -82,6 +86,13 @@ def toy_generator(name, seed=0):
 
 def toy_model(name, stop_ids=(2,), seed=0):
     tokenizer = Tokenizer.train(["def add(a, b): return a + b"], VOCAB)
+    if name == "qwen2":  # With any other rule for words, it is exported as a Llama.
+        pipeline, config = tokenizer.contents
+        words = {"type": "Split", "pattern": {"Regex": QWEN2_WORDS}}
+        words |= {"behavior": "Isolated", "invert": False}
+        steps = [words, pipeline["pre_tokenizer"] | {"use_regex": False}]
+        pipeline |= {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
+        tokenizer = Tokenizer(pipeline, config)
     return LanguageModel(toy_generator(name, seed), tokenizer, stop_ids)
 
 

@@ -2,11 +2,19 @@
 
 The chosen documents lie end to end after one end-of-text id. Block `i` feeds ids `i·L` to
 `(i + 1)·L − 1`, and predicts the id after each. So every token is predicted exactly once.
+
+A model whose texts begin with a prefix (a BOS) has never seen a row without one. Its blocks are
+that much shorter, and the prefix is put before each. A prefix is given, and never predicted:
+
+    stream       B a b c d E B e f E
+    fed          B a     B b c d     B e     B f
+    predicted    a b     . c d E     e f     . E
 """
 
 import functools
 import hashlib
 import math
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -14,6 +22,7 @@ import numpy as np
 from kcode.data.batch import Batch, Example
 from kcode.data.packing import pack
 from kcode.data.token_cache import TokenizedCorpus
+from kcode.errors import InputError
 
 
 class Stream:
@@ -28,6 +37,7 @@ class Stream:
         self.corpus, lengths = corpus, corpus.index["tokens"]
         self.chosen = np.ones(len(lengths), bool) if chosen is None else chosen
         self._ends = np.cumsum(lengths[self.chosen])
+        self._starts = self._ends - lengths[self.chosen]
         self._shifts = np.cumsum(lengths)[self.chosen] - self._ends
         self.documents, self.tokens = len(self._ends), int(lengths[self.chosen].sum())
         self.bytes = int(corpus.index["bytes"][self.chosen].sum())
@@ -36,6 +46,15 @@ class Stream:
         """Place -1 holds the end-of-text id."""
         places = np.arange(start, min(stop, self.tokens)) % self.tokens
         return self.corpus.ids[places + self._shifts[self._ends.searchsorted(places, "right")]]
+
+    def offsets(self, start: int, stop: int) -> np.ndarray:
+        """How far into its document each of these places is."""
+        places = np.arange(start, min(stop, self.tokens))
+        return places - self._starts[self._ends.searchsorted(places, "right")]
+
+    def predicted(self, prefix: Sequence[int]) -> int:
+        """The number of tokens that blocks with this prefix predict."""
+        return self.tokens - len(prefix) * self.documents
 
     def fingerprint(self) -> str:
         """A digest of the documents' texts, in order."""
@@ -75,6 +94,7 @@ class Blocks:
         row_multiple: what the number of rows must divide by. Spare rows are all padding.
         seed: seeds each epoch's order and the dropout keys. None gives evaluation batches.
         drop_last: whether an epoch leaves out a last batch that is not full.
+        prefix: the ids that begin each document of the stream, to begin each block too.
     """
 
     def __init__(
@@ -85,9 +105,16 @@ class Blocks:
         row_multiple: int = 1,
         seed: int | None = None,
         drop_last: bool = False,
+        prefix: Sequence[int] = (),
     ) -> None:
+        if block_size <= 2 * len(prefix):  # A block could then have nothing to predict.
+            raise InputError(
+                f"--block-size={block_size} leaves no room beside the ids that begin a text; "
+                f"use at least {2 * len(prefix) + 1}."
+            )
+        self._prefix, self._stride = prefix, block_size - len(prefix)
         self._stream, self._block_size, self._batch_size = stream, block_size, batch_size
-        self.count, self._seed = math.ceil(stream.tokens / block_size), seed
+        self.count, self._seed = math.ceil(stream.tokens / self._stride), seed
         whole, rest = divmod(self.count, batch_size)
         self.steps_per_epoch = max(1, whole + (rest > 0 and not drop_last))
         self._rows = row_multiple * math.ceil(min(batch_size, self.count) / row_multiple)
@@ -96,12 +123,23 @@ class Blocks:
     def batch(self, step: int) -> Batch:
         epoch, index = divmod(step, self.steps_per_epoch)
         members = self._order(epoch)[index * self._batch_size :][: self._batch_size]
-        examples = []
-        for start in members * self._block_size:
-            first, *target = self._stream.ids(start - 1, start + self._block_size).tolist()
-            examples.append(Example([], first, target, offset=0))
+        examples, masks = zip(*map(self._block, members * self._stride), strict=True)
         keys = None if self._seed is None else [(self._seed, step, member) for member in members]
-        return pack(examples, range(len(examples)), (self._rows, 0, self._block_size), keys)
+        batch = pack(examples, range(len(examples)), (self._rows, 0, self._block_size), keys)
+        for labels, is_given in zip(batch.labels, masks, strict=False):
+            labels[: len(is_given)][is_given] = -1
+        return batch
+
+    def _block(self, start: int) -> tuple[Example, np.ndarray]:
+        """The block that predicts from `start` on, and a mask of the targets that it only reads."""
+        size, stop = len(self._prefix), start + self._stride
+        offsets = self._stream.offsets(start, stop)
+        # Where a document is just beginning, the block's prefix stands for the document's own.
+        begin = start - offsets[0] + size if size and offsets[0] <= size else start - 1
+        first, *target = *self._prefix, *self._stream.ids(begin, stop).tolist()
+        is_given = (offsets < size)[max(0, begin - start) :]
+        is_given = np.pad(is_given, (len(target) - len(is_given), 0), constant_values=True)
+        return Example([], first, target, offset=0), is_given
 
     def _shuffled(self, epoch: int) -> np.ndarray:
         if self._seed is None:

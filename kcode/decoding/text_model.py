@@ -99,7 +99,7 @@ class TextModel(Storable):
     def described(self) -> dict[str, Any]:
         model = self._model
         return {
-            "config": self.network.config,
+            "config": hugging_face.without_path(self.network.config),
             "precision": self.network.compute_dtype,
             "lora": lora.settings_of(self.network).flat(),
             "tokenizer": model.tokenizer.contents,

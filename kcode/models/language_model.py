@@ -78,7 +78,9 @@ class LanguageModel:
         config = self.generator.config
         ids = {key: value for key, value in config.items() if key.endswith("_token_id")}
         ids["eos_token_id"] = list(self.stop_ids) if self.stop_ids[1:] else self.stop_ids[0]
-        hugging_face.save_generator(self.generator, folder, **ids)
+        # For a `qwen2`, transformers splits text in Qwen's way whatever the tokenizer's files say.
+        as_llama = config["model_type"] == "qwen2" and not self.tokenizer.splits_as_qwen2
+        hugging_face.save_generator(self.generator, folder, as_llama, **ids)
         (folder / "generation_config.json").write_text(json.dumps(ids, indent=2) + "\n")
         self.tokenizer.save(folder)
         if self.prompt:
@@ -134,10 +136,12 @@ def load_model(
         digest = hugging_face.load_weights(generator, weights, source.name)
     generator.set_precision(settings.precision)
     content = json.dumps([config, digest], sort_keys=True).encode()
+    ends = [tokenizer.eos_id, config.get("eos_token_id"), listed["eos_token_id"]]
+    sentinels = tokenizer.sentinel_ids if source.reading > 1 else []
     return LanguageModel(
         generator,
         tokenizer,
-        _stop_ids(source, [tokenizer.eos_id, config.get("eos_token_id"), listed["eos_token_id"]]),
+        tuple(dict.fromkeys([*_end_ids(source, ends), *sentinels])),
         prompt,
         fingerprint=hashlib.sha256(content).hexdigest()[:16],
         has_new_rows=sources is not None and bool((sources < 0).any()),
@@ -165,7 +169,7 @@ def _tokenizers(
         own = _own_tokenizer(source)
     other = None if name == "train" else locate(str(name), None, source.cache_dir, "--tokenizer")
     if other and other.folder:
-        chosen = _own_tokenizer(other)
+        chosen = _own_tokenizer(dataclasses.replace(other, reading=source.reading))
     elif texts is None:
         raise InputError(
             f"{source.name} would need a tokenizer trained on data, which only `train` does. "
@@ -184,7 +188,7 @@ def _tokenizers(
 def _own_tokenizer(source: Source) -> Tokenizer:
     assert source.folder is not None
     if not source.is_baseline:
-        return Tokenizer.load(source.folder)
+        return Tokenizer.load(source.folder, adds_ends=source.reading > 1)
     folder = source.folder / BASELINE_TOKENIZER
     tokenizer = Tokenizer.load(folder)
     if tokenizer.vocab_size > (rows := source.read_json("config.json")["vocab_size"]):
@@ -198,7 +202,7 @@ def _own_tokenizer(source: Source) -> Tokenizer:
     raise InputError(f"{folder} {fault}. Put the one that the model was trained with there.")
 
 
-def _stop_ids(source: Source, candidates: list[Any]) -> tuple[int, ...]:
+def _end_ids(source: Source, candidates: list[Any]) -> tuple[int, ...]:
     groups = [group if isinstance(group, list) else [group] for group in candidates]
     ids = tuple(dict.fromkeys(i for group in groups for i in group if type(i) is int))
     if not ids:

@@ -98,7 +98,11 @@ def _perplexity(settings: EvaluateSettings) -> tuple[dict[str, Any], str, list[d
     if limit := settings.choice.limit:
         stream = Stream(stream.corpus, stream.chosen & (stream.chosen.cumsum() <= limit))
     size = streams.block_size(settings.blocks, model)
-    scores = streams.perplexity(model, stream, size, streams.rows_at_once(settings.blocks, size))()
+    rows, prefix = streams.rows_at_once(settings.blocks, size), model.tokenizer.prefix_ids
+    scores, tokens = (
+        streams.perplexity(model, stream, size, rows, prefix)(),
+        stream.predicted(prefix),
+    )
     results = {"data": corpus.name, "split": split, **scores, "block_size": size}
-    results |= {"documents": stream.documents, "tokens": stream.tokens, "bytes": stream.bytes}
+    results |= {"documents": stream.documents, "tokens": tokens, "bytes": stream.bytes}
     return results, perplexity_table({"": scores}, results, split), []

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import jax
@@ -99,10 +99,10 @@ def rows_at_once(settings: BlockSettings, size: int) -> int:
 
 
 def perplexity(
-    model: LanguageModel, stream: Stream, size: int, rows: int
+    model: LanguageModel, stream: Stream, size: int, rows: int, prefix: Sequence[int]
 ) -> Callable[[], dict[str, float]]:
     """Measures the current weights on every token, with `rows` blocks at once on each device."""
-    blocks = Blocks(stream, size, rows * device_count(), device_count())
+    blocks = Blocks(stream, size, rows * device_count(), device_count(), prefix=prefix)
     mean_loss = MeanLoss(model.generator, blocks)
 
     def measure() -> dict[str, float]:
@@ -110,7 +110,7 @@ def perplexity(
         return {
             "validation_loss": loss,
             "perplexity": math.exp(min(loss, 700)),
-            "bits_per_byte": loss * stream.tokens / stream.bytes / math.log(2),
+            "bits_per_byte": loss * stream.predicted(prefix) / stream.bytes / math.log(2),
         }
 
     return measure

@@ -24,7 +24,7 @@ from kcode.tasks.causal_lm import original, streams
 from kcode.tasks.causal_lm.presets import PRESETS, suited_values
 from kcode.tasks.causal_lm.settings import OriginalSettings, TrainSettings
 from kcode.tasks.causal_lm.summary import perplexity_table
-from kcode.training import defaults, devices, lifecycle
+from kcode.training import defaults, devices, lifecycle, storage
 from kcode.training.before import model_inputs
 from kcode.training.consensus import Consensus
 from kcode.training.fine_tuning import phase_on
@@ -67,7 +67,7 @@ def _train(values: dict[str, Any], run: RunFolder) -> Result:
     overwrites = old.overwrite_output_dir and not old.resume_from_checkpoint
     earlier = None if overwrites else read_config(str(run.path))
     corpora = find_corpora(settings.corpus)
-    source = defaults.starting_model(settings.model, cache, earlier)
+    source = defaults.starting_model(settings.model, cache, earlier or _resumed_from(old))
     streams.require_causal(source)
     if overwrites and source.folder and source.folder.resolve().is_relative_to(run.path.resolve()):
         raise InputError("--overwrite-output-dir would delete --model; pass another --output-dir.")
@@ -86,11 +86,12 @@ def _train(values: dict[str, Any], run: RunFolder) -> Result:
     rows, batch_size = streams.rows_at_once(settings.blocks, size), settings.training.batch_size
     parts = _parts(settings, rows)
     drop_last = settings.training.drop_last
-    blocks = Blocks(stream, size, batch_size, device_count() * parts, seed, drop_last)
+    prefix = model.tokenizer.prefix_ids if source.reading > 1 else ()
+    blocks = Blocks(stream, size, batch_size, device_count() * parts, seed, drop_last, prefix)
     training, optimizer = original.schedules(settings, blocks.steps_per_epoch)
     training = dataclasses.replace(training, accumulation=parts)
     rows = old.per_device_eval_batch_size or rows
-    validate = streams.perplexity(model, validation, size, rows) if validation else dict
+    validate = streams.perplexity(model, validation, size, rows, prefix) if validation else dict
     phase = phase_on(generator, blocks, validate, training, optimizer)
 
     inputs = {"data": stream.fingerprint()} | model_inputs(model, source)
@@ -103,7 +104,7 @@ def _train(values: dict[str, Any], run: RunFolder) -> Result:
     wanted = old.resume_from_checkpoint
     start = original.checkpoint_to_copy(wanted, run, settings, inputs) if wanted else None
     if overwrites:
-        Consensus().first(lambda: run.clear(original.RESULT_FILES))
+        Consensus().first(run.clear)
     lifecycle.begin(run, "causal_lm", settings, inputs, phase.steps, blocks.steps_per_epoch)
     if start:
         original.copy_checkpoint(*start, run)
@@ -124,7 +125,7 @@ def _train(values: dict[str, Any], run: RunFolder) -> Result:
         "data": (corpora[1] or corpora[0]).name,
         "block_size": size,
         "train_tokens": stream.tokens,
-        "tokens": validation.tokens if validation else 0,
+        "tokens": validation.predicted(prefix) if validation else 0,
         "left_out": stream.corpus.skipped.counts,
     }
     finish(run, results)
@@ -158,12 +159,22 @@ def _only_evaluate(settings: TrainSettings, run: RunFolder, has_data: bool) -> R
     rows = settings.original.per_device_eval_batch_size or streams.rows_at_once(
         settings.blocks, size
     )
-    scores = streams.perplexity(model, validation, size, rows)()
+    prefix = model.tokenizer.prefix_ids
+    scores = streams.perplexity(model, validation, size, rows, prefix)()
     results: dict[str, Any] = {"steps": 0, "resumed_from_step": 0, "train_loss": None, **scores}
-    results |= {"data": corpus.name, "block_size": size, "tokens": validation.tokens}
+    results |= {"data": corpus.name, "block_size": size, "tokens": validation.predicted(prefix)}
     results |= {"model": source.name}
     original.write_evaluation(run, results)
     return Result(results, perplexity_table({"": scores}, results, "validation"))
+
+
+def _resumed_from(old: OriginalSettings) -> dict[str, Any] | None:
+    """The config of the run that `--resume-from-checkpoint` names, or names a checkpoint of."""
+    if not old.resume_from_checkpoint:
+        return None
+    path = storage.as_path(old.resume_from_checkpoint)
+    configs = (read_config(str(folder)) for folder in (path, path.parent, path.parent.parent))
+    return next(filter(None, configs), None)
 
 
 def _parts(settings: TrainSettings, rows: int) -> int:
