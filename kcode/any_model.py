@@ -7,6 +7,7 @@ from pathlib import Path
 
 import keras
 
+from kcode.data.archives import check_zip
 from kcode.decoding.text_model import TextModel
 from kcode.errors import InputError
 from kcode.models.language_model import load_model
@@ -53,9 +54,12 @@ def _refuse(name: str, **idle: str | None) -> None:
 def _from_file(path: Path) -> keras.Model:
     try:
         with zipfile.ZipFile(path) as archive:
+            check_zip(archive, path)
             module = _REGISTERED[json.loads(archive.read("config.json"))["registered_name"]]
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    except InputError:
+        raise
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError):
         raise InputError(f"{path} is not a whole model that this kcode can have saved.") from None
     importlib.import_module(module)

@@ -1,8 +1,10 @@
 """The one reader of record files: JSON Lines, a JSON array, CSV, TSV, gzip of those, and Parquet.
 
-Files are streamed, so only a single record has a size limit. Text is UTF-8.
+Files are streamed, so a caller that checks each record as it comes stops at the first bad one.
+Text is UTF-8.
 """
 
+import contextlib
 import csv
 import dataclasses
 import gzip
@@ -14,14 +16,16 @@ import reprlib
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
+from kcode.data.limits import MAX_BYTES, Budget, metered_text
 from kcode.errors import InputError
 
 MAX_RECORD_CHARACTERS = 16_000_000
 EXTENSIONS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 
 _FORMATS = "JSON Lines, a JSON array, .csv, .tsv or .parquet"
+_BATCH_BYTES = 500_000_000
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -119,25 +123,39 @@ def extension(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_records(
-    path: Path, on_blank: Callable[[str], None] = lambda where: None
-) -> Iterator[Record]:
-    """The records of a file, in order. Any extension but a table's is read as JSON.
+def read_records(path: Path) -> Iterator[Record]:
+    """The records of a file, in order, for a caller that keeps them: their total has a limit.
+
+    Any extension but a table's is read as JSON.
+    """
+    return _records(path, lambda where: None, is_held=True)
+
+
+def stream_records(path: Path, on_blank: Callable[[str], None]) -> Iterator[Record]:
+    """As `read_records`, of a file of any size, for a caller that keeps none.
 
     A table's row that has nothing in it is no record, and `on_blank` is told where it is.
     """
+    return _records(path, on_blank, is_held=False)
+
+
+def _records(path: Path, on_blank: Callable[[str], None], is_held: bool) -> Iterator[Record]:
     kind = extension(path)
     if kind in (".xlsx", ".xls", ".ods", ".zip", ".tar", ".bz2", ".xz", ".zst", ".arrow", ".pkl"):
         raise InputError(f"{path}: {kind} files are not read; save the records as {_FORMATS}.")
     try:
-        if kind == ".parquet":
-            yield from _parquet(path, on_blank)
-            return
-        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-        is_table = kind in (".csv", ".tsv")
-        # Line ends inside a table's quoted cells are data, so they are not translated.
-        with opener(path, "rt", encoding="utf-8-sig", newline="" if is_table else None) as stream:
-            yield from _table(stream, path, on_blank) if is_table else _json(stream, path)
+        with path.open("rb") as file, contextlib.ExitStack() as stack:
+            is_table, is_gzip = kind in (".csv", ".tsv"), path.suffix.lower() == ".gz"
+            budget = Budget(path, is_held, file.tell if is_gzip and kind != ".parquet" else None)
+            if kind == ".parquet":
+                yield from _parquet(file, path, on_blank, budget)
+                return
+            content = stack.enter_context(gzip.GzipFile(fileobj=file)) if is_gzip else file
+            # Line ends inside a table's quoted cells are data, so they are not translated.
+            stream = metered_text(content, budget, newline="" if is_table else None)
+            yield from (
+                _table(stream, path, on_blank, budget) if is_table else _json(stream, path, budget)
+            )
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path} is not UTF-8 text (byte {error.object[error.start]:#04x} cannot be read); "
@@ -236,10 +254,11 @@ class _JsonCursor:
         self._at = to
 
 
-def _json(stream: TextIO, path: Path) -> Iterator[Record]:
+def _json(stream: TextIO, path: Path, budget: Budget) -> Iterator[Record]:
     """Objects one after another, on a line each or not, and arrays of them."""
     cursor = _JsonCursor(stream, path)
     while cursor.peek():
+        budget.add(entries=1)
         if cursor.take("\ufeff"):  # `cat` leaves one where each file began.
             continue
         if not cursor.take("["):
@@ -248,6 +267,7 @@ def _json(stream: TextIO, path: Path) -> Iterator[Record]:
         for number in itertools.count(1):
             if cursor.take("]"):
                 break
+            budget.add(entries=int(number > 1))
             yield cursor.record(number)
             if not cursor.take(",") and cursor.peek() != "]":
                 raise InputError(
@@ -256,7 +276,9 @@ def _json(stream: TextIO, path: Path) -> Iterator[Record]:
                 )
 
 
-def _table(stream: TextIO, path: Path, on_blank: Callable[[str], None]) -> Iterator[Record]:
+def _table(
+    stream: TextIO, path: Path, on_blank: Callable[[str], None], budget: Budget
+) -> Iterator[Record]:
     start, size = 1, 0  # Of the row being read, which may span lines.
 
     def lines() -> Iterator[str]:
@@ -272,6 +294,7 @@ def _table(stream: TextIO, path: Path, on_blank: Callable[[str], None]) -> Itera
         opening.append(line)
         if line.strip():
             break
+        budget.add(entries=1)
     # Spreadsheets in much of the world write semicolons into a .csv file.
     delimiters = "\t,;" if extension(path) == ".tsv" else ",;\t"
     first = "".join(opening[-1:])
@@ -290,6 +313,7 @@ def _table(stream: TextIO, path: Path, on_blank: Callable[[str], None]) -> Itera
     try:
         for row in rows:
             where, start, size = f"{path}, line {start}", rows.line_num + 1, 0
+            budget.add(entries=int(bool(header)))
             if not any(cell.strip() for cell in row):
                 if header and row:
                     on_blank(where)
@@ -321,27 +345,42 @@ def _unspaced(line: str, delimiter: str, in_quotes: bool) -> str:
     return re.sub(pattern, r"\1", '"' * in_quotes + line)[in_quotes:]
 
 
-def _parquet(path: Path, on_blank: Callable[[str], None]) -> Iterator[Record]:
+def _parquet(
+    file: BinaryIO, path: Path, on_blank: Callable[[str], None], budget: Budget
+) -> Iterator[Record]:
     import pyarrow
     from pyarrow import parquet
 
-    with path.open("rb") as stream:
-        try:
-            number = 0
-            for batch in parquet.ParquetFile(stream).iter_batches(batch_size=64):
-                for index in range(len(batch)):
-                    number, row = number + 1, batch.slice(index, 1)
-                    if row.nbytes > MAX_RECORD_CHARACTERS:
-                        raise _too_large(f"{path}, row {number}")
-                    fields = row.to_pylist()[0]
-                    if any(value is not None for value in fields.values()):
-                        yield Record(fields, f"{path}, row {number}")
-                    else:
-                        on_blank(f"{path}, row {number}")
-        except OverflowError as error:
-            raise InputError(f"{path}, row {number}: {error}; drop that column.") from None
-        except (pyarrow.ArrowException, OSError) as error:
+    try:
+        table, number = parquet.ParquetFile(file), 0
+        sizes = [_group_size(table.metadata.row_group(n)) for n in range(table.num_row_groups)]
+        budget.check(sum(sizes), table.metadata.num_rows)
+        if (largest := max([1, *sizes])) > MAX_BYTES:
             raise InputError(
-                f"{path} is not a whole Parquet file ({error}); copy it again, or give it the "
-                "extension of its format."
-            ) from None
+                f"{path} has a row group of over {MAX_BYTES:,} bytes; save it with smaller ones."
+            )
+        # Each row of a batch may repeat one stored value, which is at most its group's size.
+        for batch in table.iter_batches(batch_size=max(1, min(64, _BATCH_BYTES // largest))):
+            for index in range(len(batch)):
+                number, row = number + 1, batch.slice(index, 1)
+                if (size := row.nbytes) > MAX_RECORD_CHARACTERS:
+                    raise _too_large(f"{path}, row {number}")
+                budget.add(size, entries=1)
+                fields = row.to_pylist()[0]
+                if any(value is not None for value in fields.values()):
+                    yield Record(fields, f"{path}, row {number}")
+                else:
+                    on_blank(f"{path}, row {number}")
+    except OverflowError as error:
+        raise InputError(f"{path}, row {number}: {error}; drop that column.") from None
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(
+            f"{path} is not a whole Parquet file ({error}); copy it again, or give it the "
+            "extension of its format."
+        ) from None
+
+
+def _group_size(group: Any) -> int:
+    """A row group's bytes. A run of equal values is stored in a few, so each counts as one."""
+    columns = map(group.column, range(group.num_columns))
+    return sum(max(column.total_uncompressed_size, column.num_values) for column in columns)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kcode.data.functions.function import Features, Function, Words
+from kcode.data.limits import Budget
 from kcode.data.source_folders import file_named
 from kcode.data.vocabularies import FIELDS, WordVocabulary, find_file
 from kcode.errors import InputError
@@ -83,10 +84,14 @@ def _read(path: Path, vocabulary: WordVocabulary) -> _Column:
         ) from None
     try:
         with h5py.File(path) as file:
+            # A table may declare any size, and store nothing.
+            Budget(path).check(file["phrases"].nbytes + file["indices"].nbytes)
             ids, table = file["phrases"][:].ravel(), file["indices"][:]
         np.iinfo(ids.dtype)  # Refuses all but integers.
         starts, lengths = (table[name].astype(np.int64) for name in ("pos", "length"))
-    except (OSError, KeyError, ValueError, IndexError, TypeError) as error:
+    except InputError:
+        raise
+    except (OSError, AttributeError, KeyError, ValueError, IndexError, TypeError) as error:
         raise InputError(
             f"{path} is not an HDF5 file with /phrases and /indices ({error}). Copy it again."
         ) from None

@@ -4,6 +4,7 @@ import reprlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from kcode.data.limits import Budget
 from kcode.errors import InputError
 from kcode.tasks.translate.problem import Check
 
@@ -42,7 +43,9 @@ def read_text(path: Path, most_bytes: int = 2_000_000_000) -> str:
 
 def read_lines(path: Path) -> list[str]:
     """Trimmed lines. Only \\n ends one: a literal may hold a form feed or U+2028."""
-    lines = read_text(path).split("\n")
+    text = read_text(path)
+    Budget(path).check(0, entries=text.count("\n"))
+    lines = text.split("\n")
     if not lines[-1]:
         lines.pop()
     return [line.strip() for line in lines]
