@@ -9,6 +9,7 @@ import jax
 from jax.experimental.compilation_cache import compilation_cache
 
 from kcode.data.token_cache import default_cache_dir
+from kcode.training.compiled_entries import prune
 
 logger = logging.getLogger(__name__)
 
@@ -17,7 +18,7 @@ _CHOSEN = jax.config.values["jax_compilation_cache_dir"]
 
 
 def keep_compiled(cache_dir: Path | None) -> None:
-    """Turns on JAX's persistent cache. Nothing is evicted, since a kill can break JAX's index."""
+    """Turns on JAX's persistent cache, and prunes it unless the user chose its folder."""
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if _CHOSEN or not jax.config.values["jax_enable_compilation_cache"]:
@@ -37,6 +38,7 @@ def keep_compiled(cache_dir: Path | None) -> None:
             *(folder, fault),
         )
     else:
+        prune(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
 
 

@@ -7,6 +7,7 @@ import sys
 
 import jax
 import pytest
+from jax._src.compilation_cache import compress_executable, decompress_executable
 
 from kcode.training import compiled
 from tests import toys
@@ -44,7 +45,7 @@ def compilations(folder, *arguments):
 
 
 @pytest.mark.slow
-def test_new_prompts_seeds_and_weights_compile_nothing_and_a_torn_entry_does_no_harm(tmp_path):
+def test_new_prompts_seeds_and_weights_compile_nothing_and_a_torn_entry_is_replaced(tmp_path):
     for seed in 0, 1:
         toys.toy_model("llama", seed=seed).save(tmp_path / str(seed))
 
@@ -60,6 +61,7 @@ def test_new_prompts_seeds_and_weights_compile_nothing_and_a_torn_entry_does_no_
     (entry,) = tmp_path.glob("cache/compiled/jit__run-*")
     entry.write_bytes(entry.read_bytes()[:100])
     assert generate("def add(", 0)[0] == 1
+    assert entry.stat().st_size > 100
 
 
 @pytest.mark.slow
@@ -101,6 +103,60 @@ def test_no_program_is_taken_from_where_others_can_write(kept_in, tmp_path, monk
     monkeypatch.setattr(os, "getuid", lambda: folder.stat().st_uid + 1)
     assert kept_in(tmp_path) is None
     assert caplog.text.count("other users can write there") == 2
+
+
+def entry(folder, name, content, used=0):
+    folder.mkdir(0o700, exist_ok=True)
+    (path := folder / f"jit_{name}-{'0' * 64}-cache").write_bytes(content)
+    os.utime(path, (used, used))
+    return path
+
+
+@pytest.mark.parametrize("kept", [0, 1, 100, -1])
+def test_a_torn_entry_is_replaced(kept_in, tmp_path, kept):
+    def compile_anew():
+        kept_in(tmp_path)
+        jax.jit(lambda x: x * 3).lower(1.0).compile()
+        (path,) = tmp_path.glob("compiled/*-cache")
+        return path
+
+    whole = compile_anew().read_bytes()
+    path = compile_anew()  # By now it has been found whole once.
+    path.write_bytes(whole[:kept])
+    assert decompress_executable(compile_anew().read_bytes())
+
+
+def test_the_entries_used_longest_ago_go_until_the_rest_fit(kept_in, tmp_path, monkeypatch):
+    from kcode.training import compiled_entries
+
+    content, unpacked = compress_executable(b"a program"), []
+    monkeypatch.setattr(compiled_entries, "MAX_BYTES", 3 * len(content) - 1)
+    monkeypatch.setattr(compiled_entries, "decompress_executable", unpacked.append)
+    paths = [entry(tmp_path / "compiled", name, content, used) for used, name in enumerate("abcd")]
+    os.utime(paths[0], (9, 0))
+    for _ in range(2):
+        kept_in(tmp_path)
+        assert [path.exists() for path in paths] == [True, False, False, True]
+        assert len(unpacked) == 2
+
+
+def test_nothing_but_entries_is_deleted_and_none_through_a_link(kept_in, tmp_path, monkeypatch):
+    torn, folder = compress_executable(b"a program")[:-3], tmp_path / "compiled"
+    outside = entry(tmp_path / "outside", "a", torn)
+    others = [outside, entry(folder, "b", b"My notes."), entry(folder / "inner", "c", torn)]
+    others += [entry(folder, "d", torn).rename(folder / "my-cache"), folder / outside.name]
+    others[-1].symlink_to(outside)
+    own = entry(folder, "e", torn)
+    (tmp_path / "linked").mkdir()
+    (tmp_path / "linked/compiled").symlink_to(outside.parent)
+    kept_in(tmp_path / "linked")
+    with monkeypatch.context() as patch:
+        patch.setattr(compiled, "_CHOSEN", str(folder))
+        kept_in(tmp_path)
+    assert own.exists()
+    kept_in(tmp_path)
+    assert not own.exists()
+    assert [(path.exists(), path.stat().st_mtime) for path in others] == [(True, 0)] * 5
 
 
 def test_several_hosts_keep_nothing_in_a_folder_of_one(kept_in, tmp_path, monkeypatch):
