@@ -24,6 +24,8 @@ class Call:
     rewards: Mapping[str, Callable[..., Any]] = dataclasses.field(default_factory=dict)
     saves_scores: bool = True  # Whether `evaluate` and `score` leave a folder.
     samples: list[Any] = dataclasses.field(default_factory=list)  # The command fills this.
+    # Called whenever the rewards have run.
+    after_rewards: list[Callable[[], None]] = dataclasses.field(default_factory=list)
 
     @property
     def has_own_rate(self) -> bool:

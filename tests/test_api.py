@@ -145,12 +145,15 @@ def test_a_reward_and_an_optimizer_of_ones_own_serve_reinforcement_learning():
     first = json.loads(Path("runs/mbpp/metrics.jsonl").read_text().splitlines()[0])
     assert first["reward"] == 2 * first[f"reward/{__name__}:length"] > 0
     assert seen
-    assert rates == [0.5]
+    assert rates[-1] == 0.5
     assert results["validation_loss"] == pytest.approx(
         results["before"]["validation_loss"], rel=1e-6
     )
     with pytest.raises(kcode.InputError, match="the optimizer has changed"):
         kcode.train("mbpp", reward={length: 2}, **flags)
+    assert kcode.train("mbpp", reward={length: 2}, optimizer=frozen, **flags)["steps"] == 2
+    with pytest.raises(kcode.InputError, match="the optimizer has changed"):
+        kcode.train("mbpp", reward={length: 2}, optimizer=optax.sgd, **flags)
     with pytest.raises(kcode.InputError, match="an optimizer of its own"):
         kcode.train("mbpp", config="runs/mbpp/config.json", reward={length: 2}, output_dir="new")
     assert "an optimizer that the command" in Path("runs/mbpp/model/README.md").read_text()
@@ -170,6 +173,7 @@ def test_a_model_card_has_the_command_that_repeats_the_run_and_its_scores(capfd)
         kcode.load_model("first/adapter")
     command = card.split("````")[1]
     assert "--device" not in command
-    assert main([*shlex.split(command)[1:], "--output-dir=again"]) == 0
+    assert "--model=base " in command
+    assert main([*shlex.split(command)[1:], "--output-dir=again", f"--model={SMALL['model']}"]) == 0
     for name in "model/model.safetensors", "adapter/adapter_model.safetensors", "samples.jsonl":
         assert Path("again", name).read_bytes() == Path("first", name).read_bytes()

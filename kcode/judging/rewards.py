@@ -46,13 +46,17 @@ class Rewards:
     """
 
     def __init__(self, parts: Mapping[str, tuple[float, Reward]]) -> None:
-        self._parts = dict(parts)
+        self._parts, self._after = dict(parts), current_call().after_rewards
 
     def __call__(self, outputs: Sequence[Completion], examples: Sequence[Any]) -> Scores:
         total, components = np.zeros(len(outputs)), {}
-        for name, (weight, reward) in self._parts.items():
-            components[name] = _checked(name, reward, outputs, examples)
-            total += weight * components[name]
+        try:
+            for name, (weight, reward) in self._parts.items():
+                components[name] = _checked(name, reward, outputs, examples)
+                total += weight * components[name]
+        finally:
+            for notice in self._after:
+                notice()
         return Scores(total, components)
 
 

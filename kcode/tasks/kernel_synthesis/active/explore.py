@@ -13,7 +13,7 @@ from kcode.command import Result
 from kcode.errors import InputError
 from kcode.execution.opencl.toolchain import require
 from kcode.metrics.features import Features
-from kcode.settings import flag
+from kcode.settings import MASK, flag
 from kcode.tasks.kernel_synthesis.active.cost_model import CostModel
 from kcode.tasks.kernel_synthesis.active.labeller import Labeller
 from kcode.tasks.kernel_synthesis.active.ledger import FILE, TABLES, Ledger
@@ -104,10 +104,14 @@ def _note_run(
         fixed = [f.name for _, f in ExploreSettings.leaves() if not f.metadata["free"]]
         stored = run["settings"]  # It lacks the flags that later releases have added.
         pairs = {flag(name): (stored[name], flat[name]) for name in fixed if name in stored}
-        pairs["the labeller"] = run["labeller"], labeller.identity
         changes = [
             f"{name} was {old} and is {new}" for name, (old, new) in pairs.items() if old != new
         ]
+        was = run["labeller"]  # And this may lack a command's script.
+        now = {k: v for k, v in labeller.identity.items() if k != "script" or k in was}
+        if was != now:
+            was, now = (one | {"command": MASK} if "command" in one else one for one in (was, now))
+            changes.append(f"the labeller was {was} and is another, {now}")
     if changes and _has_begun(store):
         raise InputError(
             f"{store.path} is of another experiment: {'; '.join(changes)}. Go back to that, or "

@@ -3,20 +3,23 @@
 import hashlib
 import json
 import math
+import os
 import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from kcode.data.records import Record, read_records
 from kcode.errors import InputError
+from kcode.fingerprints.code import read_script
 from kcode.metrics.features import GREWE_COUNTS, Features, distance, with_ratios
 from kcode.tasks.kernel_synthesis.active.labeller import Labeller, Labels
 from kcode.tasks.kernel_synthesis.active.task import CPU, GPU, Example, Kernel, faster
 
 _LABELS = {"cpu": CPU, "0": CPU, "gpu": GPU, "1": GPU}
+_SCRIPTS = (".py", ".sh", ".bash", ".pl", ".rb", ".js", ".r", ".jl", ".lua")
 _LARGEST = 2**62  # SQLite holds it as an integer, and a decision tree as a float32.
 
 
@@ -60,14 +63,17 @@ class Command(Labeller):
         try:
             self._words, self._seconds = shlex.split(command), seconds
         except ValueError as error:
-            raise InputError(f"--label-command={command} cannot be split ({error}).") from None
+            raise InputError(f"--label-command cannot be split ({error}).") from None
         if not self._words or not shutil.which(self._words[0]):
             raise InputError(
-                f"--label-command={command} does not start with a program; give its path. "
+                "--label-command does not start with a program; give its path. "
                 "No shell reads the command."
             )
-        self.description = f"the command `{command}`"
+        # Its arguments may hold a token.
+        self.description = f"the command `{Path(self._words[0]).name}`"
         self.identity = {"kind": "command", "command": command}
+        if script := _script(self._words):
+            self.identity["script"] = read_script(script)
 
     def label(self, kernel: Kernel, local_size: int, global_sizes: Sequence[int]) -> Labels:
         sizes = {"local_size": local_size, "global_sizes": list(global_sizes)}
@@ -83,7 +89,7 @@ class Command(Labeller):
                         timeout=self._seconds,
                         check=True,
                     )
-                return _answered(list(read_records(path)), kernel.features, local_size)
+                return _answered(read_records(path), kernel.features, local_size)
             except subprocess.TimeoutExpired:
                 return Labels((), f"timeout: the command took more than {self._seconds:g} s")
             except subprocess.CalledProcessError as error:
@@ -98,11 +104,28 @@ class Command(Labeller):
                 raise InputError(str(error).replace(str(path), where)) from None
 
 
-def _answered(records: Sequence[Record], features: Features, local_size: int) -> Labels:
-    if not records:
+def _script(words: Sequence[str]) -> Path | None:
+    """The script that a command runs. Another file that it names may be one that it writes."""
+    for word in words[1:]:
+        if word.lower().endswith(_SCRIPTS) and os.path.isfile(word) and os.access(word, os.R_OK):
+            return Path(word)
+    program = Path(str(shutil.which(words[0])))
+    # One that is found on the PATH is an installed tool, which may be upgraded.
+    if os.sep in words[0] and os.access(program, os.R_OK):
+        with program.open("rb") as file:
+            return program if file.read(2) == b"#!" else None
+    return None
+
+
+def _answered(records: Iterable[Record], features: Features, local_size: int) -> Labels:
+    errors, examples = [], []
+    for record in records:
+        if record.get("error"):
+            errors.append(str(record.get("error")))
+        else:
+            examples.append(_example(record, features, local_size))
+    if not errors and not examples:
         raise InputError('--label-command printed nothing; print labels, or {"error": "WHY"}.')
-    errors = [str(record.get("error")) for record in records if record.get("error")]
-    examples = [_example(each, features, local_size) for each in records if not each.get("error")]
     return Labels(examples, "".join(errors[:1]))
 
 

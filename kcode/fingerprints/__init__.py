@@ -1,0 +1,1 @@
+"""Fingerprints of a caller's functions and optimizers, which no flag describes."""
