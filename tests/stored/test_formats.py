@@ -17,7 +17,8 @@ EXPECTED = json.loads((STORED / "expected.json").read_text())
 def check_losses(folder):
     for record, expected in zip(records(folder), EXPECTED[folder.name], strict=True):
         losses = [record[key] for key in ("loss", "validation_loss") if key in record]
-        assert losses == pytest.approx([loss for loss in expected if loss is not None], rel=1e-4)
+        wanted = [loss for loss in expected if loss is not None]
+        assert losses == pytest.approx(wanted, rel=1e-4, abs=1e-6)  # A policy's loss is near 0.
 
 
 def test_a_finished_run_is_evaluated_and_extended(tmp_path, capfd):
@@ -29,6 +30,23 @@ def test_a_finished_run_is_evaluated_and_extended(tmp_path, capfd):
     assert main(["mbpp", *flags]) == 0
     assert json.loads(capfd.readouterr().out)["resumed_from_step"] == 4
     check_losses(run)
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "flags"),
+    [
+        ("causal_lm", 4, ["causal_lm", "--max-steps=6"]),
+        ("grpo", 2, ["mbpp"]),
+        ("translate", 4, ["translate"]),
+    ],
+)
+def test_each_kind_of_run_goes_on_as_it_would_have(tmp_path, capfd, name, step, flags):
+    run = shutil.copytree(STORED / name, tmp_path / name)
+    assert main([*flags, f"--output-dir={run}", f"--model={STORED / 'base'}", "--json"]) == 0
+    results = json.loads(capfd.readouterr().out)
+    assert results["resumed_from_step"] == step
+    check_losses(run)
+    assert f"Steps: {results['steps']}," in (run / "model/README.md").read_text()
 
 
 def test_a_run_resumes_inside_its_second_phase(tmp_path):
