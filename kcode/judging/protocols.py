@@ -61,11 +61,21 @@ def caveats(results: Mapping[str, Any]) -> list[str]:
         lines.append(f"Partial: {results['tasks']} of {whole} tasks. Published scores are of all.")
     if cut := results.get("prompts_shortened"):
         lines.append(f"Shortened: {cut} prompts were too long for the model, and were cut.")
-    if seen := results.get("seen_in_training"):
+    return lines + training_caveats(results, "tasks")
+
+
+def training_caveats(results: Mapping[str, Any], noun: str) -> list[str]:
+    """Lines that say how far what was scored, such as "tasks", is held out from training."""
+    lines = []
+    if count := results.get("left_out_as_seen"):
+        lines.append(f"Left out: {count:,} {noun} that the model has learned from.")
+    if seen := results.get("seen_in_training", []):
         lines.append(
-            f"Contaminated: the training data holds the text or the solution of {len(seen)} of "
-            f"these tasks ({listed(seen)})."
+            f"Contaminated: the training data holds {len(seen):,} of these {noun}, whole or in "
+            f"part ({listed(seen)})."
         )
+    elif seen is None:
+        lines.append(f"Unknown: whether the model was trained on these {noun} cannot be told.")
     return lines
 
 

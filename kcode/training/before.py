@@ -16,6 +16,7 @@ from kcode.training.run_folder import RunFolder
 def model_inputs(model: LanguageModel, source: Source) -> dict[str, str]:
     """The fingerprints that must be the same when the run resumes."""
     inputs = {"model": model.fingerprint, "tokenizer": model.tokenizer.fingerprint()[:16]}
+    inputs["reading"] = str(source.reading)
     return inputs | ({"hub commit": source.commit} if source.commit else {})
 
 

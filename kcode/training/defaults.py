@@ -92,7 +92,8 @@ def absolute_paths(values: Flat, data_names: Collection[str]) -> dict[str, str]:
 
 def starting_model(settings: ModelSettings, cache_dir: Path | None, earlier: Flat | None) -> Source:
     name = str(settings.model)
-    return locate(name, resumed_revision(name, settings.revision, earlier), cache_dir)
+    source = locate(name, resumed_revision(name, settings.revision, earlier), cache_dir)
+    return source.as_read_by(earlier["inputs"] if earlier else None)
 
 
 def resumed_revision(name: str, revision: str | None, earlier: Flat | None) -> str | None:

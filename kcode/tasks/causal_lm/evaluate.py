@@ -6,7 +6,6 @@ from typing import Any
 import jax
 
 from kcode.command import Result
-from kcode.data.blocks import Stream
 from kcode.data.corpus import find_corpora, find_corpus, named_splits
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.errors import InputError
@@ -14,7 +13,7 @@ from kcode.execution.sandbox import Sandbox
 from kcode.judging.summary import score_table
 from kcode.models.language_model import LanguageModel, load_model
 from kcode.models.sources import locate
-from kcode.tasks.causal_lm import humaneval, streams
+from kcode.tasks.causal_lm import humaneval, memory, streams
 from kcode.tasks.causal_lm.presets import PRESETS
 from kcode.tasks.causal_lm.settings import EvaluateSettings, GenerateSettings
 from kcode.tasks.causal_lm.solver import solve
@@ -22,7 +21,7 @@ from kcode.tasks.causal_lm.summary import perplexity_table
 from kcode.training import defaults
 from kcode.training.devices import using_devices
 from kcode.training.evaluations import save_evaluation
-from kcode.training.provenance import run_config, seen_in_corpus
+from kcode.training.provenance import Provenance, run_config
 
 _HUMANEVAL_TOKENS = 384
 
@@ -60,19 +59,20 @@ def _pass_at_k(settings: EvaluateSettings) -> tuple[dict[str, Any], str, list[di
         chat = settings.chat.chat and model.follows_instructions
         samples = solve(model, tasks, protocol, chat, settings.decoding, settings.common.seed)
         results, rows = humaneval.judge(benchmark, samples, sandbox, ks)
-    passages = {task.id: task.passages for task in tasks}
+    remembered = memory.Reader(model, settings.common.cache_path).tasks()
+    provenance = Provenance.of_model(str(settings.model.model), remembered)
     results |= {
         "outputs_at_length_limit": sum(row["ended_by"] == "length" for row in rows),
         "protocol": protocol,
         "chat": chat,
-        "seen_in_training": seen_in_corpus(str(settings.model.model), passages),
+        **provenance.notes(provenance.held_out("test", tasks)),
     }
     return results, score_table({"": results}, benchmark.name, "test"), rows
 
 
 def _perplexity(settings: EvaluateSettings) -> tuple[dict[str, Any], str, list[dict[str, Any]]]:
     chosen, cache = settings.corpus, settings.common.cache_path
-    run = run_config(str(settings.model.model)) or {"settings": {}, "inputs": {}}
+    run = run_config(str(settings.model.model)) or {"settings": {}}
     is_own = defaults.same_data(run["settings"].get("data"), chosen.data)
     split = settings.scoring.split or ("validation" if is_own or chosen.validation_file else "all")
     if split in ("all", "test"):
@@ -82,6 +82,7 @@ def _perplexity(settings: EvaluateSettings) -> tuple[dict[str, Any], str, list[d
                 raise InputError(f"{corpus.name} has no files named for testing; drop --split.")
             corpus = test
         stream = streams.whole_stream(corpus, model := load_causal(settings), chosen, cache)
+        documents = memory.Reader(model, cache).documents([corpus])
     else:
         corpora, model = find_corpora(chosen), load_causal(settings)
         train, validation = streams.split_streams(corpora, model, chosen, cache)
@@ -89,14 +90,11 @@ def _perplexity(settings: EvaluateSettings) -> tuple[dict[str, Any], str, list[d
             raise InputError("Nothing was held out; give other --data, or --split=all.")
         stream = validation if validation and split == "validation" else train
         corpus = corpora[0] if split == "train" else corpora[1] or corpora[0]
-        was = run["inputs"].get("data" if split == "train" else "validation data")
-        if is_own and not corpora[1] and was not in (None, stream.fingerprint()):
-            raise InputError(
-                f"{corpus.name} or its split has changed since the run, so files that it trained "
-                "on could now be drawn for validation. Give other --data, or --split=all."
-            )
-    if limit := settings.choice.limit:
-        stream = Stream(stream.corpus, stream.chosen & (stream.chosen.cumsum() <= limit))
+        documents = memory.Reader(model, cache).documents(corpora, train, validation)
+    provenance = Provenance.of_model(str(settings.model.model), documents)
+    # Only a split that is asked for by name may hold what was trained on.
+    asked = settings.scoring.split or "validation"
+    stream, scored = memory.held_out(provenance, asked, stream, settings.choice.limit)
     size = streams.block_size(settings.blocks, model)
     rows, prefix = streams.rows_at_once(settings.blocks, size), model.tokenizer.prefix_ids
     scores, tokens = (
@@ -105,4 +103,5 @@ def _perplexity(settings: EvaluateSettings) -> tuple[dict[str, Any], str, list[d
     )
     results = {"data": corpus.name, "split": split, **scores, "block_size": size}
     results |= {"documents": stream.documents, "tokens": tokens, "bytes": stream.bytes}
+    results |= provenance.notes(scored)
     return results, perplexity_table({"": scores}, results, split), []

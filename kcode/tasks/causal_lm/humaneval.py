@@ -3,11 +3,12 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from kcode.data.records import EXTENSIONS, Record, extension, read_records
+from kcode.data.source_folders import data_files
 from kcode.errors import InputError
 from kcode.execution.program import Program
 from kcode.execution.sandbox import Sandbox
@@ -54,7 +55,7 @@ def task_file(data: str) -> Path | None:
     """The file that `--data` names, or that its folder holds alone, if that has such tasks."""
     path = Path(os.path.expanduser(data))
     if data and os.path.isdir(path):
-        files = [file for file in path.iterdir() if not file.name.startswith(".")]
+        files = data_files(path, [file for file in path.iterdir() if not file.name.startswith(".")])
         path = files[0] if len(files) == 1 else path
     if not os.path.isfile(path) or extension(path) not in EXTENSIONS:
         return None
@@ -67,6 +68,7 @@ def is_benchmark(data: str) -> bool:
 
 
 def load_benchmark(data: str, cache_dir: Path | None) -> Benchmark:
+    records: Iterable[Record]
     if _is_named(data):
         from kcode.tasks.causal_lm.builder import humaneval_records  # TFDS is slow to import.
 
@@ -74,17 +76,17 @@ def load_benchmark(data: str, cache_dir: Path | None) -> Benchmark:
     else:  # A record file without tasks is read too, so that the error says what it has.
         path = task_file(data) or Path(os.path.expanduser(data))
         is_records = os.path.isfile(path) and extension(path) in EXTENSIONS
-        records = list(read_records(path)) if is_records else []
-    if not records:
-        raise InputError(
-            f"--data={data} is not humaneval, or a file of tasks with `task_id`, `prompt`, "
-            "`entry_point` and `test`."
-        )
+        records = read_records(path) if is_records else []
     tasks: dict[str, Task] = {}
     for record in records:
         if (task := _task(record)).id in tasks:
             raise record.error(f"the task id {task.id} is used twice; give each task its own.")
         tasks[task.id] = task
+    if not tasks:
+        raise InputError(
+            f"--data={data} is not humaneval, or a file of tasks with `task_id`, `prompt`, "
+            "`entry_point` and `test`."
+        )
     content = [[t.id, *t.prompt.split(), *t.test.split()] for t in sorted(tasks.values())]
     is_published = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16] == _DIGEST
     is_part = all(key.startswith("HumanEval/") for key in tasks)

@@ -20,7 +20,7 @@ from kcode.models import lora
 from kcode.models.arithmetic import device_count
 from kcode.models.language_model import load_model
 from kcode.models.sources import locate
-from kcode.tasks.causal_lm import original, streams
+from kcode.tasks.causal_lm import memory, original, streams
 from kcode.tasks.causal_lm.presets import PRESETS, suited_values
 from kcode.tasks.causal_lm.settings import OriginalSettings, TrainSettings
 from kcode.tasks.causal_lm.summary import perplexity_table
@@ -29,6 +29,7 @@ from kcode.training.before import model_inputs
 from kcode.training.consensus import Consensus
 from kcode.training.fine_tuning import phase_on
 from kcode.training.preview import first_batch, preview
+from kcode.training.provenance import Provenance
 from kcode.training.reports import finish
 from kcode.training.run_folder import RunFolder, other_files, read_config
 from kcode.training.trainer import Trainer, lowest_loss
@@ -82,6 +83,12 @@ def _train(values: dict[str, Any], run: RunFolder) -> Result:
     if settings.lora.lora_rank:
         lora.add_adapters(generator, settings.lora, seed, model.has_new_rows)
     stream, validation = streams.split_streams(corpora, model, settings.corpus, cache)
+    inputs = {"data": stream.fingerprint()} | model_inputs(model, source)
+    inputs["validation data"] = validation.fingerprint() if validation else "none"
+    documents = memory.Reader(model, cache).documents(corpora, stream, validation)
+    provenance, scored = Provenance.of_run(run, source.name, documents, overwrites), None
+    if validation:
+        validation, scored = memory.held_out(provenance, "validation", validation)
 
     rows, batch_size = streams.rows_at_once(settings.blocks, size), settings.training.batch_size
     parts = _parts(settings, rows)
@@ -94,8 +101,6 @@ def _train(values: dict[str, Any], run: RunFolder) -> Result:
     validate = streams.perplexity(model, validation, size, rows, prefix) if validation else dict
     phase = phase_on(generator, blocks, validate, training, optimizer)
 
-    inputs = {"data": stream.fingerprint()} | model_inputs(model, source)
-    inputs["validation data"] = validation.fingerprint() if validation else "none"
     if training.dry_run:
         counts = {"train documents": stream.documents, "train tokens": stream.tokens}
         counts |= {"validation tokens": validation.tokens if validation else 0}
@@ -106,6 +111,7 @@ def _train(values: dict[str, Any], run: RunFolder) -> Result:
     if overwrites:
         Consensus().first(run.clear)
     lifecycle.begin(run, "causal_lm", settings, inputs, phase.steps, blocks.steps_per_epoch)
+    provenance.store(run)
     if start:
         original.copy_checkpoint(*start, run)
     tuned, epochs = TextModel(model), phase.steps / blocks.steps_per_epoch
@@ -127,6 +133,7 @@ def _train(values: dict[str, Any], run: RunFolder) -> Result:
         "train_tokens": stream.tokens,
         "tokens": validation.predicted(prefix) if validation else 0,
         "left_out": stream.corpus.skipped.counts,
+        **(provenance.notes(scored) if scored else {}),
     }
     finish(run, results)
     original.write_results(run, results, settings, blocks.steps_per_epoch, seconds)
@@ -150,11 +157,15 @@ def _only_evaluate(settings: TrainSettings, run: RunFolder, has_data: bool) -> R
         corpus = find_corpus(chosen.validation_file, chosen, "--validation-file")
         model = load_model(source, settings.model)
         validation = streams.whole_stream(corpus, model, chosen, cache)
+        documents = memory.Reader(model, cache).documents([corpus])
     else:
         corpora, model = find_corpora(chosen), load_model(source, settings.model)
         corpus = corpora[1] or corpora[0]
         whole, part = streams.split_streams(corpora, model, chosen, cache)
         validation = part or whole
+        documents = memory.Reader(model, cache).documents(corpora, *[whole, part] if part else [])
+    provenance = Provenance.of_model(source.name, documents)
+    validation, scored = memory.held_out(provenance, "validation", validation)
     size = streams.block_size(settings.blocks, model)
     rows = settings.original.per_device_eval_batch_size or streams.rows_at_once(
         settings.blocks, size
@@ -163,7 +174,7 @@ def _only_evaluate(settings: TrainSettings, run: RunFolder, has_data: bool) -> R
     scores = streams.perplexity(model, validation, size, rows, prefix)()
     results: dict[str, Any] = {"steps": 0, "resumed_from_step": 0, "train_loss": None, **scores}
     results |= {"data": corpus.name, "block_size": size, "tokens": validation.predicted(prefix)}
-    results |= {"model": source.name}
+    results |= {"model": source.name} | provenance.notes(scored)
     original.write_evaluation(run, results)
     return Result(results, perplexity_table({"": scores}, results, "validation"))
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from kcode.command import Result
-from kcode.tasks.code_search import loading
+from kcode.tasks.code_search import loading, memory
 from kcode.tasks.code_search.data import load_data
 from kcode.tasks.code_search.presets import DEFAULT_ENCODER, JOINT
 from kcode.tasks.code_search.scoring import Scorer, ranking_table
@@ -14,6 +14,7 @@ from kcode.tasks.code_search.settings import DataSettings, EvaluateSettings
 from kcode.training import defaults
 from kcode.training.devices import using_devices
 from kcode.training.evaluations import save_evaluation
+from kcode.training.provenance import Provenance
 from kcode.training.run_folder import read_config
 
 
@@ -28,14 +29,15 @@ def evaluate(given: Mapping[str, Any]) -> Result:
     chosen, scoring = settings.model, settings.scoring
     with using_devices(settings.devices, settings.common.cache_path):
         data = load_data(settings.data)
-        split, benchmark = data.benchmark(scoring.split)
+        provenance = Provenance.of_model(str(chosen.model), memory.examples_of(data))
+        split, benchmark, scored = memory.held_out(provenance, data, scoring.split, scoring.limit)
         if path := loading.reload_path(chosen):
             name, model = str(path), loading.reloaded(path, data.vocabularies, chosen)
         else:
             source = loading.find_model(chosen.model, chosen.revision, settings.common.cache_path)
             name, model = source.name, loading.load_embedder(source, chosen)
         scorer = Scorer(benchmark, scoring.pool, scoring.limit, settings.data.split_seed)
-        scores = scorer.scores(model, settings.ranking.bm25_weight)
+        scores = scorer.scores(model, settings.ranking.bm25_weight) | provenance.notes(scored)
         rows = scores.pop("rows")
         results = {"model": name, "data": data.name, "split": split, **scores}
         if jax.process_index() == 0:

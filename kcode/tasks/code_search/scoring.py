@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 
 from kcode.console import progress_bar
 from kcode.data.functions.function import Function
+from kcode.judging.protocols import training_caveats
 from kcode.judging.summary import row
 from kcode.metrics.ranking import ranking_scores, ranks
 from kcode.metrics.similarity import similarities
@@ -117,6 +118,7 @@ def ranking_table(columns: Mapping[str, Mapping[str, Any]], data: str, split: st
     """One column for each set of scores on the same pools, and BM25's."""
     last = list(columns.values())[-1]
     lines = [f"{data}, {split}: {last['queries']:,} queries, each among {last['pool']:,} functions"]
+    lines += training_caveats(last, "queries")
     if weight := last["bm25_weight"]:
         lines.append(f"The model's scores are blended with BM25's, at a weight of {weight}.")
     lines.append(row("", ["BM25", *columns]))

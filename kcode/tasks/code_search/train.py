@@ -16,7 +16,7 @@ from kcode.flags import OLD_FLAG_USED
 from kcode.models.arithmetic import device_count
 from kcode.models.embedder import Embedder
 from kcode.models.sources import Source
-from kcode.tasks.code_search import loading
+from kcode.tasks.code_search import loading, memory
 from kcode.tasks.code_search.batches import PairBatches
 from kcode.tasks.code_search.checks import refuse_idle_flags
 from kcode.tasks.code_search.data import Data, load_data
@@ -35,6 +35,7 @@ from kcode.training.contrastive import Contrastive, info_nce, margin_loss
 from kcode.training.optimizer import OptaxOptimizer, adamw, callers_optimizer, linear_schedule
 from kcode.training.phases import Phase
 from kcode.training.preview import preview
+from kcode.training.provenance import Provenance
 from kcode.training.reports import finish
 from kcode.training.run_folder import RunFolder, read_config
 from kcode.training.trainer import Trainer
@@ -73,9 +74,10 @@ def _train(values: dict[str, Any], given: Mapping[str, Any], run: RunFolder) -> 
     if len(data.train) < 2:
         raise InputError(f"{data.name} has {len(data.train)} pairs to train on; give more data.")
     held_out, scoring = settings.validation, settings.scoring
-    _, validation = data.benchmark("validation")
+    provenance = Provenance.of_run(run, settings.model.model, memory.examples_of(data))
+    _, validation, _ = memory.held_out(provenance, data, "validation")
     validator = Scorer(validation, held_out.validation_pool, held_out.validation_limit, seed)
-    split, benchmark = data.benchmark(scoring.split)
+    split, benchmark, scored = memory.held_out(provenance, data, scoring.split, scoring.limit)
 
     model, inputs = _starting_model(settings, source, data)
     run.check(settings, inputs)
@@ -87,6 +89,7 @@ def _train(values: dict[str, Any], given: Mapping[str, Any], run: RunFolder) -> 
         counts = {"train pairs": len(data.train), "validation pool": validator.pool}
         return preview(settings, counts | {"steps": phase.steps}, batches.shown(0))
     lifecycle.begin(run, "code_search", settings, inputs, phase.steps, batches.steps_per_epoch)
+    provenance.store(run)
     step_text = f"{batches.size} pairs, with the {phase.name} loss"
     lifecycle.log_plan(model, phase.steps, step_text, settings.optimizer.learning_rate)
 
@@ -100,7 +103,7 @@ def _train(values: dict[str, Any], given: Mapping[str, Any], run: RunFolder) -> 
     lifecycle.export(run, model)
 
     scorer = Scorer(benchmark, scoring.pool, scoring.limit, seed)
-    scores = scorer.scores(model, settings.ranking.bm25_weight)
+    scores = scorer.scores(model, settings.ranking.bm25_weight) | provenance.notes(scored)
     rows = scores.pop("rows")
     results = trainer.results() | {
         "before": progress.initial,
@@ -128,6 +131,7 @@ def _settled(
     if not names_joint(chosen.model):
         revision = defaults.resumed_revision(str(chosen.model), chosen.revision, earlier)
         source = loading.find_model(chosen.model, revision, settings.common.cache_path)
+        source = source.as_read_by(earlier["inputs"] if earlier else None)
     is_new, is_joint = not source and not reload, not source or loading.is_joint(source)
     preset = str(settings.common.preset)
     if preset == "original" and not is_joint:  # Its rates are not for a pretrained model.
@@ -148,6 +152,7 @@ def _starting_model(
     chosen, inputs = settings.model, {"data": data.fingerprint}
     if source:
         inputs |= {"hub commit": source.commit} if source.commit else {}
+        inputs["reading"] = str(source.reading)
         inputs["model"] = loading.fingerprint(source, chosen)
         return loading.load_embedder(source, chosen), inputs
     if path := loading.reload_path(chosen):

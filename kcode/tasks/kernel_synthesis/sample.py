@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kcode.command import Result
-from kcode.tasks.kernel_synthesis import plots, samples
+from kcode.tasks.kernel_synthesis import memory, plots, samples
 from kcode.tasks.kernel_synthesis.filling import Filler, prompt_row
 from kcode.tasks.kernel_synthesis.settings import SampleSettings
 from kcode.tasks.kernel_synthesis.stores import Store, digest
@@ -33,11 +33,12 @@ def sample(given: Mapping[str, Any]) -> Result:
                 name = f"samples/{digest(text)[:12]}.cl"
                 trained.write_kernel(name, text, shown(report.features["grewe"]))
             drawn += part
-        values = samples.summary(drawn, corpus)
+        known = corpus + memory.trained_on(str(using.trained.model), [one.text for one in drawn])
+        values = samples.summary(drawn, known)
         store.add("summaries", **shared, summary=values)
         plots.of_samples(trained.outputs, drawn, corpus)
     compiling = [one for one in drawn if not one.report.error]
-    texts = list(dict.fromkeys(one.text + "\n" for one in samples.novel(drawn, corpus) + compiling))
+    texts = list(dict.fromkeys(one.text + "\n" for one in samples.novel(drawn, known) + compiling))
     where = f"All are in {store.path}"
     if texts:
         where += f", and those that compile in {trained.folder / 'samples'}"

@@ -12,7 +12,7 @@ from kcode.console import progress_bar
 from kcode.errors import InputError
 from kcode.metrics.features import SPACES, Features, proximity
 from kcode.tasks.kernel_synthesis import beam as beams
-from kcode.tasks.kernel_synthesis import plots
+from kcode.tasks.kernel_synthesis import memory, plots
 from kcode.tasks.kernel_synthesis.beam import Beam, Outcome
 from kcode.tasks.kernel_synthesis.checks import refuse_idle_header
 from kcode.tasks.kernel_synthesis.settings import SearchingSettings, SearchSettings
@@ -86,6 +86,9 @@ def _targets(beam: Beam, settings: SearchSettings) -> list[Target]:
     if (split := (wanted.target or "").lower()) in ("test", "validation"):
         if not trained.corpus or not (kernels := trained.kernels(split)):
             raise InputError(f"--target={split} needs a run folder that held out a {split} split.")
+        model = str(settings.searching.using.trained.model)
+        seen = {kernel.text for kernel in memory.trained_on(model, [k.text for k in kernels])}
+        kernels = [kernel for kernel in kernels if kernel.text not in seen]
         found = zip(kernels, trained.corpus.features(kernels, beam.space), strict=True)
         targets = numbered([Target(k.name, dict(f)) for k, f in found if f])
     else:

@@ -15,7 +15,7 @@ from kcode.execution.opencl.toolchain import Toolchain
 from kcode.models.sources import Source, locate
 from kcode.settings import flag
 from kcode.tasks.kernel_synthesis import corpus as corpora
-from kcode.tasks.kernel_synthesis import phases, plots, samples
+from kcode.tasks.kernel_synthesis import memory, phases, plots, samples
 from kcode.tasks.kernel_synthesis.checks import refuse_misfits
 from kcode.tasks.kernel_synthesis.corpus import Corpus, Kernel
 from kcode.tasks.kernel_synthesis.filling import Filled, Filler, prompt_row
@@ -28,6 +28,7 @@ from kcode.tasks.kernel_synthesis.synthesizer import KernelModel, Synthesizer, d
 from kcode.tasks.kernel_synthesis.tokenizer import KernelTokenizer
 from kcode.training import defaults, devices, lifecycle
 from kcode.training.preview import preview
+from kcode.training.provenance import Provenance
 from kcode.training.reports import finish
 from kcode.training.run_folder import RunFolder
 from kcode.training.trainer import Trainer
@@ -100,6 +101,10 @@ class _Run:
             "model": model.fingerprint,
         }
         run.check(settings, inputs)
+        remembered = memory.examples_of(splits, inputs["data"])
+        provenance = Provenance.of_run(run, source.name if source else None, remembered)
+        for name in "validation", "test":
+            splits[name] = list(provenance.held_out(name, splits[name]).examples)
         batches = phases.batches_of(model, splits, corpus, settings)
         steps = settings.training.steps(batches["train"].steps_per_epoch)
         total = steps + (settings.examples.pretrain_steps or 0)
@@ -108,6 +113,7 @@ class _Run:
             early = batches.get("pretrain", batches["train"])
             return preview(settings, counts | {"steps": total}, phases.first_batch(model, early))
         lifecycle.begin(run, RECIPE, settings, inputs, total)
+        provenance.store(run)
         corpus.record(splits)
 
         self.store = stack.enter_context(Store(self.folder / samples.FILE, samples.TABLES))
@@ -137,15 +143,16 @@ class _Run:
         scores = self.validator()
         self.validator.store(self.store, progress.step)
         drawn = self._sample(settings.count.count)
+        known += memory.trained_on(source.name, [s.text for s in drawn]) if source else []
         results = self.trainer.results() | {
             **scores,
             "data": list(settings.data.data),
             **samples.summary(drawn, known),
         }
         finish(run, results, ({"text": s.text, "error": s.report.error} for s in drawn))
-        plots.of_samples(self.folder / "plots", drawn, splits["train"])
         if run.writer:
-            plots.of_training(self.folder / "plots", self.folder / "metrics.jsonl")
+            plots.of_samples(run.outputs, drawn, splits["train"])
+            plots.of_training(run.outputs)
         shown = [sample.text + "\n" for sample in samples.novel(drawn, known)[:1]]
         ending = (
             f"Validation loss {scores['validation_loss']:.3f}. The model is in {results['model']}."

@@ -6,7 +6,7 @@ import itertools
 import json
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,12 +37,14 @@ class TaskSet:
     """Tasks in the order of their ids, whatever their order in the file.
 
     `name` is what a score is said to be measured on. `fingerprint` covers content and splits.
+    `drawn` names the splits that were not given.
     """
 
     name: str
     fingerprint: str
     by_id: Mapping[str, Task] = dataclasses.field(repr=False)
     split_by_id: Mapping[str, str] = dataclasses.field(repr=False)
+    drawn: tuple[str, ...] = ()
 
     def split(self, name: str) -> list[Task]:
         """The tasks of `train`, `validation`, `test`, `prompt` or `all`. Never empty."""
@@ -70,24 +72,19 @@ def load_tasks(
     settings: DataSettings, cache_dir: Path | None = None, quiet: bool = False
 ) -> TaskSet:
     """Reads and checks all of `--data`, and logs how it was split. No code is run."""
-    name, rows = read_source(settings.data, cache_dir)
-    if not rows:
+    name, found = read_source(settings.data, cache_dir)
+    if not (rows := list(_checked(found, settings))):
         raise InputError(f"{name} holds no tasks; add some, or give another --data.")
-    records = [record for record, _ in rows]
+    records = [record for record, _, _ in rows]
     has = {setting: _is_used(records, settings, setting) for setting in FIELD_NAMES}
 
     by_id: dict[str, Task] = {}
     given: dict[str, str] = {}
-    for position, (record, split) in enumerate(rows, 1):
+    for position, (record, split, task) in enumerate(rows, 1):
         task_id = str(position)
         if has["id_field"]:
             task_id = record.key(*field_names(settings, "id_field"))
-        if task_id in by_id:
-            raise record.error(
-                f"the task id {task_id} is already used at {by_id[task_id].where}; "
-                "give each task its own, or pick another field with --id-field."
-            )
-        by_id[task_id] = read_task(record, task_id, settings)
+        by_id[task_id] = dataclasses.replace(task, id=task_id)
         if has["split_field"] and (split is None or settings.split_field):
             split = _read_split(record, settings)
         if split:
@@ -99,7 +96,8 @@ def load_tasks(
     if edition and all(splits[task.id] == official_split(task) for task in tasks):
         part = f", {len(tasks)} of {EDITION_SIZES[edition]} tasks"
         name = f"MBPP ({edition}{part if len(tasks) < EDITION_SIZES[edition] else ''})"
-    task_set = TaskSet(name, _fingerprint(tasks, splits), {t.id: t for t in tasks}, splits)
+    drawn = tuple(split for split in SPLITS[1:3] if split not in given.values())
+    task_set = TaskSet(name, _fingerprint(tasks, splits), {t.id: t for t in tasks}, splits, drawn)
     if not quiet:
         logger.info("Data: %s: %s (%s).", name, task_set.sizes(), how)
     return task_set
@@ -151,6 +149,27 @@ def report_references(tasks: Sequence[Task], sandbox: "Sandbox") -> list[str]:
             "\n".join(lines),
         )
     return [task.id for task, _ in failed]
+
+
+def _checked(
+    rows: Iterable[tuple[Record, str | None]], settings: DataSettings
+) -> Iterator[tuple[Record, str | None, Task]]:
+    """Each row with its task, which has no id yet. Reading stops at the first bad record."""
+    places: dict[str, str] = {}
+    for record, split in rows:
+        if record.has(*(names := field_names(settings, "id_field"))):
+            if (task_id := record.key(*names)) in places:
+                raise record.error(
+                    f"the task id {task_id} is already used at {places[task_id]}; "
+                    "give each task its own, or pick another field with --id-field."
+                )
+            places[task_id] = record.where
+        task = read_task(record, "", settings)
+        if record.has(*field_names(settings, "split_field")) and (
+            not split or settings.split_field
+        ):
+            _read_split(record, settings)
+        yield record, split, task
 
 
 def _is_used(records: Sequence[Record], settings: DataSettings, setting: str) -> bool:

@@ -17,15 +17,16 @@ from kcode.models.prompt_format import PromptFormat
 from kcode.models.sources import locate
 from kcode.tasks.mbpp import prompts, protocols, summary
 from kcode.tasks.mbpp.checks import signature_of, task_of
-from kcode.tasks.mbpp.contamination import seen_by
 from kcode.tasks.mbpp.data import load_tasks, report_references
 from kcode.tasks.mbpp.data_settings import DataSettings
 from kcode.tasks.mbpp.judge import judge
+from kcode.tasks.mbpp.memory import examples_of
 from kcode.tasks.mbpp.settings import PRESETS, PROTOCOLS, EvaluateSettings, GenerateSettings
 from kcode.tasks.mbpp.solver import Solver
 from kcode.training import defaults
 from kcode.training.devices import using_devices
 from kcode.training.evaluations import save_evaluation
+from kcode.training.provenance import Provenance
 
 logger = logging.getLogger(__name__)
 
@@ -48,16 +49,17 @@ def evaluate(given: Mapping[str, Any]) -> Result:
         Sandbox(settings.sandbox) as sandbox,
     ):
         task_set = load_tasks(settings.data, settings.common.cache_path)
-        split = settings.scoring.split
-        tasks = task_set.split(split)[: settings.scoring.limit]
+        name, split = str(settings.model.model), settings.scoring.split
+        provenance = Provenance.of_model(name, examples_of(task_set, settings.common.cache_path))
+        scored = provenance.held_out(split, task_set.split(split), settings.scoring.limit)
+        tasks = scored.examples
         form = protocols.prompt_of(protocol, task_set) if protocol else None
         failing = report_references(tasks, sandbox)
         solver = _solver(settings, form, protocol.total_tokens if protocol else None)
         fields = protocols.raw_fields if protocol else prompts.fields_of
         scores, rows = judge(solver.solve(tasks, fields), sandbox, settings.scoring.k)
-        name, cache = str(settings.model.model), settings.common.cache_path
-        scores |= {"of_tasks": task_set.size_of([split]), "protocol": settings.protocol.protocol}
-        scores["seen_in_training"] = seen_by(name, tasks, cache)
+        scores |= {"of_tasks": scored.total, "protocol": settings.protocol.protocol}
+        scores |= provenance.notes(scored)
         results = {"model": name, "data": task_set.name, "split": split, **scores}
         results |= {"prompt": solver.prompt.template, "failing_references": failing}
         if jax.process_index() == 0:

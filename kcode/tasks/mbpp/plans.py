@@ -12,11 +12,11 @@ from kcode.execution.sandbox import Sandbox
 from kcode.judging.rewards import read_weights
 from kcode.models.language_model import LanguageModel
 from kcode.tasks.mbpp import prompts
-from kcode.tasks.mbpp.data import TaskSet
 from kcode.tasks.mbpp.judge import listed
 from kcode.tasks.mbpp.rewards import REWARDS, build_rewards, hidden_trials
 from kcode.tasks.mbpp.settings import TrainSettings
 from kcode.tasks.mbpp.solver import Solver
+from kcode.tasks.mbpp.task import Task
 from kcode.training.consensus import Consensus
 from kcode.training.fine_tuning import supervised_phase
 from kcode.training.phases import Phase
@@ -51,13 +51,14 @@ def supervised(
 def reinforced(
     model: LanguageModel,
     solver: Solver,
-    task_set: TaskSet,
+    tasks: Sequence[Task],
+    held_out: Sequence[Task],
     loss: Validate,
     sandbox: Sandbox,
     settings: TrainSettings,
 ) -> Plan:
     """Needs no solutions. The best step is that with the highest reward on the validation tasks."""
-    rl, template, tasks = settings.rl, solver.prompt.template, task_set.split("train")
+    rl, template = settings.rl, solver.prompt.template
     rewards = build_rewards(rl.reward, template, sandbox)
     planned = [solver.plan(task, prompts.fields_of(task)) for task in tasks]
     left_out = {
@@ -81,7 +82,7 @@ def reinforced(
 
     asked = [Prompt(plan.request, plan.task, plan.program) for plan in planned]
     learner = Reinforcement(model, asked, rewards, rl, settings.decoding, settings.common.seed)
-    held_out, hosts = task_set.split("validation"), Consensus()
+    hosts = Consensus()
 
     def validate() -> dict[str, float]:
         samples = solver.solve(held_out)

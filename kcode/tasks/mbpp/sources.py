@@ -2,9 +2,11 @@
 
 import logging
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from kcode.data.records import EXTENSIONS, Record, extension, read_records
+from kcode.data.source_folders import data_files
 from kcode.data.splits import split_of_file
 from kcode.data.starter import STARTER
 from kcode.errors import InputError
@@ -17,7 +19,9 @@ NAMES = ("starter", *_EDITIONS)
 _MBPP_FILES = ("mbpp.jsonl", "sanitized-mbpp.json")
 
 
-def read_source(data: str, cache_dir: Path | None) -> tuple[str, list[tuple[Record, str | None]]]:
+def read_source(
+    data: str, cache_dir: Path | None
+) -> tuple[str, Iterable[tuple[Record, str | None]]]:
     """A name for the data, and its records, each with the split that its file's name gives."""
     name = data.lower().replace("_", "-")
     if name == "starter":
@@ -33,7 +37,7 @@ def read_source(data: str, cache_dir: Path | None) -> tuple[str, list[tuple[Reco
             "give a path, or starter, mbpp or mbpp-sanitized."
         )
     files = _files_of(path) if path.is_dir() else {path: None}
-    rows = [(record, split) for file, split in files.items() for record in read_records(file)]
+    rows = ((record, split) for file, split in files.items() for record in read_records(file))
     return str(path if len(files) > 1 else next(iter(files))), rows
 
 
@@ -42,7 +46,7 @@ def _files_of(folder: Path) -> dict[Path, str | None]:
         paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     except OSError as error:
         raise InputError(f"{folder} cannot be read: {error.strerror}. Give another.") from None
-    files = [path for path in paths if extension(path) in EXTENSIONS and path.is_file()]
+    files = data_files(folder, [p for p in paths if extension(p) in EXTENSIONS and p.is_file()])
     mbpp = [path for name in _MBPP_FILES for path in files if path.name.lower() == name]
     chosen: dict[Path, str | None] = {
         path: split for path in files if (split := split_of_file(path, SPLITS))

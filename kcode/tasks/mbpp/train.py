@@ -17,9 +17,9 @@ from kcode.models.language_model import load_model
 from kcode.models.prompt_format import PromptFormat
 from kcode.tasks.mbpp import examples, plans, prompts, sources, summary
 from kcode.tasks.mbpp.checks import refuse_supervised_flags
-from kcode.tasks.mbpp.contamination import seen_in_tasks
 from kcode.tasks.mbpp.data import load_tasks, report_references
 from kcode.tasks.mbpp.judge import Judgement, judge
+from kcode.tasks.mbpp.memory import examples_of
 from kcode.tasks.mbpp.settings import (
     PRESETS,
     RL_PRESETS,
@@ -31,6 +31,7 @@ from kcode.training import defaults, devices, lifecycle
 from kcode.training.before import model_inputs, scores_before
 from kcode.training.fine_tuning import loss_validation
 from kcode.training.preview import first_batch, preview
+from kcode.training.provenance import Provenance
 from kcode.training.reports import finish
 from kcode.training.rl.settings import algorithm_values
 from kcode.training.run_folder import RunFolder, read_config
@@ -61,11 +62,14 @@ def _train(values: dict[str, Any], run: RunFolder, sandbox: Sandbox) -> Result:
     settings, earlier = TrainSettings.from_flat(values), read_config(str(run.path))
     seed, split, rl = settings.common.seed, settings.scoring.split, settings.rl.rl
     task_set = load_tasks(settings.data, settings.common.cache_path)
-    train_texts, validation_texts = (
-        examples.solutions(task_set.split(name), name, settings.targets.targets, required=not rl)
-        for name in ("train", "validation")
-    )
-    held_out = task_set.split(split)[: settings.scoring.limit]
+    remembered = examples_of(task_set, settings.common.cache_path)
+    provenance = Provenance.of_run(run, settings.model.model, remembered)
+    style, train = settings.targets.targets, task_set.split("train")
+    train_texts = examples.solutions(train, "train", style, required=not rl)
+    validation = provenance.held_out("validation", task_set.split("validation")).examples
+    validation_texts = examples.solutions(validation, "validation", style, required=not rl)
+    scored = provenance.held_out(split, task_set.split(split), settings.scoring.limit)
+    held_out = scored.examples
 
     source = defaults.starting_model(settings.model, settings.common.cache_path, earlier)
     family = architecture(source.read_json("config.json"), source.name).is_encoder_decoder
@@ -80,7 +84,7 @@ def _train(values: dict[str, Any], run: RunFolder, sandbox: Sandbox) -> Result:
     checked = list(dict.fromkeys([*train_texts, *validation_texts, *held_out]))
     failing = report_references(checked, sandbox)
 
-    tasks = task_set.split("train") if rl else train_texts
+    tasks = train if rl else train_texts
     asked = (prompts.training_prompt(prompt, task) for task in tasks)
     model = load_model(source, settings.model, itertools.chain(asked, train_texts.values()), seed)
     prompt = prompts.choose_format(settings.prompt.prompt, own, family, model.follows_instructions)
@@ -93,16 +97,17 @@ def _train(values: dict[str, Any], run: RunFolder, sandbox: Sandbox) -> Result:
     validation_rows = examples.encode(model, prompt, validation_texts, "validation", settings)
     loss = loss_validation(generator, validation_rows, settings.training)
     if rl:
-        plan = plans.reinforced(model, solver, task_set, loss, sandbox, settings)
+        plan = plans.reinforced(model, solver, train, validation, loss, sandbox, settings)
     else:
         plan = plans.supervised(model, rows, loss, settings)
 
     inputs = {"data": task_set.fingerprint} | model_inputs(model, source)
     if settings.training.dry_run:
-        counts = {"train tasks": plan.tasks, "validation tasks": len(task_set.split("validation"))}
+        counts = {"train tasks": plan.tasks, "validation tasks": len(validation)}
         counts |= {f"{split} tasks to score": len(held_out), "steps": plan.phase.steps}
         return preview(settings, counts, first_batch(plan.phase, model.tokenizer.spelled))
     lifecycle.begin(run, "mbpp", settings, inputs, plan.phase.steps, plan.steps_per_epoch)
+    provenance.store(run)
     logger.info("Sandbox: %s", sandbox.confinement)
 
     def score_model() -> Judgement:
@@ -128,8 +133,7 @@ def _train(values: dict[str, Any], run: RunFolder, sandbox: Sandbox) -> Result:
     lifecycle.export(run, tuned)
 
     after = score_model()
-    notes: dict[str, Any] = {"of_tasks": task_set.size_of([split])}
-    notes |= {"seen_in_training": seen_in_tasks(task_set.split("train"), held_out)}
+    notes = {"of_tasks": scored.total} | provenance.notes(scored)
     columns = {"before": before | progress.initial, "after": after.scores | progress.best | notes}
     results = trainer.results() | {
         "data": task_set.name,

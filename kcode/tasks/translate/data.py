@@ -33,6 +33,7 @@ class PairSet:
     direction: Direction
     fingerprint: str
     pairs: Sequence[Pair] = dataclasses.field(repr=False)
+    drawn: tuple[str, ...] = ()  # The splits that were not given.
 
     def split(self, name: str) -> list[Problem]:
         """The problems of `train`, `validation`, `test` or `all`, in file order. Never empty."""
@@ -69,11 +70,12 @@ def load_pairs(settings: DataSettings) -> PairSet:
             f"{name} has no {source.capitalize()} program to translate for {listed(lacking)}; "
             f"add or remove those, or give --src-lang={target}."
         )
+    drawn = tuple(sorted({"validation", "test"} - {pair.split for pair in pairs}))
     pairs, how = _with_splits(pairs, name, settings)
     digest = hashlib.sha256()
     for pair in pairs:
         digest.update(json.dumps(pair).encode())
-    pair_set = PairSet(name, direction, digest.hexdigest()[:16], pairs)
+    pair_set = PairSet(name, direction, digest.hexdigest()[:16], pairs, drawn)
     logger.info(
         "Data: %s, %s: %s (%s); %d with tests, %d with a reference.",
         name,

@@ -13,12 +13,14 @@ from kcode.tasks.translate.data import load_pairs
 from kcode.tasks.translate.data_settings import DataSettings
 from kcode.tasks.translate.judge import Judge
 from kcode.tasks.translate.loading import baseline_folder, load_translator
+from kcode.tasks.translate.memory import examples_of
 from kcode.tasks.translate.presets import PRESETS
 from kcode.tasks.translate.settings import EvaluateSettings, GeneralSettings
 from kcode.tasks.translate.translator import Translator, check_direction, trained_direction
 from kcode.training import defaults
 from kcode.training.devices import using_devices
 from kcode.training.evaluations import save_evaluation
+from kcode.training.provenance import Provenance
 
 # What a run's model takes from its run, whatever `--data` is. That may be a copy of the run's.
 _INHERITED = (
@@ -37,11 +39,14 @@ def evaluate(given: Mapping[str, Any]) -> Result:
         Toolchains(settings.sandbox, [direction.target]) as toolchains,
     ):
         pair_set = load_pairs(settings.data)
-        problems = pair_set.split(split)[: settings.scoring.limit]
+        provenance = Provenance.of_model(source.name, examples_of(pair_set))
+        scored = provenance.held_out(split, pair_set.split(split), settings.scoring.limit)
+        problems = scored.examples
         model = load_translator(source, settings.model, None, seed, keywords=False)
         limit = settings.translator.max_source_tokens
         outputs = Translator(model, direction, limit, settings.decoding, seed).translate(problems)
         scores, rows = Judge(toolchains, direction, settings.scoring.match).score(outputs, problems)
+        scores |= provenance.notes(scored)
         results = {"model": source.name, "data": pair_set.name, "split": split}
         results |= {"src_lang": direction.source, "dest_lang": direction.target, **scores}
         if jax.process_index() == 0:

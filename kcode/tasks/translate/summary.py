@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kcode.judging.protocols import training_caveats
 from kcode.judging.summary import listing, row, verdict_line
 from kcode.tasks.translate.forms import formatted
 from kcode.tasks.translate.problem import Direction, Problem
@@ -40,6 +41,7 @@ def score_table(
     for key, what in (("tested_programs", "tests"), ("referenced_programs", "references")):
         counts += [f"{first[key] or 'none'} with {what}"] * (first[key] < first["programs"])
     lines = [f"{data}, {split}, {direction}: {', '.join(counts)} (95% intervals in brackets)"]
+    lines += training_caveats(each[-1], "programs")
     lines += [row("", list(columns))] if len(columns) > 1 else []
     for key, label in labels.items():
         if any(cells := [cell(scores, key) for scores in each]):

@@ -19,6 +19,7 @@ from kcode.tasks.translate.data import load_pairs
 from kcode.tasks.translate.data_settings import DataSettings
 from kcode.tasks.translate.judge import Judge, Judgement
 from kcode.tasks.translate.loading import baseline_folder, load_translator
+from kcode.tasks.translate.memory import examples_of
 from kcode.tasks.translate.method import plan_phases
 from kcode.tasks.translate.presets import PRESETS, is_wide, suited_values
 from kcode.tasks.translate.settings import TrainSettings
@@ -27,6 +28,7 @@ from kcode.training import defaults, devices, lifecycle
 from kcode.training.before import model_inputs, scores_before
 from kcode.training.preview import first_batch, preview
 from kcode.training.projection import log_projected_duration
+from kcode.training.provenance import Provenance
 from kcode.training.reports import finish
 from kcode.training.rl.settings import algorithm_values
 from kcode.training.run_folder import RunFolder, read_config
@@ -109,8 +111,11 @@ def _train(
     settings, earlier = TrainSettings.from_flat(values), read_config(str(run.path))
     seed, split, direction = settings.common.seed, settings.scoring.split, judge.direction
     pair_set = load_pairs(settings.data)
-    train, validation = pair_set.split("train"), pair_set.split("validation")
-    held_out = pair_set.split(split)[: settings.scoring.limit]
+    provenance = Provenance.of_run(run, settings.model.model, examples_of(pair_set))
+    train = pair_set.split("train")
+    validation = provenance.held_out("validation", pair_set.split("validation")).examples
+    scored = provenance.held_out(split, pair_set.split(split), settings.scoring.limit)
+    held_out = scored.examples
 
     source = defaults.starting_model(settings.model, settings.common.cache_path, earlier)
     settings = _settings(
@@ -135,6 +140,7 @@ def _train(
         counts |= {f"{split} programs to score": len(held_out), "steps": steps}
         return preview(settings, counts, first_batch(phases[0], model.tokenizer.spelled))
     lifecycle.begin(run, "translate", settings, inputs, steps)
+    provenance.store(run)
     if settings.method.project_duration and (not earlier or "project_duration" in given):
         log_projected_duration(phases)
 
@@ -161,6 +167,7 @@ def _train(
         )
     lifecycle.export(run, tuned)
     after = score_model(f"step {progress.best_step}")
+    after.scores.update(provenance.notes(scored))
     if progress.start_step:
         before = score_baseline(progress.start_step)
 

@@ -183,15 +183,33 @@ def test_the_originals_strategies_and_its_overwriting_of_a_folder(old_command, k
     assert (alone["model"], (out / "log.txt").read_text()) == ("out", "mine")
 
 
-def test_a_corpus_that_has_changed_is_not_split_again(finished, run, kcode, tmp_path):
+def test_a_corpus_that_has_changed_is_scored_without_what_was_trained_on(
+    finished, run, kcode, tmp_path
+):
     source = shutil.copytree(finished[0].with_name("src"), tmp_path / "src")
     config = json.loads((run / "config.json").read_text())
     config["settings"]["data"] = str(source)
     (run / "config.json").write_text(json.dumps(config))
-    for name, text in FILES.items():
-        (source / name).write_text(f"{text}# edited\n", "utf-8")
+    trained = finished[1].values
+    for n, name in enumerate(FILES):
+        (source / name).rename(source / f"renamed{19 - n}.py")
+    copied, _ = kcode("evaluate", "--model", run, "--data", shutil.copytree(source, "copy"))
+    assert copied["tokens"] == trained["tokens"]
+    assert copied["documents"] + copied["left_out_as_seen"] == 20
+
+    for path in source.iterdir():
+        path.write_text(f"{path.read_text('utf-8')}# edited\n", "utf-8")
+    assert "none is held out" in kcode("evaluate", "--model", run, status=2)[0]
+    whole, _ = kcode("evaluate", "--model", run, "--split=all")
+    assert whole["documents"] == len(whole["seen_in_training"]) == 20
+    task = {"task_id": "t", "prompt": "def f(x):\n", "entry_point": "f", "test": "check = id"}
+    flags = "--data", write_rows(tmp_path / "t.jsonl", [task]), "--max-new-tokens=30"
+    assert kcode("evaluate", "--model", run, *flags)[0]["seen_in_training"] is None
+    (run / "trained_on.json").unlink()
     assert "has changed since the run" in kcode("evaluate", "--model", run, status=2)[0]
-    assert kcode("evaluate", "--model", run, "--split=all")[0]["documents"] == 20
+    shutil.rmtree(source)
+    shutil.copytree(finished[0].with_name("src"), source)
+    assert kcode("evaluate", "--model", run, *flags)[0]["seen_in_training"] == []
 
 
 def test_a_block_is_lowered_to_the_positions_and_lora_trains(finished, kcode):

@@ -35,6 +35,11 @@ def test_an_encoder_learns_and_evaluate_agrees(search, encoder, tmp_path):
     ranks = np.array([row["rank"] for row in read_rows(tmp_path / "run/samples.jsonl")])
     assert (1 / ranks).mean() == pytest.approx(result["mrr"])
 
+    reworded = [row | {"docstring": f"{row['docstring']} too"} for row in ROWS]
+    search("evaluate", "--model=run", "--data", write_rows(tmp_path / "b.jsonl", reworded))
+    asked = [read_rows(tmp_path / f"run/evaluations/{n}/samples.jsonl") for n in (1, 2)]
+    assert {f"{row['query']} too" for row in asked[0]} == {row["query"] for row in asked[1]}
+
     before = contents(tmp_path / "run")
     for flag, message in [
         ("--temperature=1", "--temperature was 0.05 and is now 1.0"),

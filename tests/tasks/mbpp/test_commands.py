@@ -8,6 +8,7 @@ import pytest
 from kcode.cli import main
 from kcode.tasks.mbpp.commands import VERBS
 from tests import toys
+from tests.tasks.mbpp import task_files
 from tests.training.kill_points import contents
 
 BODIES = {"inc": "x + 1", "dbl": "x * 2", "neg": "-x", "sqr": "x * x"}
@@ -213,3 +214,17 @@ def test_bad_input_leaves_no_folder(arguments, message, kcode, tmp_path):
     write_rows(tmp_path / "s.jsonl", [{"task_id": 7, "completion": ""}])
     assert message in kcode(*arguments, status=2)[0]
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_reworded_task_file_is_scored_on_the_tasks_that_the_run_held_out(
+    finished, kcode, tmp_path
+):
+    data = write_rows(tmp_path / "t.jsonl", [task_files.row(n) for n in range(30)])
+    flags = "--model", finished[1]["model"], "--data", data, "--max-steps=1", "--lora-rank=0"
+    kcode(*flags, "--max-new-tokens=1", "--prompt={text}")
+    held_out = {one["task_id"] for one in read_rows(tmp_path / "runs/mbpp/samples.jsonl")}
+    write_rows(tmp_path / "t.jsonl", [task_files.row(n, text=f"Give {n} back.") for n in range(30)])
+    result, _ = kcode("evaluate")
+    scored = read_rows(tmp_path / "runs/mbpp/evaluations/1/samples.jsonl")
+    assert {one["task_id"] for one in scored} == held_out
+    assert (result["seen_in_training"], result["left_out_as_seen"]) == ([], 3)

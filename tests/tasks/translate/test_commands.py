@@ -124,6 +124,7 @@ def test_presets_give_way_to_the_data_the_algorithm_and_the_model(given, expecte
 def test_evaluate_knows_the_runs_direction_and_data_and_score_agrees(run, kcode):
     evaluated, _ = kcode("evaluate", "--model", run, "--split=validation")
     assert (evaluated["dest_lang"], evaluated["pass_rate"]) == ("python", 0.75)
+    assert evaluated["seen_in_training"] == [f"validation/{value}" for value in OUTPUTS]
     flags = "--data", evaluated["data"], "--src-lang=java", "--split=validation"
     scored, _ = kcode("score", *flags, "--predictions", run / "evaluations/1/samples.jsonl")
     assert all(scored[key] == evaluated[key] for key in ("bleu", "codebleu", "outcomes"))
