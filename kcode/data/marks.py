@@ -29,6 +29,7 @@ class Marks(NamedTuple):
     """Those of `size` examples, end to end. Each array is `[marks]`."""
 
     size: int
+    are_documents: bool
     values: np.ndarray
     owners: np.ndarray  # The example's place.
     weights: np.ndarray  # 1 for a part. A document's lines share 1.
@@ -50,7 +51,7 @@ class Marks(NamedTuple):
                 weights.append(weight)
                 short.append(is_short)
         columns = (values, "<u8"), (owners, np.uintc), (weights, np.float32), (short, np.bool_)
-        return cls(size, *(np.frombuffer(column, kind) for column, kind in columns))
+        return cls(size, lines, *(np.frombuffer(column, kind) for column, kind in columns))
 
     def table(self) -> np.ndarray:
         """The distinct values in order, without those of placeholders."""

@@ -192,7 +192,10 @@ class Provenance(Generic[T]):
         """`[examples]`, true for those that are known to be."""
         marks, found = self._data.marks(examples), np.zeros(len(examples), bool)
         for tables in filter(None, map(self._marks, self._runs)):
-            found |= marks.scores(tables["train"]) > RECOGNISED
+            scores = marks.scores(tables["train"])
+            if marks.are_documents:  # One that the run held out may be mostly a common licence.
+                scores[scores < marks.scores(tables["validation"])] = 0
+            found |= scores > RECOGNISED
         return found
 
     def notes(self, scored: HeldOut[T]) -> dict[str, Any]:

@@ -195,6 +195,7 @@ def test_a_corpus_that_has_changed_is_scored_without_what_was_trained_on(
         (source / name).rename(source / f"renamed{19 - n}.py")
     copied, _ = kcode("evaluate", "--model", run, "--data", shutil.copytree(source, "copy"))
     assert copied["tokens"] == trained["tokens"]
+    assert copied["seen_in_training"] == trained["seen_in_training"] == []
     assert copied["documents"] + copied["left_out_as_seen"] == 20
 
     for path in source.iterdir():
