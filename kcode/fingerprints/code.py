@@ -131,7 +131,7 @@ def _definition(code: CodeType, source: str) -> _Definition | None:
         return sum(start <= place < end for place in places)
 
     # Several lambdas may start on one line. Of those that hold the code, the innermost is last.
-    return max(reversed(found), key=covered, default=None)  # type: ignore[arg-type]
+    return max(reversed(found), key=covered, default=None)  # type: ignore[return-value]
 
 
 def _starts_at(node: ast.AST, line: int) -> bool:

@@ -1,6 +1,6 @@
 """A function's fingerprint: its code, and that of the helpers and the constants that it reaches.
 
-Nothing is called. Installed libraries count by name alone, so that upgrading them changes nothing.
+None of it is run. Installed libraries count by name alone, so that upgrading them changes nothing.
 """
 
 import collections
@@ -8,6 +8,7 @@ import contextlib
 import dis
 import enum
 import functools
+import glob
 import importlib
 import importlib.util
 import inspect
@@ -23,6 +24,8 @@ from pathlib import Path
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from kcode.fingerprints.code import CODE, Uses, digest, nested, read_code, same_code
 
 # Each part by the names that lead to it. None is for state, which may differ from run to run.
@@ -30,7 +33,7 @@ Fingerprint = dict[str, str | None]
 
 ITSELF = ""
 
-_MOST_PARTS, _MOST_VALUES, _MOST_OBJECTS, _MOST_ARRAY_SIZE = 2000, 100_000, 64, 256
+_MOST_PARTS, _MOST_VALUES, _MOST_OBJECTS, _MOST_ARRAY_SIZE = 2000, 10_000, 64, 256
 _IMPLICIT = {"__call__", "__getitem__", "__contains__", "__iter__"}
 _CONTAINERS = (list, tuple, set, frozenset, collections.deque)
 _YEAR = 365 * 24 * 3600
@@ -77,14 +80,17 @@ def with_state(first: Fingerprint, later: Fingerprint) -> Fingerprint:
     }
 
 
-def is_installed(file: str | None) -> bool:
+@functools.cache
+def _is_installed(file: str | None) -> bool:
     """Whether a file is of Python, of kcode or of an installed library."""
     if not file or file in ("built-in", "frozen") or file.startswith("<frozen "):
         return True
-    libraries = sysconfig.get_path("stdlib"), Path(__file__).parents[1]
+    libraries = Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1]
     path = Path(file)
     is_packaged = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return is_packaged or any(map(path.is_relative_to, libraries))
+    # `pip install --target` leaves its record beside the package, wherever that is.
+    records = (f"{glob.escape(str(folder))}-*.dist-info" for folder in path.parents)
+    return is_packaged or any(map(path.is_relative_to, libraries)) or any(map(glob.glob, records))
 
 
 class _Walk:
@@ -103,7 +109,10 @@ class _Walk:
             if name in self._uses.written and not isinstance(value, ModuleType):
                 parts[path] = None
                 continue
-            parts[path], inside = self._opened_up(name, value)
+            try:
+                parts[path], inside = self._opened_up(name, value)
+            except Exception:  # The caller's objects may raise anything, as a deleted array does.
+                parts[path], inside = None, {}
             if inside and id(value) not in seen:
                 seen[id(value)] = value
                 for key, item in inside.items():
@@ -177,7 +186,7 @@ class _Walk:
         return what, self._globals(function) | inside
 
     def _globals(self, function: FunctionType) -> dict[str, Any]:
-        found = {}
+        found: dict[str, Any] = {}
         for step in (s for code in nested(function.__code__) for s in dis.get_instructions(code)):
             name = step.argval
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and not name.startswith("__"):
@@ -230,7 +239,7 @@ class _Walk:
         return self._is_own(kind.__module__, vars(module).get("__file__"))
 
     def _is_own(self, module: str | None, file: str | None) -> bool:
-        return _package(module) in self._own or not is_installed(file)
+        return _package(module) in self._own or not _is_installed(file)
 
 
 def _package(module: str | None) -> str:
@@ -266,7 +275,7 @@ def _plain(value: Any) -> Any:
         if math.prod(value.shape) > _MOST_ARRAY_SIZE:
             return f"array {digest(tuple(value.shape))}"
         # Fewer digits, since another device may have computed it.
-        items = value.reshape(-1).tolist()
+        items = np.ravel(value.tolist()).tolist()
         shown = [f"{item:.5g}" if isinstance(item, float) else _plain(item) for item in items]
         return shown[0] if len(shown) == 1 else f"array {digest(shown)}"
     return NotImplemented

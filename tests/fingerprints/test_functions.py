@@ -74,6 +74,10 @@ SAME = {
     "place": ("P, Q = pathlib.Path(__file__), __file__\nreward = lambda o, e: (P, Q)@@", "", ""),
     "clock": ("T = time.time() + @@\ndef reward(o, e): return T", "0", "9"),
     "order": ("W = @@\ndef reward(o, e): return W", "{0: 1, 8: 2}, {0, 8}", "{8: 2, 0: 1}, {8, 0}"),
+    "unreadable": (
+        "class A:\n shape = ()\n def tolist(s): 1 / 0\na = A()\nreward = lambda o, e: a@@",
+        *("", ""),
+    ),
     "cycle": ("L = [@@]\nL += [L]\ndef reward(o, e): return reward(L, e)", "1", "1"),
 }
 
