@@ -8,12 +8,18 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
 
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
 # Markup is off because task texts and generated code pass through here.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+_open_display: list["Progress"] = []  # Holds one, while any bar is open.
 
 _LINE_SECONDS = 20  # Where a bar cannot be drawn, progress is printed this often.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -67,9 +73,35 @@ def showing_messages() -> Iterator[None]:
 @contextmanager
 def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `advance(status="")`, which counts one more and shows the status and the time left."""
+    with _display() as display:
+        task = display.add_task(label, total=total, completed=done, status="")
+        state, printed = next(one for one in display.tasks if one.id == task), time.monotonic()
+
+        def advance(status: str = "") -> None:
+            nonlocal printed
+            display.update(task, advance=1, status=status)
+            is_due = display.disable and time.monotonic() - printed > _LINE_SECONDS
+            if is_due and state.time_remaining:
+                left = "{:.0f}:{:02.0f} left".format(*divmod(state.time_remaining, 60))
+                count = f"{state.completed:.0f}/{total}"
+                console.print(*filter(None, [label, count, status, left]))
+                printed = time.monotonic()
+
+        try:
+            yield advance
+        finally:
+            display.remove_task(task)
+
+
+@contextmanager
+def _display() -> Iterator["Progress"]:
+    """The display that bars inside one another share. Rich 13, which Colab has, allows only one."""
+    if _open_display:
+        yield _open_display[0]
+        return
     from rich import progress  # Slow to import, for `--help`.
 
-    bar = progress.Progress(
+    display = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(bar_width=20),
         progress.MofNCompleteColumn(),
@@ -81,16 +113,9 @@ def progress_bar(label: str, total: int, done: int = 0) -> Iterator[Callable[...
         speed_estimate_period=300,
         disable=not (console.is_terminal or console.is_jupyter),
     )
-    task, printed = bar.add_task(label, total=total, completed=done, status=""), time.monotonic()
-
-    def advance(status: str = "") -> None:
-        nonlocal printed
-        bar.update(task, advance=1, status=status)
-        state = bar.tasks[0]
-        if bar.disable and time.monotonic() - printed > _LINE_SECONDS and state.time_remaining:
-            left = "{:.0f}:{:02.0f} left".format(*divmod(state.time_remaining, 60))
-            console.print(*filter(None, [label, f"{state.completed:.0f}/{total}", status, left]))
-            printed = time.monotonic()
-
-    with bar:
-        yield advance
+    _open_display.append(display)
+    try:
+        with display:
+            yield display
+    finally:
+        _open_display.clear()
