@@ -26,12 +26,12 @@ from kcode.models.hugging_face import build
 from kcode.models.settings import LoraSettings
 from kcode.tasks.translate.presets import PRESETS
 from kcode.tasks.translate.settings import TrainSettings
-from kcode.training.devices import using_devices
-from kcode.training.fine_tuning import supervised_phase
+from kcode.training.devices.mesh import using_devices
+from kcode.training.objectives.layout import Layout
+from kcode.training.objectives.ppo import PPO
 from kcode.training.optimizer import OptaxOptimizer
-from kcode.training.rl.layout import Layout
-from kcode.training.rl.ppo import PPO
 from kcode.training.settings import DeviceSettings, OptimizerSettings, TrainingSettings
+from kcode.training.sft import supervised_phase
 
 CODET5_BASE = {
     "model_type": "t5",

@@ -29,7 +29,7 @@ from kcode.tasks.code_search import index_files, loading
 from kcode.tasks.code_search.data import load_data
 from kcode.tasks.code_search.search import Search
 from kcode.tasks.code_search.settings import DataSettings, EmbedderSettings
-from kcode.training.devices import using_devices
+from kcode.training.devices.mesh import using_devices
 from kcode.training.settings import DeviceSettings
 
 # Prints the seconds that a command takes once its libraries are in.

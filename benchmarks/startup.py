@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 
-from kcode.catalog import recipes
+from kcode.cli.catalog import recipes
 
 # Errors that each recipe's own checks find, and that need the most imports.
 CHECKED = [

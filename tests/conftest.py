@@ -6,7 +6,9 @@ import jax
 import pytest
 from hypothesis import settings
 
-from kcode.training.allocator import share_one_arena  # Importing kcode picks the Keras backend.
+from kcode.training.devices.allocator import (
+    share_one_arena,  # Importing kcode picks the Keras backend.
+)
 
 share_one_arena()
 

@@ -13,7 +13,7 @@ def add_pci_device(folder, monkeypatch, vendor, device):
     (slot := folder / "pci/0000:00:04.0").mkdir(parents=True, exist_ok=True)
     (slot / "vendor").write_text(f"{vendor}\n")
     (slot / "device").write_text(f"{device}\n")
-    monkeypatch.setattr("kcode.environment.accelerators.PCI_DEVICES", slot.parent)
+    monkeypatch.setattr("kcode.machine.accelerators.PCI_DEVICES", slot.parent)
 
 
 def add_package(folder, name, version, *requirements, extras=()):

@@ -8,8 +8,7 @@ import optax
 import pytest
 
 import kcode
-from kcode import catalog
-from kcode.cli import _read, main
+from kcode.cli import _read, catalog, main
 from kcode.decoding.engine import Engine, Output
 from tests.stored.test_formats import STORED
 
@@ -69,7 +68,7 @@ def test_what_a_model_writes_stays_text_on_the_terminal(monkeypatch, capfd):
 
 
 def test_keywords_are_flags_and_text_stays_text(monkeypatch):
-    monkeypatch.setattr("kcode.command.Verb.run", lambda self, given: (given, "", 0))
+    monkeypatch.setattr("kcode.config.command.Verb.run", lambda self, given: (given, "", 0))
     Path("a.toml").write_text("seed = 3\ntop_k = 5")
     given = kcode.run("mbpp generate", task="--top_k", stop=("a,b",), config="a.toml", top_k=2)
     assert given == {"task": "--top_k", "stop": ["a,b"], "seed": 3, "top_k": 2}

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from kcode import catalog
-from kcode.cli import main
-from kcode.flags import read_flags
-from kcode.settings import flag
+from kcode.cli import catalog, main
+from kcode.config.flags import read_flags
+from kcode.config.settings import flag
 from kcode.tasks.mbpp.commands import VERBS
 from kcode.training.defaults import training_values
 

@@ -3,11 +3,11 @@ import json
 import pytest
 
 from kcode.cli import main
+from kcode.config.flags import OLD_FLAG_USED, read_flags
 from kcode.errors import InputError
-from kcode.flags import OLD_FLAG_USED, read_flags
+from kcode.runs.folder import RunFolder
 from kcode.tasks.causal_lm.commands import VERBS as CAUSAL_VERBS
 from kcode.tasks.mbpp.commands import VERBS
-from kcode.training.run_folder import RunFolder
 
 TOML = """# Tuned by hand.
 max-steps = 3

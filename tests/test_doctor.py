@@ -12,8 +12,7 @@ import jax
 import keras
 import pytest
 
-from kcode import doctor
-from kcode.cli import main
+from kcode.cli import doctor, main
 from tests.machines import add_gpu, add_package, add_pci_device
 
 

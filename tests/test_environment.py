@@ -14,8 +14,9 @@ import packaging
 import pytest
 from jax._src import hardware_utils
 
-from kcode import KcodeError, catalog
-from kcode.environment import accelerators, notebook
+from kcode import KcodeError
+from kcode.cli import catalog
+from kcode.machine import accelerators, notebook
 from tests.machines import add_gpu, add_package, add_pci_device
 
 ROOT = Path(__file__).parents[1]
@@ -76,7 +77,7 @@ def install(tmp_path, monkeypatch):
         add_package(site, "kcode", "0.1", *requirements)
         script = (
             f"from made_up import {imported}\n"
-            "from kcode.environment.notebook import install\n"
+            "from kcode.machine.notebook import install\n"
             f"print(install({list(extras)}))"
         )
         settings = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": tmp_path, "PIP_CONFIG_FILE": os.devnull}

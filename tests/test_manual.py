@@ -14,7 +14,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from kcode.cli import main
-from kcode.command import Verb
+from kcode.config.command import Verb
 from kcode.models.language_model import load_model
 from kcode.models.settings import ModelSettings
 from kcode.models.sources import locate

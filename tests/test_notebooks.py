@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from kcode import catalog
+from kcode.cli import catalog
 
 FOLDER = Path(__file__).parents[1] / "recipes/notebooks"
 

@@ -20,7 +20,7 @@ def test_the_wheel_holds_every_file_of_the_package_and_runs_elsewhere(tmp_path):
         return {path.relative_to(root) for path in paths if path.is_file()}
 
     assert listed(tmp_path) == listed(ROOT)
-    script = "import kcode.catalog as c; print(c.__file__, *c.recipes())"
+    script = "import kcode.cli.catalog as c; print(c.__file__, *c.recipes())"
     file, *recipes = subprocess.check_output(
         [sys.executable, "-c", script], cwd=tmp_path, text=True
     ).split()

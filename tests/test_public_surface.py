@@ -8,8 +8,8 @@ import typing
 from pathlib import Path
 
 import kcode
-from kcode import catalog
-from kcode.settings import flag
+from kcode.cli import catalog
+from kcode.config.settings import flag
 
 
 def signature(name, function):

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable
 from pathlib import Path
 
-from kcode.training.allocator import share_one_arena
+from kcode.training.devices.allocator import share_one_arena
 
 share_one_arena()  # As the command does, before any library starts a thread.
 
@@ -20,6 +20,8 @@ from kcode.data.packing import pack
 from kcode.data.tokenizer import Tokenizer
 from kcode.decoding.engine import Engine, Request
 from kcode.decoding.settings import DecodingSettings
+from kcode.environments.translation.problem import Problem
+from kcode.environments.translation.rewards import compile_reward
 from kcode.execution.settings import SandboxSettings
 from kcode.execution.toolchains import Toolchains
 from kcode.judging.rewards import Rewards
@@ -28,14 +30,12 @@ from kcode.models.language_model import LanguageModel
 from kcode.models.settings import LoraSettings
 from kcode.models.sources import locate
 from kcode.models.weight_files import read_weights
-from kcode.tasks.translate.problem import Problem
-from kcode.tasks.translate.rewards import compile_reward
-from kcode.training.devices import using_devices
-from kcode.training.fine_tuning import phase_on, supervised_phase
+from kcode.training.devices.mesh import using_devices
 from kcode.training.phases import Phase, Progress
-from kcode.training.rl.phase import Prompt, Reinforcement
-from kcode.training.rl.settings import RlSettings
+from kcode.training.rl import Prompt, Reinforcement
+from kcode.training.rl_settings import RlSettings
 from kcode.training.settings import DeviceSettings, OptimizerSettings, TrainingSettings
+from kcode.training.sft import phase_on, supervised_phase
 from kcode.training.steps import Steps
 
 _OPEN = contextlib.ExitStack()

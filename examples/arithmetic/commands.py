@@ -1,8 +1,8 @@
 from dataclasses import dataclass, field
 
-from kcode.command import Verb
+from kcode.config.command import Verb
+from kcode.config.settings import Settings, setting
 from kcode.models.settings import ModelSettings
-from kcode.settings import Settings, setting
 from kcode.training.settings import CommonSettings, OptimizerSettings, TrainingSettings
 
 

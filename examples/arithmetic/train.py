@@ -3,11 +3,13 @@ from collections.abc import Mapping
 from itertools import product
 from typing import Any
 
-from kcode.command import Result
+from kcode.config.command import Result
 from kcode.decoding.text_model import TextModel
 from kcode.execution import program, sandbox, settings
 from kcode.models import language_model, sources
-from kcode.training import before, defaults, devices, fine_tuning, lifecycle, preview, reports
+from kcode.runs.reports import files
+from kcode.training import before, defaults, lifecycle, preview, sft
+from kcode.training.devices import mesh
 from kcode.training.trainer import Trainer
 
 from .commands import PRESETS, TrainSettings
@@ -32,7 +34,7 @@ def judge(tuned: TextModel, problems: list[tuple[str, str]]) -> list[dict[str, A
 
 
 def train(given: Mapping[str, Any]) -> Result:
-    with devices.for_training(given):
+    with mesh.for_training(given):
         values = defaults.training_values("arithmetic", TrainSettings, given, PRESETS, "tiny")
         flags = TrainSettings.from_flat(values)
         with lifecycle.open_run(values) as run:
@@ -48,8 +50,8 @@ def train(given: Mapping[str, Any]) -> Result:
                 model.generator.example(model.encode_prompt(text), model.encode_target(code))
                 for text, code in problems
             ]
-            validate = fine_tuning.loss_validation(model.generator, examples[:held], flags.training)
-            phase = fine_tuning.supervised_phase(
+            validate = sft.loss_validation(model.generator, examples[:held], flags.training)
+            phase = sft.supervised_phase(
                 model.generator, examples[held:], validate, flags.training, flags.optimizer, seed
             )
             if flags.training.dry_run:
@@ -66,5 +68,5 @@ def train(given: Mapping[str, Any]) -> Result:
             samples = judge(tuned, problems[:held])
             rate = sum(sample["verdict"] == "passed" for sample in samples) / held
             results = {**trainer.results(), "data": "generated sentences", "pass_rate": rate}
-            reports.finish(run, results, samples)
+            files.finish(run, results, samples)
             return Result(results, f"{rate:.0%} of {held} held-out programs pass.")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kcode.settings import Settings, setting
+from kcode.config.settings import Settings, setting
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kcode.settings import MASK
+from kcode.config.settings import MASK
 
 if TYPE_CHECKING:
     from kingfisher_sdk import Scanner

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from kcode.config.settings import Settings, flag, setting
 from kcode.errors import InputError
-from kcode.settings import Settings, flag, setting
 
 
 @dataclass(frozen=True)

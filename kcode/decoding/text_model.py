@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import keras
 
+from kcode.config.flags import keywords_as_flags, read_flags
 from kcode.data.batch import Tokens
 from kcode.data.tokenizer import Tokenizer
 from kcode.decoding.engine import LONGEST_PROMPT, Engine, Request, key_of
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
-from kcode.flags import keywords_as_flags, read_flags
 from kcode.models import hugging_face, lora
 from kcode.models.language_model import LanguageModel
 from kcode.models.prompt_format import PromptFormat

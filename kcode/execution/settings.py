@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from kcode.settings import Settings, setting
+from kcode.config.settings import Settings, setting
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kcode.config.settings import flag
 from kcode.errors import InputError
-from kcode.settings import flag
 
 _GREEDY = {
     "temperature": 0.0,

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from kcode.call import current_call
+from kcode.config.call import current_call
+from kcode.config.user_functions import import_function
 from kcode.errors import InputError, KcodeError
-from kcode.user_functions import import_function
 
 
 class Completion(str):

@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from kcode.config.settings import Settings
 from kcode.decoding.settings import DecodingSettings
 from kcode.execution.settings import SandboxSettings
 from kcode.models.language_model import LanguageModel
 from kcode.models.sources import Source
-from kcode.settings import Settings
-from kcode.training.consensus import Consensus
-from kcode.training.run_folder import RunFolder
+from kcode.runs.consensus import Consensus
+from kcode.runs.folder import RunFolder
 
 
 def model_inputs(model: LanguageModel, source: Source) -> dict[str, str]:

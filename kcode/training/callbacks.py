@@ -12,7 +12,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from kcode.call import current_call
+from kcode.config.call import current_call
 from kcode.errors import InputError
 from kcode.training.phases import Phase
 

@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from kcode.config.flags import REPEATED_RUN
+from kcode.config.settings import Settings
 from kcode.errors import InputError
-from kcode.flags import REPEATED_RUN
 from kcode.models.settings import ModelSettings
 from kcode.models.sources import Source, locate
-from kcode.settings import Settings
-from kcode.training.run_folder import checked_config, read_config
+from kcode.runs.folder import checked_config, read_config
 
 logger = logging.getLogger(__name__)
 

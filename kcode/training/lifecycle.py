@@ -8,16 +8,17 @@ from typing import Any
 import jax
 import keras
 
-from kcode.call import OWN_OPTIMIZER, current_call
+from kcode.config.call import OWN_OPTIMIZER, current_call
+from kcode.config.flags import REPEATED_RUN, overridden
+from kcode.config.settings import Settings
 from kcode.errors import InputError
-from kcode.flags import REPEATED_RUN, overridden
 from kcode.models import lora
 from kcode.models.language_model import LanguageModel
 from kcode.models.peft import save_adapter
 from kcode.models.storable import Storable
-from kcode.settings import Settings
-from kcode.training import callers_code, devices
-from kcode.training.run_folder import RunFolder, read_config
+from kcode.runs.folder import RunFolder, read_config
+from kcode.training.devices import mesh
+from kcode.training.fingerprints import callers_code
 from kcode.training.settings import DeviceSettings, TrainingSettings
 from kcode.training.trainer import check_length
 
@@ -72,8 +73,8 @@ def begin(
     flags = overridden(before.get("flags", {}), {"preset": values["preset"]} | given)
     run.start(recipe, settings, inputs, flags)
     callers_code.record(run, fingerprints)
-    devices.require_shared(str(run.path))
-    logger.info("Model: %s, on %s.", values.get("model") or "a new one", devices.describe())
+    mesh.require_shared(str(run.path))
+    logger.info("Model: %s, on %s.", values.get("model") or "a new one", mesh.describe())
 
 
 def log_plan(model: keras.Model, steps: int, step_text: str, rate: float) -> None:

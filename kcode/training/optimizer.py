@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import keras
 import optax
 
-from kcode.call import current_call, is_transformation
+from kcode.config.call import current_call, is_transformation
 from kcode.errors import InputError
 from kcode.training.settings import OptimizerSettings
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from kcode.command import Result
-from kcode.settings import Settings, flag
+from kcode.config.command import Result
+from kcode.config.settings import Settings, flag
 from kcode.training.phases import Phase
 
 _SHOWN_EXAMPLES, _SHOWN_CHARACTERS = 3, 1200

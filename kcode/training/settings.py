@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from kcode.config.settings import Settings, setting
 from kcode.errors import InputError
-from kcode.settings import Settings, setting
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import keras
 
-from kcode.training.devices import local_rows
+from kcode.training.devices.mesh import local_rows
 from kcode.training.phases import Phase, Progress
 
 

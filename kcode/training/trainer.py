@@ -16,14 +16,14 @@ import keras
 import numpy as np
 from jax.experimental import multihost_utils
 
-from kcode.call import current_call
+from kcode.config.call import current_call
 from kcode.console import progress_bar
 from kcode.errors import InputError, KcodeError
+from kcode.runs.checkpoints.manager import Checkpoints
+from kcode.runs.folder import RunFolder
 from kcode.training.callbacks import Callbacks
-from kcode.training.checkpoints import Checkpoints
 from kcode.training.interrupts import deferring_interrupts
 from kcode.training.phases import Phase, Progress
-from kcode.training.run_folder import RunFolder
 from kcode.training.settings import TrainingSettings
 from kcode.training.steps import Steps
 

@@ -15,7 +15,7 @@ from kcode.data.records import read_records, stream_records
 from kcode.data.source_folders import Skipped
 from kcode.errors import InputError
 from kcode.tasks.causal_lm import humaneval
-from kcode.tasks.code_search import deepcs_files, record_files
+from kcode.tasks.code_search import compat, record_files
 from kcode.tasks.code_search.settings import DataSettings as SearchSettings
 from kcode.tasks.kernel_synthesis.active.supplied import Command, Table
 from kcode.tasks.kernel_synthesis.active.task import Kernel
@@ -153,4 +153,4 @@ def test_an_hdf5_table_that_stores_nothing_is_refused(small, tmp_path):
         file.create_dataset("phrases", (10**6,), "i4", chunks=True)
         file.create_dataset("indices", (1,), [("pos", "i4"), ("length", "i4")])
     with pytest.raises(InputError, match="unpacks to over 250 times"):
-        deepcs_files._read(tmp_path / "a.h5", None)
+        compat._read(tmp_path / "a.h5", None)

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from kcode.fingerprints import code
-from kcode.fingerprints.functions import differences, fingerprint
+from kcode.training.fingerprints import code
+from kcode.training.fingerprints.functions import differences, fingerprint
 
 HEAD = "import collections, dataclasses, functools, math, pathlib, re, time, types\nimport numpy\n"
 # In each, `@@` stands for one value and then another, which changes the reward.

@@ -14,7 +14,7 @@ from kcode.models.language_model import load_model
 from kcode.models.lora import add_adapters
 from kcode.models.settings import LoraSettings, ModelSettings
 from kcode.models.sources import locate
-from kcode.training.supervised import Supervised
+from kcode.training.objectives.sft import Supervised
 from tests import toys
 from tests.toys import assert_close, logits_alone, torch_greedy, torch_logits, torch_model
 

@@ -18,10 +18,10 @@ from hypothesis import strategies as st
 from kcode.data import records
 from kcode.data.records import read_records
 from kcode.data.source_folders import Skipped, files_in
+from kcode.environments.translation.problem import Problem
 from kcode.errors import InputError
 from kcode.models.torch_pickle import read_torch_file
 from kcode.tasks.translate.predictions import read_predictions
-from kcode.tasks.translate.problem import Problem
 from tests.parsers.strategies import JSON_VALUES, joined
 
 

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kcode.config.flags import read_flags
+from kcode.config.settings import Settings, setting
+from kcode.environments.python.prompts import render, shortened
 from kcode.errors import InputError
-from kcode.flags import read_flags
 from kcode.judging.rewards import read_weights
 from kcode.metrics.features import SPACES
-from kcode.settings import Settings, setting
 from kcode.tasks.kernel_synthesis.settings import TargetSettings
 from kcode.tasks.kernel_synthesis.targets import typed_targets
-from kcode.tasks.mbpp.prompts import render, shortened
 from tests.parsers.strategies import JSON_VALUES, joined
 
 

@@ -14,11 +14,11 @@ from kcode.data.functions.extractor import functions_in
 from kcode.data.functions.languages import language_named
 from kcode.data.functions.words import first_sentence, split_words
 from kcode.data.source_folders import Skipped
+from kcode.environments.translation.forms import to_one_line
 from kcode.errors import InputError
 from kcode.execution.opencl.lexer import PUNCTUATION, lex
 from kcode.execution.opencl.splitting import definitions, embedded_programs, without_raw_strings
 from kcode.tasks.kernel_synthesis.tokenizer import END, HOLE, START, KernelTokenizer
-from kcode.tasks.translate.forms import to_one_line
 from tests.parsers.strategies import joined
 from tests.tasks.translate.test_forms import assert_round_trip
 

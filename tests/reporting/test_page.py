@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from kcode.cli import main
-from kcode.reporting.curves import points
-from kcode.reporting.page import MOST_EXAMPLES, page
-from kcode.reporting.run import Run
+from kcode.runs.reports.curves import points
+from kcode.runs.reports.page import MOST_EXAMPLES, page
+from kcode.runs.reports.run import Run
 
 STORED = Path(__file__).parents[1] / "stored/format-1"
 HOSTILE = '</pre></style><script>alert("$x$")</script><img src=//a onerror=b>{{ 7*7 }}\x1b[2J[red]'

@@ -11,14 +11,14 @@ from kcode.models import lora
 from kcode.models.peft import save_adapter
 from kcode.models.settings import LoraSettings
 from kcode.models.sources import locate
-from kcode.reporting.card import model_card
-from kcode.reporting.page import page
-from kcode.reporting.run import Run
+from kcode.runs.folder import RunFolder
+from kcode.runs.reports.card import model_card
+from kcode.runs.reports.page import page
+from kcode.runs.reports.run import Run
 from kcode.tasks.kernel_synthesis.active.supplied import Command
 from kcode.tasks.kernel_synthesis.observers import notifier
 from kcode.tasks.kernel_synthesis.settings import TrainSettings
 from kcode.training.preview import preview
-from kcode.training.run_folder import RunFolder
 from tests import toys
 
 SECRET = "hunter2"

@@ -15,6 +15,7 @@ from pyarrow import parquet
 from kcode.data.corpus import find_corpus
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.data.source_folders import Skipped
+from kcode.environments.translation.problem import Problem
 from kcode.tasks.causal_lm import humaneval
 from kcode.tasks.code_search import data as search
 from kcode.tasks.kernel_synthesis.active.supplied import Table
@@ -24,7 +25,6 @@ from kcode.tasks.kernel_synthesis.sources import read_sources
 from kcode.tasks.kernel_synthesis.targets import read_targets
 from kcode.tasks.mbpp import data as mbpp
 from kcode.tasks.translate import data as translate
-from kcode.tasks.translate.problem import Problem
 
 
 def filled(rows, empty=None, change=lambda value: value):

@@ -13,11 +13,11 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from kcode.config.settings import Settings, setting
 from kcode.errors import KcodeError
-from kcode.settings import Settings, setting
-from kcode.training.checkpoints import Checkpoints
-from kcode.training.consensus import Consensus
-from kcode.training.run_folder import RunFolder
+from kcode.runs.checkpoints.manager import Checkpoints
+from kcode.runs.consensus import Consensus
+from kcode.runs.folder import RunFolder
 from tests.training.kill_points import killed_at_each_change
 
 

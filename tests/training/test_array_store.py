@@ -5,8 +5,8 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from kcode.training import array_store
-from kcode.training.checkpoints import Checkpoints
+from kcode.runs.checkpoints import array_store
+from kcode.runs.checkpoints.manager import Checkpoints
 from tests.training.checkpoint_scenarios import bits, like, sample, save
 
 

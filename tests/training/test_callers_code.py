@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import optax
 import pytest
 
-from kcode.call import Call, calling
+from kcode.config.call import Call, calling
+from kcode.config.flags import REPEATED_RUN
+from kcode.config.settings import Settings, setting
 from kcode.errors import InputError
-from kcode.flags import REPEATED_RUN
 from kcode.judging.rewards import Completion, Rewards, import_reward
-from kcode.settings import Settings, setting
+from kcode.runs.folder import read_config
 from kcode.training import lifecycle
-from kcode.training.run_folder import read_config
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,8 +6,8 @@ import os
 import pytest
 from etils import epath
 
-from kcode.training import checkpoint_folder
-from kcode.training.checkpoint_folder import Damaged
+from kcode.runs.checkpoints import checkpoint_folder
+from kcode.runs.checkpoints.checkpoint_folder import Damaged
 from tests.training.kill_points import contents
 
 

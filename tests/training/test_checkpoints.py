@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from kcode.errors import InputError, KcodeError
-from kcode.training import array_store
-from kcode.training.checkpoints import Checkpoints
+from kcode.runs.checkpoints import array_store
+from kcode.runs.checkpoints.manager import Checkpoints
 from tests.training.checkpoint_scenarios import (
     bits,
     file_size_limit,

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kcode.training import checksums
+from kcode.runs.checkpoints import checksums
 
 
 def checksum(*pieces):

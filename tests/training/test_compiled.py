@@ -9,7 +9,7 @@ import jax
 import pytest
 from jax._src.compilation_cache import compress_executable, decompress_executable
 
-from kcode.training import compiled
+from kcode.training.devices import compile_cache
 from tests import toys
 
 COUNTING = """
@@ -77,11 +77,11 @@ def test_a_second_run_with_another_seed_finds_every_program(recipe, tmp_path):
 @pytest.fixture
 def kept_in(monkeypatch):
     """Where JAX keeps programs, given a `--cache-dir` and no variable of its own."""
-    monkeypatch.setattr(compiled, "_CHOSEN", None)
+    monkeypatch.setattr(compile_cache, "_CHOSEN", None)
     before = jax.config.jax_compilation_cache_dir
-    yield lambda folder: compiled.keep_compiled(folder) or jax.config.jax_compilation_cache_dir
+    yield lambda folder: compile_cache.keep_compiled(folder) or jax.config.jax_compilation_cache_dir
     jax.config.update("jax_compilation_cache_dir", before)
-    compiled.compilation_cache.reset_cache()
+    compile_cache.compilation_cache.reset_cache()
 
 
 def test_a_folder_that_cannot_be_written_is_named(kept_in, tmp_path, caplog):
@@ -127,11 +127,11 @@ def test_a_torn_entry_is_replaced(kept_in, tmp_path, kept):
 
 
 def test_the_entries_used_longest_ago_go_until_the_rest_fit(kept_in, tmp_path, monkeypatch):
-    from kcode.training import compiled_entries
+    from kcode.training.devices import cache_entries
 
     content, unpacked = compress_executable(b"a program"), []
-    monkeypatch.setattr(compiled_entries, "MAX_BYTES", 3 * len(content) - 1)
-    monkeypatch.setattr(compiled_entries, "decompress_executable", unpacked.append)
+    monkeypatch.setattr(cache_entries, "MAX_BYTES", 3 * len(content) - 1)
+    monkeypatch.setattr(cache_entries, "decompress_executable", unpacked.append)
     paths = [entry(tmp_path / "compiled", name, content, used) for used, name in enumerate("abcd")]
     os.utime(paths[0], (9, 0))
     for _ in range(2):
@@ -151,7 +151,7 @@ def test_nothing_but_entries_is_deleted_and_none_through_a_link(kept_in, tmp_pat
     (tmp_path / "linked/compiled").symlink_to(outside.parent)
     kept_in(tmp_path / "linked")
     with monkeypatch.context() as patch:
-        patch.setattr(compiled, "_CHOSEN", str(folder))
+        patch.setattr(compile_cache, "_CHOSEN", str(folder))
         kept_in(tmp_path)
     assert own.exists()
     kept_in(tmp_path)

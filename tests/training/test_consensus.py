@@ -4,8 +4,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from kcode.training.checkpoints import Checkpoints
-from kcode.training.consensus import Consensus
+from kcode.runs.checkpoints.manager import Checkpoints
+from kcode.runs.consensus import Consensus
 from tests.training.checkpoint_scenarios import save, whole_steps
 from tests.training.kill_points import result, start
 

@@ -13,8 +13,8 @@ from kcode.models.arithmetic import device_count, shard_rows
 from kcode.tasks.code_search.batches import PairBatches
 from kcode.tasks.code_search.mining import hard_negatives
 from kcode.tasks.code_search.settings import LossSettings
-from kcode.training.contrastive import Contrastive, info_nce, margin_loss
-from kcode.training.devices import using_devices
+from kcode.training.devices.mesh import using_devices
+from kcode.training.objectives.contrastive import Contrastive, info_nce, margin_loss
 from kcode.training.settings import DeviceSettings
 from tests import embedders
 from tests.training.test_devices import simulated

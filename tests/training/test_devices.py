@@ -12,9 +12,9 @@ from kcode.decoding.engine import Engine, Request
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError, KcodeError
 from kcode.models.arithmetic import device_count, on_every_device, shard_rows
-from kcode.training.devices import using_devices
-from kcode.training.fine_tuning import loss_validation, supervised_phase
+from kcode.training.devices.mesh import using_devices
 from kcode.training.settings import DeviceSettings, OptimizerSettings, TrainingSettings
+from kcode.training.sft import loss_validation, supervised_phase
 from tests import toys
 from tests.training.kill_points import result, start
 

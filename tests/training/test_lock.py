@@ -10,8 +10,8 @@ import pytest
 from etils import epath
 
 from kcode.errors import InputError, KcodeError
-from kcode.training import lock
-from kcode.training.lock import Lock
+from kcode.runs import lock
+from kcode.runs.lock import Lock
 from tests.training.kill_points import start
 
 

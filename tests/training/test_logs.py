@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from etils import epath
 
-from kcode.training.logs import MetricsLog, to_json
+from kcode.runs.logs import MetricsLog, to_json
 
 
 def log(folder, resume_step, steps, loss):

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 
 from kcode.cli import main
 from kcode.errors import InputError
+from kcode.runs.checkpoints import checkpoint_folder
+from kcode.runs.checkpoints.manager import Checkpoints
+from kcode.runs.folder import RunFolder
 from kcode.tasks.code_search import index_files
-from kcode.training import checkpoint_folder
-from kcode.training.checkpoints import Checkpoints
-from kcode.training.run_folder import RunFolder
 from tests.training.kill_points import contents
 from tests.training.test_checkpoint_folder import committed
 from tests.training.test_run_folder import Toy

@@ -9,9 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kcode.config.settings import Settings, setting
 from kcode.data.marks import RECOGNISED, Marks
 from kcode.errors import InputError
-from kcode.settings import Settings, setting
+from kcode.runs.folder import RunFolder
+from kcode.runs.provenance import FILE, Provenance
 from kcode.tasks.code_search import data as search
 from kcode.tasks.code_search import memory as search_memory
 from kcode.tasks.kernel_synthesis import memory as kernel_memory
@@ -19,8 +21,6 @@ from kcode.tasks.kernel_synthesis.corpus import Kernel
 from kcode.tasks.mbpp import memory as mbpp_memory
 from kcode.tasks.translate import data as translate
 from kcode.tasks.translate import memory as translate_memory
-from kcode.training.provenance import FILE, Provenance
-from kcode.training.run_folder import RunFolder
 from tests.stored.test_formats import STORED
 from tests.tasks.mbpp.task_files import load, row, write
 

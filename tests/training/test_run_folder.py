@@ -9,10 +9,10 @@ import sys
 
 import pytest
 
+from kcode.config.settings import Settings, setting
 from kcode.errors import InputError, KcodeError
-from kcode.settings import Settings, setting
-from kcode.training import lock
-from kcode.training.run_folder import RunFolder, read_config
+from kcode.runs import lock
+from kcode.runs.folder import RunFolder, read_config
 from tests.training import gcs_stand_in
 from tests.training.drive_like import behave_like_a_drive, needs_seccomp
 from tests.training.kill_points import call, contents, killed_at_each_change
@@ -219,7 +219,7 @@ def test_another_host_checks_but_writes_nothing(tmp_path):
 
 
 def test_imports_no_jax():
-    code = "import sys, kcode.training.run_folder; print('jax' in sys.modules)"
+    code = "import sys, kcode.runs.folder; print('jax' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 

@@ -7,8 +7,8 @@ import pytest
 from etils import epath
 
 from kcode.errors import InputError, KcodeError
-from kcode.training import storage
-from kcode.training.outputs import Outputs
+from kcode.runs import storage
+from kcode.runs.outputs import Outputs
 from tests.training.drive_like import behave_like_a_drive, needs_seccomp
 from tests.training.kill_points import call, contents, killed_at_each_change
 

@@ -8,9 +8,9 @@ from kcode.models import generator as generator_module
 from kcode.models.hugging_face import build
 from kcode.models.lora import add_adapters
 from kcode.models.settings import LoraSettings
-from kcode.training.fine_tuning import supervised_phase
+from kcode.training.objectives.sft import MeanLoss, Supervised
 from kcode.training.settings import OptimizerSettings, TrainingSettings
-from kcode.training.supervised import MeanLoss, Supervised
+from kcode.training.sft import supervised_phase
 from tests import toys
 from tests.toys import assert_close
 

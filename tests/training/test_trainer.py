@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from kcode.errors import KcodeError
-from kcode.training.devices import using_devices
+from kcode.training.devices.mesh import using_devices
 from kcode.training.settings import DeviceSettings
 from tests.training.two_phases import run
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from kcode.models.lora import add_adapters
 from kcode.models.settings import LoraSettings
-from kcode.training.fine_tuning import loss_validation, supervised_phase
-from kcode.training.run_folder import RunFolder
+from kcode.runs.folder import RunFolder
 from kcode.training.settings import OptimizerSettings, TrainingSettings
+from kcode.training.sft import loss_validation, supervised_phase
 from kcode.training.trainer import Trainer
 from tests import toys
 

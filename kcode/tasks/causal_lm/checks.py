@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from kcode.config.settings import flag, refuse_idle
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.errors import InputError
-from kcode.idle_flags import refuse_idle
-from kcode.settings import flag
 from kcode.tasks.causal_lm.humaneval import is_benchmark
 from kcode.tasks.causal_lm.presets import BATCH_FLAGS, PRESETS
 from kcode.tasks.causal_lm.settings import EvaluateSettings

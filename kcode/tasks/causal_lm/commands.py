@@ -2,7 +2,7 @@
 
 import functools
 
-from kcode.command import Verb
+from kcode.config.command import Verb
 from kcode.judging.protocols import with_protocol
 from kcode.tasks.causal_lm import settings
 from kcode.tasks.causal_lm.presets import OLD_FLAGS
@@ -12,7 +12,7 @@ VERBS = {
     "train": Verb(
         "Tune a model on a corpus, and give its perplexity before and after. This is the default.",
         settings.TrainSettings,
-        "kcode.tasks.causal_lm.train:train",
+        "kcode.tasks.causal_lm.recipe:train",
         OLD_FLAGS,
         check="kcode.tasks.causal_lm.checks:train",
         examples=("--data=path/to/repository", "--data=corpus.jsonl --lora-rank=0 --dry-run"),

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from kcode.command import Result
+from kcode.config.command import Result
 from kcode.data.corpus import find_corpora, find_corpus, named_splits
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.errors import InputError
@@ -13,15 +13,15 @@ from kcode.execution.sandbox import Sandbox
 from kcode.judging.summary import score_table
 from kcode.models.language_model import LanguageModel, load_model
 from kcode.models.sources import locate
+from kcode.runs.evaluations import save_evaluation
+from kcode.runs.provenance import Provenance, run_config
 from kcode.tasks.causal_lm import humaneval, memory, streams
 from kcode.tasks.causal_lm.presets import PRESETS
 from kcode.tasks.causal_lm.settings import EvaluateSettings, GenerateSettings
 from kcode.tasks.causal_lm.solver import solve
 from kcode.tasks.causal_lm.summary import perplexity_table
 from kcode.training import defaults
-from kcode.training.devices import using_devices
-from kcode.training.evaluations import save_evaluation
-from kcode.training.provenance import Provenance, run_config
+from kcode.training.devices.mesh import using_devices
 
 _HUMANEVAL_TOKENS = 384
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kcode.command import Result
+from kcode.config.command import Result
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.data.text_files import read_text
 from kcode.decoding.engine import LONGEST_PROMPT, Engine, Request
@@ -20,7 +20,7 @@ from kcode.tasks.causal_lm.evaluate import load_causal
 from kcode.tasks.causal_lm.presets import ORIGINAL_SAMPLING, PRESETS
 from kcode.tasks.causal_lm.settings import GenerateSettings, PromptSettings
 from kcode.training import defaults
-from kcode.training.devices import using_devices
+from kcode.training.devices.mesh import using_devices
 
 logger = logging.getLogger(__name__)
 

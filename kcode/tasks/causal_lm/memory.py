@@ -14,8 +14,8 @@ from kcode.data.marks import Marks
 from kcode.data.source_folders import Skipped
 from kcode.errors import InputError
 from kcode.models.language_model import LanguageModel
+from kcode.runs.provenance import Examples, HeldOut, Provenance, RunRecord
 from kcode.tasks.causal_lm import humaneval, streams
-from kcode.training.provenance import Examples, HeldOut, Provenance, RunRecord
 
 
 @dataclasses.dataclass(frozen=True)

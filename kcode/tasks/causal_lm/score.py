@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kcode.command import Result
+from kcode.config.command import Result
 from kcode.execution.sandbox import Sandbox
 from kcode.judging.summary import score_table
+from kcode.runs.evaluations import save_evaluation
 from kcode.tasks.causal_lm.humaneval import judge, load_benchmark, read_samples
 from kcode.tasks.causal_lm.settings import ScoreSettings
 from kcode.training.defaults import output_dir
-from kcode.training.evaluations import save_evaluation
 
 logger = logging.getLogger(__name__)
 

@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass, field
 
+from kcode.config.settings import Settings, setting
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
 from kcode.execution.settings import SandboxSettings
 from kcode.models.settings import LoraSettings, ModelSettings
-from kcode.settings import Settings, setting
 from kcode.training.settings import (
     CommonSettings,
     DeviceSettings,

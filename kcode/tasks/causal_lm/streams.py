@@ -18,7 +18,7 @@ from kcode.models.hugging_face import architecture
 from kcode.models.language_model import LanguageModel
 from kcode.models.sources import Source
 from kcode.tasks.causal_lm.settings import BlockSettings
-from kcode.training.supervised import MeanLoss
+from kcode.training.objectives.sft import MeanLoss
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from kcode.data.functions.function import Function, Words
 from kcode.data.trays import Encoded, Shape, best_fit, fill
 from kcode.models.embedder import Embedder
 from kcode.tasks.code_search.settings import LossSettings
-from kcode.training.contrastive import Pairs, Side
+from kcode.training.objectives.contrastive import Pairs, Side
 
 _PLANNED_STEPS = 32  # The shape is the one that holds the first so many batches.
 _SEARCHES = (

@@ -6,9 +6,9 @@ from typing import Any
 
 import pathspec
 
+from kcode.config.settings import refuse_idle
 from kcode.data.functions.languages import NAMES, language_named
 from kcode.errors import InputError
-from kcode.idle_flags import refuse_idle
 from kcode.tasks.code_search.presets import names_joint
 from kcode.tasks.code_search.settings import EmbedderSettings, JointSettings
 from kcode.training.checks import check_flags

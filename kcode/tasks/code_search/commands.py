@@ -1,6 +1,6 @@
 """The verbs of `kcode code_search`."""
 
-from kcode.command import Verb
+from kcode.config.command import Verb
 from kcode.tasks.code_search import settings
 from kcode.tasks.code_search.presets import OLD_FLAGS
 
@@ -8,7 +8,7 @@ VERBS = {
     "train": Verb(
         "Train a model to match descriptions with their functions. This is the default.",
         settings.TrainSettings,
-        "kcode.tasks.code_search.train:train",
+        "kcode.tasks.code_search.recipe:train",
         OLD_FLAGS,
         check="kcode.tasks.code_search.checks:train",
         examples=("--data=path/to/repository",),

@@ -17,7 +17,7 @@ from kcode.data.splits import draw_splits
 from kcode.data.starter import STARTER
 from kcode.data.vocabularies import WordVocabulary, read_vocabularies
 from kcode.errors import InputError
-from kcode.tasks.code_search import deepcs_files, record_files
+from kcode.tasks.code_search import compat, record_files
 from kcode.tasks.code_search.benchmark import Benchmark
 from kcode.tasks.code_search.settings import DataSettings
 
@@ -61,7 +61,7 @@ def load_data(settings: DataSettings) -> Data:
     path = STARTER if name.lower() == "starter" else Path(os.path.expanduser(name))
     if not name or not path.exists():
         raise InputError(f"--data={name} is not a file or a folder. Give one, or starter.")
-    if deepcs_files.has_part(path, "train", "valid", "test", "use"):
+    if compat.has_part(path, "train", "valid", "test", "use"):
         data = _deepcs(path, settings, skipped)
     elif code_base := file_named(path, record_files.COSQA_CODE):
         codes, held_out = record_files.read_cosqa(code_base)
@@ -102,9 +102,9 @@ def _marked_functions(
 
 def _deepcs(folder: Path, settings: DataSettings, skipped: Skipped) -> Data:
     vocabularies = read_vocabularies(folder)
-    train = deepcs_files.Rows(folder, "train", vocabularies)
-    parts = [part for part in ("valid", "test") if deepcs_files.has_part(folder, part)]
-    rows = {part: deepcs_files.Rows(folder, part, vocabularies) for part in parts}
+    train = compat.Rows(folder, "train", vocabularies)
+    parts = [part for part in ("valid", "test") if compat.has_part(folder, part)]
+    rows = {part: compat.Rows(folder, part, vocabularies) for part in parts}
     for part in (part for part in parts if rows[part].fingerprint() == train.fingerprint()):
         logger.warning(
             "The %s files in %s repeat its training rows, and are not used.", part, folder

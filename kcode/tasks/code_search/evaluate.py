@@ -5,17 +5,17 @@ from typing import Any
 
 import jax
 
-from kcode.command import Result
+from kcode.config.command import Result
+from kcode.runs.evaluations import save_evaluation
+from kcode.runs.folder import read_config
+from kcode.runs.provenance import Provenance
 from kcode.tasks.code_search import loading, memory
 from kcode.tasks.code_search.data import load_data
 from kcode.tasks.code_search.presets import DEFAULT_ENCODER, JOINT
 from kcode.tasks.code_search.scoring import Scorer, ranking_table
 from kcode.tasks.code_search.settings import DataSettings, EvaluateSettings
 from kcode.training import defaults
-from kcode.training.devices import using_devices
-from kcode.training.evaluations import save_evaluation
-from kcode.training.provenance import Provenance
-from kcode.training.run_folder import read_config
+from kcode.training.devices.mesh import using_devices
 
 
 def evaluate(given: Mapping[str, Any]) -> Result:

@@ -21,8 +21,8 @@ from etils import epath
 
 from kcode.errors import InputError
 from kcode.metrics.similarity import MEASURES
+from kcode.runs import storage
 from kcode.tasks.code_search.bm25 import Bm25
-from kcode.training import storage
 
 FORMAT_VERSION = 1
 HEADER = "index.json"

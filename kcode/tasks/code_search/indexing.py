@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from kcode.command import Result
+from kcode.config.command import Result
 from kcode.data.functions.extractor import from_snippet, functions_in, source_files
 from kcode.data.functions.function import Function
 from kcode.data.functions.languages import NAMES, language_named
@@ -21,7 +21,7 @@ from kcode.data.source_folders import Skipped, file_named, without_keys
 from kcode.data.vocabularies import read_vocabularies
 from kcode.errors import InputError
 from kcode.models.sources import Source
-from kcode.tasks.code_search import deepcs_files, loading
+from kcode.tasks.code_search import compat, loading
 from kcode.tasks.code_search.bm25 import words_of
 from kcode.tasks.code_search.index_files import (
     Entry,
@@ -34,7 +34,7 @@ from kcode.tasks.code_search.index_files import (
 )
 from kcode.tasks.code_search.scoring import code_vectors
 from kcode.tasks.code_search.settings import EmbedderSettings, IndexSettings
-from kcode.training.devices import using_devices
+from kcode.training.devices.mesh import using_devices
 
 logger = logging.getLogger(__name__)
 
@@ -177,8 +177,8 @@ def _scan(
 
 def _files(root: Path, skipped: Skipped) -> Iterator[tuple[File, Callable[[], list[Function]]]]:
     """Each file, and what extracts its functions."""
-    if file_named(root, deepcs_files.RAW_CODE):
-        yield File(deepcs_files.RAW_CODE, "java", ""), lambda: _deepcs_functions(root, skipped)
+    if file_named(root, compat.RAW_CODE):
+        yield File(compat.RAW_CODE, "java", ""), lambda: _deepcs_functions(root, skipped)
         return
     for path, text, language in source_files(root, skipped):
         yield (
@@ -189,23 +189,23 @@ def _files(root: Path, skipped: Skipped) -> Iterator[tuple[File, Callable[[], li
 
 def _deepcs_functions(folder: Path, skipped: Skipped) -> list[Function]:
     """With the features in its `use` files or, where it has none, the extractor's."""
-    java, lines = language_named("java"), deepcs_files.raw_code(folder)
-    lines = without_keys("\n".join(lines), folder / deepcs_files.RAW_CODE, skipped).split("\n")
+    java, lines = language_named("java"), compat.raw_code(folder)
+    lines = without_keys("\n".join(lines), folder / compat.RAW_CODE, skipped).split("\n")
     faults: list[int] = []
     functions = [
         from_snippet(code, java, on_fault=functools.partial(faults.append, n))._replace(line=n)
         for n, code in enumerate(lines, 1)
     ]
-    if not deepcs_files.has_part(folder, "use"):
+    if not compat.has_part(folder, "use"):
         if len(faults) == len(lines):
             raise InputError(
-                f"{folder / deepcs_files.RAW_CODE} must be UTF-8, with a Java method on each line."
+                f"{folder / compat.RAW_CODE} must be UTF-8, with a Java method on each line."
             )
         return [function for function in functions if function.code]
-    rows = deepcs_files.Rows(folder, "use", read_vocabularies(folder))
+    rows = compat.Rows(folder, "use", read_vocabularies(folder))
     if len(rows) != len(lines):
         raise InputError(
-            f"{folder / deepcs_files.RAW_CODE} has {len(lines):,} methods, and the use.*.h5 files "
+            f"{folder / compat.RAW_CODE} has {len(lines):,} methods, and the use.*.h5 files "
             f"{len(rows):,}, so hits would show the wrong code. Copy them again."
         )
     return [f._replace(features=row.features) for f, row in zip(functions, rows, strict=True)]

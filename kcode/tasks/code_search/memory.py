@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from kcode.data.functions.function import Function
 from kcode.errors import InputError
+from kcode.runs.provenance import Examples, HeldOut, Provenance
 from kcode.tasks.code_search.benchmark import Benchmark
 from kcode.tasks.code_search.data import Data, load_data
 from kcode.tasks.code_search.settings import DataSettings
-from kcode.training.provenance import Examples, HeldOut, Provenance
 
 
 def examples_of(data: Data) -> Examples[Function]:

@@ -11,7 +11,7 @@ from typing import Any
 from rich.syntax import Syntax
 from rich.text import Text
 
-from kcode.command import Result
+from kcode.config.command import Result
 from kcode.console import console, printable
 from kcode.errors import InputError
 from kcode.models.deepcs import JointEmbedder
@@ -20,7 +20,7 @@ from kcode.tasks.code_search.index_files import Index
 from kcode.tasks.code_search.indexing import model_of
 from kcode.tasks.code_search.search import Hit, Search
 from kcode.tasks.code_search.settings import QuerySettings
-from kcode.training.devices import using_devices
+from kcode.training.devices.mesh import using_devices
 
 logger = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from kcode.models.embedder import Embedder
 from kcode.tasks.code_search.benchmark import Benchmark
 from kcode.tasks.code_search.bm25 import Bm25, blend, words_of
 from kcode.tasks.code_search.settings import LossSettings
-from kcode.training.contrastive import FLOOR
+from kcode.training.objectives.contrastive import FLOOR
 
 logger = logging.getLogger(__name__)
 

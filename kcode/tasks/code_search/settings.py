@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from kcode.config.settings import Settings, setting
 from kcode.errors import InputError
 from kcode.metrics.similarity import MEASURES
-from kcode.settings import Settings, setting
 from kcode.tasks.code_search.presets import names_joint
 from kcode.training.settings import (
     CommonSettings,

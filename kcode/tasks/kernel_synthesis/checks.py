@@ -4,10 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kcode.config.settings import flag, refuse_idle
 from kcode.errors import InputError
 from kcode.execution.settings import TimingSettings
-from kcode.idle_flags import refuse_idle
-from kcode.settings import flag
 from kcode.tasks.kernel_synthesis.settings import EMPTY_PROMPT, DataSettings, TargetSettings
 from kcode.tasks.kernel_synthesis.targets import Target, typed_targets
 from kcode.training.checks import check_flags

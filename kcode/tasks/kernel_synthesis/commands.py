@@ -1,6 +1,6 @@
 """The verbs of `kcode kernel_synthesis`."""
 
-from kcode.command import Verb
+from kcode.config.command import Verb
 from kcode.tasks.kernel_synthesis import settings
 from kcode.tasks.kernel_synthesis.active.settings import ExploreSettings
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from kcode.command import Result
+from kcode.config.command import Result
 from kcode.errors import InputError
 from kcode.metrics.features import distance, proximity
 from kcode.tasks.kernel_synthesis.prepare import open_toolchain

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kcode.errors import InputError
+from kcode.runs.provenance import Examples, Provenance, RunRecord
 from kcode.tasks.kernel_synthesis.corpus import FILE, TABLES, Kernel, skeleton
 from kcode.tasks.kernel_synthesis.stores import Store, digest
-from kcode.training.provenance import Examples, Provenance, RunRecord
 
 
 def examples_of(splits: Mapping[str, Sequence[Kernel]], fingerprint: str) -> Examples[Kernel]:

@@ -12,14 +12,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from kcode.config.settings import MASK
+from kcode.config.user_functions import import_function
 from kcode.data.batch import Batch
 from kcode.errors import InputError
 from kcode.models.arithmetic import log_probs_of, on_every_device, shard_rows
-from kcode.settings import MASK
 from kcode.tasks.kernel_synthesis.batches import HoleBatches
 from kcode.tasks.kernel_synthesis.stores import Store
 from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
-from kcode.user_functions import import_function
 
 logger = logging.getLogger(__name__)
 

@@ -16,9 +16,9 @@ from kcode.tasks.kernel_synthesis.holes import holed
 from kcode.tasks.kernel_synthesis.settings import TrainSettings
 from kcode.tasks.kernel_synthesis.stores import Store
 from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
-from kcode.training.fine_tuning import phase_on
 from kcode.training.optimizer import adamw, muon
 from kcode.training.phases import Phase
+from kcode.training.sft import phase_on
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from kcode.execution.opencl.lexer import lex
 from kcode.metrics.features import GREWE_COUNTS, Features
+from kcode.runs.outputs import Outputs
 from kcode.tasks.kernel_synthesis.corpus import Kernel
-from kcode.training.outputs import Outputs
 
 if TYPE_CHECKING:  # It imports JAX, which `corpus` does without.
     from kcode.tasks.kernel_synthesis.filling import Filled

@@ -4,16 +4,16 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from kcode.command import Result
+from kcode.config.command import Result
 from kcode.execution.opencl.toolchain import Toolchain
 from kcode.execution.sandbox import worker_count
 from kcode.execution.settings import SandboxSettings
+from kcode.runs.folder import RunFolder
 from kcode.tasks.kernel_synthesis import corpus as corpora
 from kcode.tasks.kernel_synthesis import plots
 from kcode.tasks.kernel_synthesis.settings import CorpusSettings, ToolSettings
 from kcode.tasks.kernel_synthesis.stores import local_folder
 from kcode.training.defaults import output_dir
-from kcode.training.run_folder import RunFolder
 
 RECIPE = "kernel_synthesis"
 EXPORT = "corpus.jsonl"

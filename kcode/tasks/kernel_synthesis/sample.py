@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from kcode.command import Result
+from kcode.config.command import Result
 from kcode.tasks.kernel_synthesis import memory, plots, samples
 from kcode.tasks.kernel_synthesis.filling import Filler, prompt_row
 from kcode.tasks.kernel_synthesis.settings import SampleSettings

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from kcode.command import Result
+from kcode.config.command import Result
 from kcode.console import progress_bar
 from kcode.errors import InputError
 from kcode.metrics.features import SPACES, Features, proximity

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from kcode.config.settings import Settings, setting
 from kcode.errors import InputError
 from kcode.metrics.features import SPACES
-from kcode.settings import Settings, setting
 from kcode.training.settings import (
     CommonSettings,
     DeviceSettings,

@@ -13,6 +13,10 @@ from kcode.data.text_files import read_text
 from kcode.errors import InputError
 from kcode.execution.opencl.toolchain import Toolchain
 from kcode.models.sources import locate
+from kcode.runs.checkpoints.manager import Checkpoints
+from kcode.runs.folder import read_config
+from kcode.runs.outputs import Outputs
+from kcode.runs.storage import as_path
 from kcode.tasks.kernel_synthesis import corpus as corpora
 from kcode.tasks.kernel_synthesis.corpus import Corpus, Kernel
 from kcode.tasks.kernel_synthesis.prepare import RECIPE, open_toolchain
@@ -21,11 +25,7 @@ from kcode.tasks.kernel_synthesis.settings import UsingSettings
 from kcode.tasks.kernel_synthesis.stores import local_folder
 from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
 from kcode.training import defaults
-from kcode.training.checkpoints import Checkpoints
-from kcode.training.devices import using_devices
-from kcode.training.outputs import Outputs
-from kcode.training.run_folder import read_config
-from kcode.training.storage import as_path
+from kcode.training.devices.mesh import using_devices
 from kcode.training.trainer import restore_weights
 
 

@@ -3,19 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
+from kcode.config.settings import flag
 from kcode.data.splits import chosen_split
+from kcode.environments.python.prompts import choose_format
 from kcode.errors import InputError
 from kcode.judging.assertions import parse
 from kcode.judging.rewards import read_weights
 from kcode.judging.task_tests import read_tests
-from kcode.settings import flag
-from kcode.tasks.mbpp.prompts import choose_format
 from kcode.tasks.mbpp.rewards import REWARDS
 from kcode.tasks.mbpp.settings import SUPERVISED_ONLY, TaskSettings
 from kcode.tasks.mbpp.splits import SPLITS
 from kcode.tasks.mbpp.task import Task
 from kcode.training.checks import check_flags, check_lora_flags
-from kcode.training.rl.settings import check_rl_flags
+from kcode.training.rl_settings import check_rl_flags
 
 
 def evaluate(given: Mapping[str, Any]) -> None:

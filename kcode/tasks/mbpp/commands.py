@@ -2,7 +2,7 @@
 
 import functools
 
-from kcode.command import Verb
+from kcode.config.command import Verb
 from kcode.judging.protocols import with_protocol
 from kcode.tasks.mbpp import settings
 
@@ -10,7 +10,7 @@ VERBS = {
     "train": Verb(
         "Tune a model, and score it before and after. This is the default.",
         settings.TrainSettings,
-        "kcode.tasks.mbpp.train:train",
+        "kcode.tasks.mbpp.recipe:train",
         check="kcode.tasks.mbpp.checks:train",
         examples=(
             "--preset=tiny --output-dir=runs/tiny",

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kcode.config.settings import flag
 from kcode.data.records import Record, read_records
 from kcode.data.splits import chosen_split, split_named, split_sizes
 from kcode.errors import InputError
 from kcode.execution.program import Verdict
-from kcode.settings import flag
 from kcode.tasks.mbpp.data_settings import DataSettings
 from kcode.tasks.mbpp.official import EDITION_SIZES, edition_of, official_split
 from kcode.tasks.mbpp.sources import read_source

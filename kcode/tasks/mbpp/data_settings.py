@@ -2,8 +2,8 @@
 
 import dataclasses
 
+from kcode.config.settings import Settings, setting
 from kcode.errors import InputError
-from kcode.settings import Settings, setting
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 
 from kcode.data.batch import Example
+from kcode.environments.python import prompts
 from kcode.errors import InputError
 from kcode.judging.extraction import fenced
 from kcode.models.language_model import LanguageModel
 from kcode.models.prompt_format import PromptFormat
-from kcode.tasks.mbpp import prompts
 from kcode.tasks.mbpp.judge import listed
 from kcode.tasks.mbpp.settings import TrainSettings
 from kcode.tasks.mbpp.task import Task

@@ -8,14 +8,17 @@ from typing import Any
 
 import jax
 
-from kcode.command import Result
+from kcode.config.command import Result
+from kcode.environments.python import prompts
 from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox, worker_count
 from kcode.judging.summary import joined_samples, score_table, verdict_line
 from kcode.models.language_model import load_model
 from kcode.models.prompt_format import PromptFormat
 from kcode.models.sources import locate
-from kcode.tasks.mbpp import prompts, protocols, summary
+from kcode.runs.evaluations import save_evaluation
+from kcode.runs.provenance import Provenance
+from kcode.tasks.mbpp import protocols, summary
 from kcode.tasks.mbpp.checks import signature_of, task_of
 from kcode.tasks.mbpp.data import load_tasks, report_references
 from kcode.tasks.mbpp.data_settings import DataSettings
@@ -24,9 +27,7 @@ from kcode.tasks.mbpp.memory import examples_of
 from kcode.tasks.mbpp.settings import PRESETS, PROTOCOLS, EvaluateSettings, GenerateSettings
 from kcode.tasks.mbpp.solver import Solver
 from kcode.training import defaults
-from kcode.training.devices import using_devices
-from kcode.training.evaluations import save_evaluation
-from kcode.training.provenance import Provenance
+from kcode.training.devices.mesh import using_devices
 
 logger = logging.getLogger(__name__)
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from kcode.runs.provenance import Examples, RunRecord
 from kcode.tasks.mbpp.data import TaskSet, load_tasks
 from kcode.tasks.mbpp.data_settings import DataSettings
 from kcode.tasks.mbpp.task import Task
-from kcode.training.provenance import Examples, RunRecord
 
 
 def examples_of(task_set: TaskSet, cache_dir: Path | None) -> Examples[Task]:

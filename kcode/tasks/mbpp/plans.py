@@ -7,20 +7,20 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from kcode.data.batch import Example
+from kcode.environments.python import prompts
 from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox
 from kcode.judging.rewards import read_weights
 from kcode.models.language_model import LanguageModel
-from kcode.tasks.mbpp import prompts
+from kcode.runs.consensus import Consensus
 from kcode.tasks.mbpp.judge import listed
 from kcode.tasks.mbpp.rewards import REWARDS, build_rewards, hidden_trials
 from kcode.tasks.mbpp.settings import TrainSettings
 from kcode.tasks.mbpp.solver import Solver
 from kcode.tasks.mbpp.task import Task
-from kcode.training.consensus import Consensus
-from kcode.training.fine_tuning import supervised_phase
 from kcode.training.phases import Phase
-from kcode.training.rl.phase import Prompt, Reinforcement
+from kcode.training.rl import Prompt, Reinforcement
+from kcode.training.sft import supervised_phase
 from kcode.training.trainer import lowest_loss
 
 logger = logging.getLogger(__name__)

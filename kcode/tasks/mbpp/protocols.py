@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from kcode.environments.python import prompts
 from kcode.errors import InputError
 from kcode.judging.protocols import Protocol
 from kcode.models.prompt_format import PromptFormat
-from kcode.tasks.mbpp import prompts
 from kcode.tasks.mbpp.data import EVALPLUS_PREFIX, TaskSet
 from kcode.tasks.mbpp.task import Task
 

@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Sequence
 
+from kcode.environments.python import prompts
 from kcode.execution.program import Program, Verdict
 from kcode.execution.sandbox import Sandbox
 from kcode.judging.rewards import Completion, Reward, Rewards, import_reward, read_weights
-from kcode.tasks.mbpp import prompts
 from kcode.tasks.mbpp.task import Task
 
 REWARDS = ("tests", "compile")

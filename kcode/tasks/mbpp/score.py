@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kcode.command import Result
+from kcode.config.command import Result
 from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox
 from kcode.judging.rewards import Completion
 from kcode.judging.summary import score_table
+from kcode.runs.evaluations import save_evaluation
 from kcode.tasks.mbpp.data import load_tasks, read_samples, report_references
 from kcode.tasks.mbpp.judge import Sample, judge
 from kcode.tasks.mbpp.settings import PRESETS, ScoreSettings
 from kcode.training.defaults import output_dir
-from kcode.training.evaluations import save_evaluation
 
 logger = logging.getLogger(__name__)
 

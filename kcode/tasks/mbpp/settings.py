@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from kcode.config.settings import Settings, setting
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
 from kcode.execution.settings import SandboxSettings
 from kcode.judging.protocols import Protocol
 from kcode.models.settings import LoraSettings, ModelSettings
-from kcode.settings import Settings, setting
 from kcode.tasks.mbpp.data_settings import DataSettings
-from kcode.training.rl.settings import RlSettings
+from kcode.training.rl_settings import RlSettings
 from kcode.training.settings import (
     CommonSettings,
     DeviceSettings,

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from kcode.console import progress_bar
 from kcode.decoding.engine import Engine, Output, Request, key_of
 from kcode.decoding.settings import DecodingSettings
+from kcode.environments.python import prompts
 from kcode.judging.extraction import extract_code
 from kcode.judging.rewards import Completion
 from kcode.models.language_model import LanguageModel
 from kcode.models.prompt_format import PromptFormat
-from kcode.tasks.mbpp import prompts
 from kcode.tasks.mbpp.judge import Sample, listed
 from kcode.tasks.mbpp.task import Task
 

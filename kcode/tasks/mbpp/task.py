@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Sequence
 
+from kcode.config.settings import flag
 from kcode.data.records import Record
 from kcode.execution.program import Case, Program
 from kcode.judging.task_tests import read_tests
-from kcode.settings import flag
 from kcode.tasks.mbpp.data_settings import DataSettings
 
 # What each field may be called when its flag is not given. MBPP's own names come first.

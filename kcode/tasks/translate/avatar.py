@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kcode.data.splits import SPLITS, split_named
+from kcode.environments.translation.problem import Check
 from kcode.errors import InputError
 from kcode.tasks.translate.pair import Pair, filled_length, read_checks, read_lines, read_text
-from kcode.tasks.translate.problem import Check
 
 logger = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from kcode.data.splits import chosen_split
+from kcode.environments.translation.rewards import REWARDS
 from kcode.errors import InputError
 from kcode.judging.rewards import read_weights
 from kcode.tasks.translate.data_settings import DataSettings
-from kcode.tasks.translate.rewards import REWARDS
 from kcode.training.checks import check_flags
-from kcode.training.rl.settings import check_rl_flags
+from kcode.training.rl_settings import check_rl_flags
 
 _SUFFIXES = {".java": "java", ".py": "python"}
 

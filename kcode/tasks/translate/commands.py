@@ -1,6 +1,6 @@
 """The verbs of `kcode translate`."""
 
-from kcode.command import Verb
+from kcode.config.command import Verb
 from kcode.tasks.translate import settings
 from kcode.tasks.translate.presets import OLD_FLAGS
 from kcode.tasks.translate.score_settings import ScoreSettings
@@ -9,7 +9,7 @@ VERBS = {
     "train": Verb(
         "Train a baseline, improve it in rounds of RL, and score both. This is the default.",
         settings.TrainSettings,
-        "kcode.tasks.translate.train:train",
+        "kcode.tasks.translate.recipe:train",
         OLD_FLAGS,
         check="kcode.tasks.translate.checks:train",
         examples=(

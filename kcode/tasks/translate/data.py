@@ -10,6 +10,7 @@ from pathlib import Path
 
 from kcode.data.records import EXTENSIONS, extension
 from kcode.data.splits import chosen_split, draw_splits, split_of_file, split_sizes
+from kcode.environments.translation.problem import Direction, Problem
 from kcode.errors import InputError
 from kcode.tasks.translate.avatar import is_avatar, read_avatar
 from kcode.tasks.translate.data_settings import DataSettings
@@ -17,7 +18,6 @@ from kcode.tasks.translate.pair import Pair
 from kcode.tasks.translate.pair_files import listed, read_pair_files, visible
 from kcode.tasks.translate.pair_records import read_pair_records
 from kcode.tasks.translate.predictions import read_predictions
-from kcode.tasks.translate.problem import Direction, Problem
 from kcode.tasks.translate.starter import starter_pairs
 
 __all__ = ["PairSet", "load_pairs", "read_predictions"]

@@ -2,9 +2,9 @@
 
 import dataclasses
 
+from kcode.config.settings import Settings, setting
+from kcode.environments.translation.problem import LANGUAGES, Direction
 from kcode.errors import InputError
-from kcode.settings import Settings, setting
-from kcode.tasks.translate.problem import LANGUAGES, Direction
 
 _OTHER = {"java": "python", "python": "java"}
 

@@ -5,22 +5,22 @@ from typing import Any
 
 import jax
 
-from kcode.command import Result
+from kcode.config.command import Result
+from kcode.environments.translation.judge import Judge
 from kcode.execution.toolchains import Toolchains
 from kcode.models.sources import Source, locate
+from kcode.runs.evaluations import save_evaluation
+from kcode.runs.provenance import Provenance
 from kcode.tasks.translate import summary
 from kcode.tasks.translate.data import load_pairs
 from kcode.tasks.translate.data_settings import DataSettings
-from kcode.tasks.translate.judge import Judge
 from kcode.tasks.translate.loading import baseline_folder, load_translator
 from kcode.tasks.translate.memory import examples_of
 from kcode.tasks.translate.presets import PRESETS
 from kcode.tasks.translate.settings import EvaluateSettings, GeneralSettings
 from kcode.tasks.translate.translator import Translator, check_direction, trained_direction
 from kcode.training import defaults
-from kcode.training.devices import using_devices
-from kcode.training.evaluations import save_evaluation
-from kcode.training.provenance import Provenance
+from kcode.training.devices.mesh import using_devices
 
 # What a run's model takes from its run, whatever `--data` is. That may be a copy of the run's.
 _INHERITED = (

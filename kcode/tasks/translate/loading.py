@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterable
 
+from kcode.environments.translation.problem import Direction
 from kcode.errors import InputError
 from kcode.models.language_model import LanguageModel, load_model
 from kcode.models.settings import ModelSettings
 from kcode.models.sources import BASELINE_TOKENIZER, BASELINE_WEIGHTS, Source
 from kcode.tasks.translate.keywords import LAYOUT, with_keywords
-from kcode.tasks.translate.problem import Direction
 
 
 def load_translator(

@@ -1,10 +1,10 @@
 """Pairs as a run remembers them."""
 
 from kcode.data.splits import SPLITS
+from kcode.environments.translation.problem import Problem
+from kcode.runs.provenance import Examples
 from kcode.tasks.translate.data import PairSet, load_pairs
 from kcode.tasks.translate.data_settings import DataSettings
-from kcode.tasks.translate.problem import Problem
-from kcode.training.provenance import Examples
 
 
 def examples_of(pair_set: PairSet) -> Examples[Problem]:

@@ -17,19 +17,19 @@ import keras
 
 from kcode.data.batch import Example
 from kcode.decoding.settings import DecodingSettings
+from kcode.environments.translation.judge import Judge
+from kcode.environments.translation.problem import Problem
+from kcode.environments.translation.rewards import REWARDS, build_rewards
 from kcode.errors import InputError
 from kcode.judging.rewards import Rewards, read_weights
 from kcode.models import lora
-from kcode.tasks.translate.judge import Judge
-from kcode.tasks.translate.problem import Problem
-from kcode.tasks.translate.rewards import REWARDS, build_rewards
+from kcode.runs.consensus import Consensus
 from kcode.tasks.translate.settings import TrainSettings
 from kcode.tasks.translate.translator import Translator
-from kcode.training.consensus import Consensus
-from kcode.training.fine_tuning import loss_validation, supervised_phase
 from kcode.training.phases import Phase, Progress
-from kcode.training.rl.phase import Prompt, Reinforcement
+from kcode.training.rl import Prompt, Reinforcement
 from kcode.training.settings import OptimizerSettings, TrainingSettings
+from kcode.training.sft import loss_validation, supervised_phase
 
 logger = logging.getLogger(__name__)
 

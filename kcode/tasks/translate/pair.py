@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kcode.data.limits import Budget
+from kcode.environments.translation.problem import Check
 from kcode.errors import InputError
-from kcode.tasks.translate.problem import Check
 
 
 class Pair(NamedTuple):

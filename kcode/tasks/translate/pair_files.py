@@ -9,10 +9,10 @@ from pathlib import Path
 from kcode.data.scope import IGNORED, Scope
 from kcode.data.source_folders import Skipped, data_files, without_keys
 from kcode.data.splits import split_named
+from kcode.environments.translation.forms import to_one_line
+from kcode.environments.translation.problem import Check
 from kcode.errors import InputError
-from kcode.tasks.translate.forms import to_one_line
 from kcode.tasks.translate.pair import Pair, read_text
-from kcode.tasks.translate.problem import Check
 
 logger = logging.getLogger(__name__)
 

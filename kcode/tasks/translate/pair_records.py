@@ -7,10 +7,10 @@ from pathlib import Path
 from kcode.data.records import Record, read_records
 from kcode.data.source_folders import Skipped, without_keys
 from kcode.data.splits import SPLITS, split_named
+from kcode.environments.translation.forms import to_one_line
+from kcode.environments.translation.problem import Check
 from kcode.judging.task_tests import unpacked
-from kcode.tasks.translate.forms import to_one_line
 from kcode.tasks.translate.pair import Pair, read_checks
-from kcode.tasks.translate.problem import Check
 
 logger = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kcode.data.records import EXTENSIONS, Record, extension, read_records
+from kcode.environments.translation.forms import to_one_line
+from kcode.environments.translation.problem import Problem
 from kcode.errors import InputError
-from kcode.tasks.translate.forms import to_one_line
 from kcode.tasks.translate.pair import filled_length, read_lines
 from kcode.tasks.translate.pair_files import listed
-from kcode.tasks.translate.problem import Problem
 
 logger = logging.getLogger(__name__)
 

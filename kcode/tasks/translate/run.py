@@ -6,20 +6,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kcode.command import Result
+from kcode.config.command import Result
 from kcode.data.text_files import read_text
+from kcode.environments.translation.forms import formatted, to_one_line
+from kcode.environments.translation.judge import Judge
+from kcode.environments.translation.problem import Check, Problem
 from kcode.errors import InputError
 from kcode.execution.toolchains import Toolchains
 from kcode.tasks.translate.checks import with_source_language
 from kcode.tasks.translate.data_settings import DataSettings
 from kcode.tasks.translate.evaluate import find_model
-from kcode.tasks.translate.forms import formatted, to_one_line
-from kcode.tasks.translate.judge import Judge
 from kcode.tasks.translate.loading import load_translator
-from kcode.tasks.translate.problem import Check, Problem
 from kcode.tasks.translate.settings import RunSettings
 from kcode.tasks.translate.translator import Translator
-from kcode.training.devices import using_devices
+from kcode.training.devices.mesh import using_devices
 
 logger = logging.getLogger(__name__)
 

@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kcode.command import Result
+from kcode.config.command import Result
+from kcode.environments.translation.judge import Judge
+from kcode.environments.translation.problem import Problem
 from kcode.errors import InputError
 from kcode.execution.toolchains import Toolchains
 from kcode.judging.rewards import Completion
 from kcode.metrics.bleu import bleu
+from kcode.runs.evaluations import save_evaluation
 from kcode.tasks.translate.data import load_pairs, read_predictions
-from kcode.tasks.translate.judge import Judge
-from kcode.tasks.translate.problem import Problem
 from kcode.tasks.translate.score_settings import ScoreSettings
 from kcode.tasks.translate.summary import score_table
 from kcode.training.defaults import output_dir
-from kcode.training.evaluations import save_evaluation
 
 
 def score(given: Mapping[str, Any]) -> Result:

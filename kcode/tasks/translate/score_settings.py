@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from kcode.config.settings import Settings, setting
 from kcode.errors import InputError
 from kcode.execution.settings import SandboxSettings
-from kcode.settings import Settings, setting
 from kcode.tasks.translate.data_settings import DataSettings
 from kcode.training.settings import CommonSettings
 

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, field
 
+from kcode.config.settings import Settings, setting
 from kcode.decoding.settings import DecodingSettings
+from kcode.environments.translation.problem import LANGUAGES
 from kcode.errors import InputError
 from kcode.execution.settings import SandboxSettings
 from kcode.models.settings import LoraSettings, ModelSettings
-from kcode.settings import Settings, setting
 from kcode.tasks.translate.data_settings import DataSettings
-from kcode.tasks.translate.problem import LANGUAGES
 from kcode.tasks.translate.score_settings import ScoringSettings
-from kcode.training.rl.settings import RlSettings
+from kcode.training.rl_settings import RlSettings
 from kcode.training.settings import (
     CommonSettings,
     DeviceSettings,

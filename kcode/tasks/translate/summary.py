@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kcode.environments.translation.forms import formatted
+from kcode.environments.translation.problem import Direction, Problem
 from kcode.judging.protocols import training_caveats
 from kcode.judging.summary import listing, row, verdict_line
-from kcode.tasks.translate.forms import formatted
-from kcode.tasks.translate.problem import Direction, Problem
 
 _VERDICTS = {"syntax_error": "does not compile", "untested": "compiles, has no test"}
 

@@ -8,13 +8,13 @@ from kcode.console import progress_bar
 from kcode.data.batch import Example
 from kcode.decoding.engine import Engine, Request, key_of
 from kcode.decoding.settings import DecodingSettings
+from kcode.environments.translation.problem import LANGUAGES, Direction, Problem
 from kcode.errors import InputError
 from kcode.judging.rewards import Completion
 from kcode.models.language_model import LanguageModel
 from kcode.models.prompt_format import PromptFormat
 from kcode.models.sources import Source
 from kcode.tasks.translate.loading import banned_ids
-from kcode.tasks.translate.problem import LANGUAGES, Direction, Problem
 
 logger = logging.getLogger(__name__)
 

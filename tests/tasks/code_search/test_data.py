@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from kcode.data.vocabularies import read_vocabularies
 from kcode.errors import InputError
-from kcode.tasks.code_search import deepcs_files
+from kcode.tasks.code_search import compat
 from kcode.tasks.code_search.benchmark import Benchmark
 from kcode.tasks.code_search.bm25 import Bm25, words_of
 from kcode.tasks.code_search.data import load_data
@@ -72,7 +72,7 @@ def test_a_deepcs_folders_names_may_be_in_capitals(deepcs_folder):
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_raw_code_with_any_line_end(end, tmp_path):
     (tmp_path / "use.rawcode.TXT").write_bytes(f"\ufeffa\fb{end}c{end}{end}".encode())
-    assert deepcs_files.raw_code(tmp_path) == ["a\fb", "c"]
+    assert compat.raw_code(tmp_path) == ["a\fb", "c"]
 
 
 def test_held_out_files_that_repeat_training_are_not_used(deepcs_folder):
@@ -162,9 +162,9 @@ def test_bm25_logs_nothing(caplog):
 
 def test_the_deepcs_sample_reads_as_its_text_files(real_data):
     folder = real_data / "deepcs"
-    rows = deepcs_files.Rows(folder, "train", read_vocabularies(folder))
+    rows = compat.Rows(folder, "train", read_vocabularies(folder))
     names = (folder / "train.methname.txt").read_text().splitlines()
-    assert (len(rows), len(deepcs_files.raw_code(folder))) == (10_000, 10_000)
+    assert (len(rows), len(compat.raw_code(folder))) == (10_000, 10_000)
     assert all(row.name == name or "UNK" in row.name for row, name in zip(rows, names, strict=True))
     assert_nothing_is_shared(data := load(folder))
     assert len(data.held_out["test"].codes) > 1000

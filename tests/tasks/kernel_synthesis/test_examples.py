@@ -19,7 +19,7 @@ from kcode.tasks.kernel_synthesis.slices import Slicer
 from kcode.tasks.kernel_synthesis.sources import STARTER
 from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
 from kcode.tasks.kernel_synthesis.tokenizer import END, END_HOLE, HOLE, START, KernelTokenizer
-from kcode.training.supervised import Supervised
+from kcode.training.objectives.sft import Supervised
 
 TOKENIZER = KernelTokenizer.learned([])
 KERNEL = (

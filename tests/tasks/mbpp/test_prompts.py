@@ -1,8 +1,8 @@
 import pytest
 
+from kcode.environments.python import prompts, signatures
 from kcode.errors import InputError
 from kcode.execution.program import Case
-from kcode.tasks.mbpp import functions, prompts
 from kcode.tasks.mbpp.task import Task
 
 CODE = "def helper(x): pass\ndef add(a, b=1):\n    return a + b\ndef unused(): pass"
@@ -87,5 +87,5 @@ def test_a_prompt_that_ends_in_the_signature_is_continued_by_one_function():
 )
 def test_only_a_task_of_one_function_is_opened(given, signature):
     template = prompts.NAMED["signature"].template
-    assert functions.signature(given) == signature
+    assert signatures.signature(given) == signature
     assert prompts.render(template, prompts.fields_of(given)).endswith(f'\n"""\n{signature}')

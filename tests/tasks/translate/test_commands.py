@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from kcode.cli import main
-from kcode.flags import read_flags
+from kcode.config.flags import read_flags
 from kcode.models.sources import locate
-from kcode.tasks.translate import train
+from kcode.tasks.translate import recipe
 from kcode.tasks.translate.commands import VERBS
 from kcode.tasks.translate.presets import PRESETS
 from kcode.tasks.translate.settings import TrainSettings
@@ -117,7 +117,7 @@ def test_a_finished_run_takes_more_steps_and_another_round_and_no_step_twice(run
 )
 def test_presets_give_way_to_the_data_the_algorithm_and_the_model(given, expected, tmp_path):
     given = given | {"output_dir": str(tmp_path)}
-    settings = train._settings(given, train._values(given), locate("scratch-llama"), is_new=True)
+    settings = recipe._settings(given, recipe._values(given), locate("scratch-llama"), is_new=True)
     assert {name: settings.flat()[name] for name in expected} == expected
 
 

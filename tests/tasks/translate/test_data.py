@@ -4,10 +4,10 @@ import random
 
 import pytest
 
+from kcode.environments.translation.problem import Check, Problem
 from kcode.errors import InputError
 from kcode.tasks.translate.data import load_pairs
 from kcode.tasks.translate.data_settings import DataSettings
-from kcode.tasks.translate.problem import Check, Problem
 
 JAVA, JAVA_LINE = "class A {\n  int x = 1; // one\n}\n", "class A { int x = 1 ; }"
 PYTHON = "if x:\n    print('a b')\n"

@@ -10,7 +10,7 @@ import pytest
 import tree_sitter
 import tree_sitter_java
 
-from kcode.tasks.translate.forms import compile_unit, formatted, to_one_line, to_source
+from kcode.environments.translation.forms import compile_unit, formatted, to_one_line, to_source
 
 JAVA = tree_sitter.Parser(tree_sitter.Language(tree_sitter_java.language()))
 PYTHON_SOURCE = '''\

@@ -2,10 +2,10 @@
 
 import pytest
 
+from kcode.environments.translation.forms import compile_unit
 from kcode.execution.program import Script
 from kcode.execution.settings import SandboxSettings
 from kcode.execution.toolchains import Toolchains
-from kcode.tasks.translate.forms import compile_unit
 from tests.tasks.translate.jdk import LANGUAGES, java_row, needs_jdk
 
 MAIN = "public static void main ( String [ ] args ) { int x = 1 ; System . out . println ( x ) ; }"

@@ -10,12 +10,12 @@ import pytest
 from safetensors.numpy import load_file
 
 from kcode.data.tokenizer import Tokenizer
+from kcode.environments.translation.problem import Direction
 from kcode.errors import InputError
 from kcode.models.settings import ModelSettings
 from kcode.models.sources import locate
 from kcode.models.torch_pickle import read_state_dict
 from kcode.tasks.translate.loading import banned_ids, baseline_folder, load_translator
-from kcode.tasks.translate.problem import Direction
 from tests import toys
 from tests.data import tokenizer_folders
 

@@ -1,13 +1,18 @@
 import pytest
 
+from kcode.environments.translation.forms import compile_unit
+from kcode.environments.translation.judge import Judge
+from kcode.environments.translation.problem import Check, Direction, Problem
+from kcode.environments.translation.rewards import (
+    REWARDS,
+    build_rewards,
+    compiler_reward,
+    languages,
+)
 from kcode.errors import InputError, KcodeError
 from kcode.execution.settings import SandboxSettings
 from kcode.execution.toolchains import Toolchains
 from kcode.judging.rewards import Completion
-from kcode.tasks.translate.forms import compile_unit
-from kcode.tasks.translate.judge import Judge
-from kcode.tasks.translate.problem import Check, Direction, Problem
-from kcode.tasks.translate.rewards import REWARDS, build_rewards, compiler_reward, languages
 from tests.tasks.translate.jdk import LANGUAGES, java_row, needs_jdk
 
 TO = {"python": Direction("java", "python"), "java": Direction("python", "java")}

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from kcode.environments.translation.problem import Direction, Problem
 from kcode.errors import InputError
-from kcode.tasks.translate.problem import Direction, Problem
 from kcode.tasks.translate.score import score
 from kcode.tasks.translate.summary import examples, score_table
 
@@ -104,7 +104,7 @@ def test_line_counts_that_differ_are_refused(given, tmp_path):
 
 
 def test_scoring_imports_no_jax():
-    code = "import sys, kcode.tasks.translate.score, kcode.tasks.translate.rewards; "
+    code = "import sys, kcode.tasks.translate.score, kcode.environments.translation.rewards; "
     subprocess.run([sys.executable, "-c", code + "assert 'jax' not in sys.modules"], check=True)
 
 

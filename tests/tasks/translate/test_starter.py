@@ -3,12 +3,12 @@ import statistics
 
 import pytest
 
+from kcode.environments.translation.forms import to_one_line, to_source
 from kcode.execution.program import Script
 from kcode.execution.settings import SandboxSettings
 from kcode.execution.toolchains import Toolchains
 from kcode.tasks.translate.data import load_pairs
 from kcode.tasks.translate.data_settings import DataSettings
-from kcode.tasks.translate.forms import to_one_line, to_source
 from kcode.tasks.translate.starter import starter_pairs
 from kcode.tasks.translate.starter.printers import as_java, as_python
 from kcode.tasks.translate.starter.tree import UnfitError, output_of

@@ -13,11 +13,11 @@ import pytest
 from kcode.data.packing import pack
 from kcode.models import lora
 from kcode.models.arithmetic import device_count, on_every_device, shard_rows
-from kcode.training.devices import using_devices
+from kcode.training.devices.mesh import using_devices
+from kcode.training.objectives.grpo import GRPO
+from kcode.training.objectives.layout import Layout
+from kcode.training.objectives.ppo import PPO
 from kcode.training.optimizer import OptaxOptimizer
-from kcode.training.rl.grpo import GRPO
-from kcode.training.rl.layout import Layout
-from kcode.training.rl.ppo import PPO
 from kcode.training.settings import DeviceSettings
 from tests import toys
 from tests.training.kill_points import result, start

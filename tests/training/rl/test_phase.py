@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from kcode.errors import InputError
-from kcode.training.rl.formulas import group_advantages
+from kcode.training.objectives.formulas import group_advantages
 from tests.training.rl.toy_rl import early_letters, learner, policy, run, settings_of
 from tests.training.test_trainer import records
 

@@ -12,9 +12,9 @@ from kcode.judging.rewards import Rewards
 from kcode.models import lora
 from kcode.models.language_model import LanguageModel
 from kcode.models.settings import LoraSettings
-from kcode.training.rl.phase import Prompt, Reinforcement
-from kcode.training.rl.settings import RlSettings, algorithm_values
-from kcode.training.run_folder import RunFolder
+from kcode.runs.folder import RunFolder
+from kcode.training.rl import Prompt, Reinforcement
+from kcode.training.rl_settings import RlSettings, algorithm_values
 from kcode.training.settings import TrainingSettings
 from kcode.training.trainer import Trainer
 from tests import toys

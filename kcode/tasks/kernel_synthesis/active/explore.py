@@ -9,11 +9,11 @@ from typing import Any
 
 import filelock
 
-from kcode.command import Result
+from kcode.config.command import Result
+from kcode.config.settings import MASK, flag
 from kcode.errors import InputError
 from kcode.execution.opencl.toolchain import require
 from kcode.metrics.features import Features
-from kcode.settings import MASK, flag
 from kcode.tasks.kernel_synthesis.active.cost_model import CostModel
 from kcode.tasks.kernel_synthesis.active.labeller import Labeller
 from kcode.tasks.kernel_synthesis.active.ledger import FILE, TABLES, Ledger

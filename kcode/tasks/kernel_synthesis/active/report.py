@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kcode.command import Result
+from kcode.config.command import Result
 from kcode.tasks.kernel_synthesis.active.heuristic import score, score_choices
 from kcode.tasks.kernel_synthesis.active.ledger import Ledger
 from kcode.tasks.kernel_synthesis.active.rounds import ACTIVE, HELD_OUT, INITIAL, PASSIVE

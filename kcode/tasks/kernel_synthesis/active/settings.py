@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from kcode.config.settings import Settings, flag, setting
 from kcode.errors import InputError
 from kcode.execution.settings import TimingSettings
-from kcode.settings import Settings, flag, setting
 from kcode.tasks.kernel_synthesis.settings import SearchingSettings
 
 # For each labeller, the flags that belong to it alone.

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from kcode.data.records import Record, read_records
 from kcode.errors import InputError
-from kcode.fingerprints.code import read_script
 from kcode.metrics.features import GREWE_COUNTS, Features, distance, with_ratios
 from kcode.tasks.kernel_synthesis.active.labeller import Labeller, Labels
 from kcode.tasks.kernel_synthesis.active.task import CPU, GPU, Example, Kernel, faster
+from kcode.training.fingerprints.code import read_script
 
 _LABELS = {"cpu": CPU, "0": CPU, "gpu": GPU, "1": GPU}
 _SCRIPTS = (".py", ".sh", ".bash", ".pl", ".rb", ".js", ".r", ".jl", ".lua")

@@ -10,9 +10,9 @@ import pytest
 
 pytest.importorskip("sklearn", reason="install the `opencl` extra")
 
+from kcode.config.flags import read_flags
 from kcode.errors import InputError
 from kcode.execution.timing import list_devices
-from kcode.flags import read_flags
 from kcode.tasks.kernel_synthesis.active.explore import explore
 from kcode.tasks.kernel_synthesis.active.settings import ExploreSettings
 

@@ -1,0 +1,1 @@
+"""Settings, the flags and files that give them, and the commands that take them."""

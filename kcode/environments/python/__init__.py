@@ -1,0 +1,1 @@
+"""Python functions under tests, and scripts with cases of input and output."""

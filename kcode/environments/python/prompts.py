@@ -1,0 +1,152 @@
+"""The text that a model is given for a task, and the text that it is taught to write."""
+
+import ast
+import bisect
+import dataclasses
+import re
+from collections.abc import Callable, Mapping, Sequence
+
+from kcode.environments.python import signatures
+from kcode.errors import InputError
+from kcode.execution.program import Case
+from kcode.judging.assertions import parse
+from kcode.models.prompt_format import PromptFormat
+from kcode.tasks.mbpp.task import Task
+
+# A model that was trained on whole files goes on to test or to use what it has written.
+_AFTER_SOLUTION = ('\n"""', "\nassert", "\n```")
+_AFTER_FUNCTION = ("\nclass", "\nprint", "\nif")
+
+_STOPS = (*_AFTER_SOLUTION, *_AFTER_FUNCTION)
+
+NAMED = {
+    # InCoder's form, in which small causal models are usually scored.
+    "docstring": PromptFormat('"""\n{text}\n{test}\n"""\n', _STOPS),
+    # The same, and then the function's first line, whose argument names say what a test cannot.
+    "signature": PromptFormat('"""\n{text}\n{test}\n"""\n{signature}', _STOPS),
+    # The original's, with a test added so that the model can know the function's name.
+    "prefix": PromptFormat("Generate Python: {text}\n{test}"),
+    # A message to an instruction model.
+    "chat": PromptFormat(
+        "{text}\nWrite it in Python, in one code block. Example:\n{test}", chat=True
+    ),
+}
+_FIELD = re.compile(r"\{(text|test|tests|signature)\}")
+_USUAL = 0.05  # A stop string in more of the solutions than this is how these solutions look.
+
+
+def choose_format(
+    prompt: str | None, own: PromptFormat | None, is_encoder_decoder: bool, chats: bool = False
+) -> PromptFormat:
+    """What `--prompt` names, or else the model's own format, or else that of its kind."""
+    usual = NAMED["chat" if chats else "prefix" if is_encoder_decoder else "signature"]
+    if prompt is None:
+        return own or usual
+    if prompt not in NAMED and "{text}" not in prompt:
+        raise InputError(
+            f"--prompt={prompt!r} is none of {', '.join(NAMED)}, and has no {{text}} for the task "
+            "to go in. Give a template such as '# {text}'."
+        )
+    return NAMED.get(prompt) or dataclasses.replace(usual, template=prompt)
+
+
+def fitted_format(prompt: PromptFormat, solutions: Sequence[str]) -> PromptFormat:
+    """`prompt`, less the stop strings that would cut many of these training solutions short."""
+    most = _USUAL * len(solutions)
+    stops = [s for s in prompt.stop_strings if sum(s in code for code in solutions) <= most]
+    return dataclasses.replace(prompt, stop_strings=tuple(stops))
+
+
+def opening(prompt: PromptFormat, fields: Mapping[str, str]) -> str:
+    """A signature at the very end of a prompt is the beginning of the program."""
+    opens = prompt.template.endswith("{signature}") and not prompt.chat
+    return fields["signature"] if opens else ""
+
+
+def training_prompt(prompt: PromptFormat, task: Task) -> str:
+    """The prompt without its opening, since a model is trained on whole solutions.
+
+    Training on bodies alone, with imports moved inside them, made greedy outputs import for ever.
+    """
+    template = prompt.template if prompt.chat else prompt.template.removesuffix("{signature}")
+    return render(template, fields_of(task))
+
+
+def stop_strings(prompt: PromptFormat, task: Task, is_opened: bool = False) -> tuple[str, ...]:
+    """An opened function ends where its body does, and a script has every right to print."""
+    if is_opened:
+        return (*_STOPS, "\ndef ", "\n#")
+    return tuple(s for s in prompt.stop_strings if not (task.cases and s in _AFTER_FUNCTION))
+
+
+def fields_of(task: Task) -> dict[str, str]:
+    """What a template's fields stand for. A task without examples shows its signature instead."""
+    examples, signature = _examples(task), signatures.signature(task)
+    return {
+        "text": task.text.replace("\r\n", "\n").strip(),
+        "test": examples[0] if examples else signature,
+        "tests": "\n".join(examples) or signature,
+        "signature": signature,
+    }
+
+
+def shown_examples(template: str, task: Task) -> set[str]:
+    """The asserts and cases that a task's prompt holds, in a field or in the task's own text."""
+    prompt = render(template, fields_of(task))
+    return {example for example in _examples(task) if example in prompt}
+
+
+def render(template: str, fields: Mapping[str, str]) -> str:
+    r"""Fills in a template. Other braces stay, and so does whatever the fields themselves hold.
+
+    A whole line that holds only an empty field is left out.
+
+    >>> render("# {text} {}\n{test}\n", {"text": "Print {test}.", "test": ""})
+    '# Print {test}. {}\n'
+    """
+    empty = {f"{{{name}}}" for name, value in fields.items() if not value}
+    *lines, last = template.split("\n")
+    lines = [*(line for line in lines if line not in empty), last]
+    return _FIELD.sub(lambda match: fields[match[1]], "\n".join(lines))
+
+
+def shortened(template: str, fields: Mapping[str, str], fits: Callable[[str], bool]) -> str:
+    """The prompt with its examples cut until it fits, and after them its text."""
+    fields = dict(fields)
+    for name in "tests", "test", "text":
+
+        def too_long(count: int, name: str = name) -> bool:
+            return not fits(render(template, fields | {name: fields[name][:count]}))
+
+        kept = bisect.bisect(range(len(fields[name]) + 1), False, key=too_long) - 1
+        fields[name] = fields[name][: max(kept, 0)]
+        if kept >= 0:
+            return render(template, fields)
+    raise InputError("The prompt's template alone is over --max-prompt-tokens; raise that.")
+
+
+def normalized(code: str) -> str:
+    r"""The same program in one layout, without comments. Code that does not parse is kept.
+
+    >>> normalized("def f(x) :\r\n\treturn (x+1)  # next\r\n")
+    'def f(x):\n    return x + 1\n'
+    """
+    try:
+        return ast.unparse(parse(code, "the solution")) + "\n"
+    except (ValueError, RecursionError):
+        return code
+
+
+def case_text(case: Case) -> str:
+    return f"Input:\n{case.stdin.rstrip()}\nOutput:\n{case.expected.rstrip()}"
+
+
+def assertions(test: str) -> list[str]:
+    """The asserts of a test, as they were written."""
+    nodes = [node for node in ast.walk(parse(test, "a test")) if isinstance(node, ast.Assert)]
+    nodes.sort(key=lambda node: (node.lineno, node.col_offset))
+    return [(ast.get_source_segment(test, node) or "").replace("\r\n", "\n") for node in nodes]
+
+
+def _examples(task: Task) -> list[str]:
+    return [*map(case_text, task.cases), *(a for test in task.tests for a in assertions(test))]

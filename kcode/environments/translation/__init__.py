@@ -1,0 +1,1 @@
+"""Translation between Java and Python, judged by the compiler and by tests."""

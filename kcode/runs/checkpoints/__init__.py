@@ -1,0 +1,1 @@
+"""Checkpoints: Orbax's arrays, with a record that verifies them."""

@@ -1,0 +1,173 @@
+"""The original program's trainer: what its flags mean here, and its result files."""
+
+import dataclasses
+import json
+import math
+import statistics
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from kcode.config.settings import Settings
+from kcode.errors import InputError
+from kcode.runs import storage
+from kcode.runs.checkpoints.manager import Checkpoints
+from kcode.runs.consensus import Consensus
+from kcode.runs.folder import RunFolder, read_config
+from kcode.tasks.causal_lm.presets import BATCH_FLAGS, NEVER, ORIGINAL_BATCH
+from kcode.tasks.causal_lm.settings import BlockTrainingSettings, TrainSettings
+from kcode.training.settings import OptimizerSettings
+
+EVAL_FILES = ("eval_results.json", "all_results.json")
+RESULT_FILES = (*EVAL_FILES, "train_results.json", "trainer_state.json")
+
+
+def with_old_meanings(
+    values: dict[str, Any], given: Mapping[str, Any], stored: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`values`, with what follows from the original's flags."""
+    old = [name for name in BATCH_FLAGS if name in given]
+    # A run that comes back on other devices keeps its batch.
+    is_same = "batch_size" in stored and all(stored.get(name) == given[name] for name in old)
+    if "batch_size" not in values or (old and not is_same):
+        each = values.get("per_device_train_batch_size") or ORIGINAL_BATCH
+        parts = values.get("gradient_accumulation_steps", 1)
+        values["batch_size"] = each * parts * jax.device_count()
+    if "eval_steps" in given and "evaluation_strategy" not in given:
+        values["evaluation_strategy"] = "steps"
+    asked = {**stored, **given} if stored.get("preset") == "original" else given
+    strategy = asked.get("evaluation_strategy", "no")
+    validates = strategy != "no" or asked.get("load_best_model_at_end")
+    if values.get("do_train") and not values.get("do_eval") and not validates:
+        values |= {"validation_file": None, "validation_fraction": 0.0}
+    return values
+
+
+def schedules(
+    settings: TrainSettings, steps_per_epoch: int
+) -> tuple[BlockTrainingSettings, OptimizerSettings]:
+    """When to validate, save and warm up, now that the run's length is known."""
+    training, optimizer, old = settings.training, settings.optimizer, settings.original
+    steps = training.steps(steps_per_epoch)
+    every = {"no": steps, "epoch": None, "steps": training.eval_steps or old.logging_steps}
+    training = dataclasses.replace(
+        training, eval_steps=every.get(old.evaluation_strategy or "", training.eval_steps)
+    )
+    if old.save_strategy != "steps":
+        each_epoch = steps_per_epoch if old.save_strategy == "epoch" else None
+        training = dataclasses.replace(training, save_steps=each_epoch, save_minutes=NEVER)
+    if old.save_strategy == "no":
+        training = dataclasses.replace(training, keep_checkpoints=1)
+    warmup = optimizer.warmup_steps or math.floor(round(optimizer.warmup_fraction * steps, 6))
+    if optimizer.schedule == "constant" and settings.common.preset == "original":
+        warmup = 0
+    shape = optimizer.schedule.removesuffix("-with-warmup")
+    return training, dataclasses.replace(
+        optimizer, schedule=shape, warmup_steps=warmup, warmup_fraction=0.0
+    )
+
+
+def checkpoint_to_copy(
+    name: str, run: RunFolder, settings: Settings, inputs: Mapping[str, str]
+) -> tuple[RunFolder, int] | None:
+    """The run and the step that `--resume-from-checkpoint` names, unless `run` has got there.
+
+    It names a run folder, or one's `checkpoints/STEP` or `checkpoint-STEP`.
+    """
+    path = run.path if name.lower() == "true" else storage.as_path(name)
+    number = path.name.removeprefix("checkpoint-")
+    if is_step := number.isdecimal() and read_config(str(path)) is None:
+        path = path.parent.parent if number == path.name else path.parent
+    other = RunFolder(str(path))
+    if not (steps := _saved(other) if read_config(str(path)) else []):
+        raise InputError(f"--resume-from-checkpoint={name}: {path} holds no run with checkpoints.")
+    if (step := int(number) if is_step else steps[-1]) not in steps:
+        raise InputError(f"{path} has no checkpoint of step {step}; it has those of {steps}.")
+    if (own := _saved(run)) and own[-1] < step:
+        raise InputError(f"{run.path} holds another run; pass a new --output-dir.")
+    other.check(settings, inputs)
+    return None if own else (other, step)
+
+
+def copy_checkpoint(other: RunFolder, step: int, run: RunFolder) -> None:
+    """Gives `run` that checkpoint, the best one before it, and the log."""
+
+    def copy() -> None:
+        with storage.reporting(f"copy from {other.path}"):
+            storage.write(run.path / "metrics.jsonl", _log(other))
+            record = (other.checkpoints_path / str(step) / "checkpoint.json").read_bytes()
+            with run.replacing("checkpoints") as folder:
+                for kept in map(str, {step, *json.loads(record)["keep"]}):
+                    target = storage.as_path(str(folder / kept))
+                    storage.copy_folder(other.checkpoints_path / kept, target)
+
+    Consensus().first(copy)
+
+
+def write_evaluation(run: RunFolder, scores: Mapping[str, Any]) -> None:
+    """The figures of any training in the folder stay."""
+    results = _evaluated(scores) | {"model": scores["model"]}
+    run.write_json("eval_results.json", results)
+    run.write_json("all_results.json", (run.read_json("train_results.json") or {}) | results)
+
+
+def write_results(
+    run: RunFolder,
+    results: Mapping[str, Any],
+    settings: TrainSettings,
+    steps_per_epoch: int,
+    seconds: float,
+) -> None:
+    """`seconds` are those of this start's training, and so are the speeds."""
+    if not run.writer:
+        return
+    log = [json.loads(line) for line in _log(run).splitlines()]
+    steps, every = results["steps"], settings.original.logging_steps
+    epoch, taken = steps / steps_per_epoch, steps - results["resumed_from_step"]
+    trained = run.read_json("train_results.json") if not taken else None
+    trained = trained or {
+        "epoch": epoch,
+        "train_loss": statistics.fmean(row["loss"] for row in log),
+        "train_runtime": seconds,
+        "train_samples_per_second": taken * settings.training.batch_size / seconds,
+        "train_steps_per_second": taken / seconds,
+    }
+    history = []
+    for index, row in enumerate(log):
+        place = {"epoch": row["step"] / steps_per_epoch, "global_step": row["step"]}
+        if row["step"] % every == 0:
+            loss = statistics.fmean(r["loss"] for r in log[max(0, index + 1 - every) : index + 1])
+            history.append({"loss": loss, "learning_rate": row["learning_rate"], **place})
+        if "perplexity" in row:
+            history.append(_evaluated(row) | place)
+    keeps_best = settings.original.load_best_model_at_end and "perplexity" in results
+    best = str(run.checkpoints_path / str(results["best_step"]))
+    state = {
+        "epoch": epoch,
+        "global_step": steps,
+        "max_steps": steps,
+        "num_train_epochs": math.ceil(epoch),
+        "best_metric": results["validation_loss"] if keeps_best else None,
+        "best_model_checkpoint": best if keeps_best else None,
+        "log_history": [*history, trained | {"global_step": steps}],
+    }
+    run.write_json("trainer_state.json", state)
+    run.write_json("train_results.json", trained)
+    run.write_json("all_results.json", trained)
+    if "perplexity" in results:
+        write_evaluation(run, results)
+
+
+def _evaluated(scores: Mapping[str, float]) -> dict[str, float]:
+    own = {key: scores[key] for key in ("perplexity", "bits_per_byte")}
+    return {"eval_loss": scores["validation_loss"], **own}
+
+
+def _log(run: RunFolder) -> bytes:
+    return storage.read(run.path / "metrics.jsonl") or b""
+
+
+def _saved(run: RunFolder) -> list[int]:
+    with Checkpoints(run.checkpoints_path, keep_last=1) as checkpoints:
+        return checkpoints.steps()

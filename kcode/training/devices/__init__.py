@@ -1,0 +1,1 @@
+"""Devices and hosts: the mesh, host memory and the compilation cache."""

@@ -1,0 +1,167 @@
+"""Which devices and hosts compute, and how rows and weights are laid out on them."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import keras
+import numpy as np
+
+from kcode.console import console
+from kcode.errors import InputError, KcodeError
+from kcode.runs.consensus import Consensus
+from kcode.runs.folder import read_config
+from kcode.training.devices.allocator import keep_freed_memory
+from kcode.training.devices.compile_cache import keep_compiled
+from kcode.training.settings import CommonSettings, DeviceSettings
+
+Tree = TypeVar("Tree")
+
+HEARTBEAT_SECONDS = 60  # A silent host is given up after this long.
+_SHARING_SECONDS = 10  # How long a network file system may take to show another host's write.
+_INSTALL = {"gpu": "`pip install '.[cuda]'`", "tpu": "`pip install -r requirements-tpu.txt`"}
+_PEER_SIGNS = ("gloo", "nccl", "coordination", "connection", "heartbeat", "socket closed")
+
+
+class ShardedDataParallel(keras.distribution.DataParallel):
+    """Data parallelism in which every variable is split along its longest axis that divides.
+
+    For both T5 and Llama, that splits an embedding by vocabulary where it can and by width where
+    it cannot (CodeT5 has 32,100 rows), a feed-forward matrix by its inner width, an attention
+    matrix by heads or width, and an adapter by the side that is not its rank. Adam's moments have
+    their weight's shape, and so its layout.
+    """
+
+    def get_variable_layout(self, variable: keras.Variable) -> keras.distribution.TensorLayout:
+        shape = list(variable.shape)
+        axes: list[str | None] = [None] * len(shape)
+        if sizes := [size for size in shape if size % self.num_model_replicas == 0]:
+            axes[shape.index(max(sizes))] = self.batch_dim_name
+        return keras.distribution.TensorLayout(axes, self.device_mesh)
+
+
+@contextlib.contextmanager
+def using_devices(settings: DeviceSettings, cache_dir: Path | None = None) -> Iterator[None]:
+    """Joins the other hosts, and spreads all that is built inside the block over every device."""
+    require_jax()
+    _start(settings)
+    kind = ShardedDataParallel if settings.shard_weights else keras.distribution.DataParallel
+    console.quiet = jax.process_index() > 0  # One host speaks for all.
+    keep_compiled(cache_dir)
+    try:
+        with contextlib.ExitStack() as stack:
+            # On one device Keras leaves assigned values off the mesh, and so compiles every step
+            # again once they have been on it.
+            if jax.device_count() > 1:
+                stack.enter_context(kind(auto_shard_dataset=False).scope())
+            yield
+    except (jax.errors.JaxRuntimeError, MemoryError, ValueError) as error:
+        text = str(error).lower()
+        if isinstance(error, KcodeError):
+            raise
+        if (
+            isinstance(error, MemoryError)
+            or "resource_exhausted" in text
+            or "out of memory" in text
+        ):
+            raise KcodeError(
+                "Out of memory. In training, these help and leave the result as it is: "
+                "--accumulation N, --remat, and --shard-weights on several devices. So do "
+                "--precision bfloat16, --lora-rank 16 and a lower --max-target-tokens, in a new "
+                "--output-dir. In decoding, lower --decode-batch-size or --max-new-tokens."
+            ) from error
+        if jax.process_count() > 1 and any(sign in text for sign in _PEER_SIGNS):
+            raise KcodeError(
+                "Lost contact with another process of this run. Run the same command again on "
+                f"every host to resume. ({str(error).splitlines()[0][-160:]})"
+            ) from error
+        raise
+
+
+def require_jax() -> None:
+    if keras.backend.backend() != "jax":
+        raise InputError(
+            f"Keras runs on {keras.backend.backend()} here, and kcode needs JAX. Set "
+            "KERAS_BACKEND=jax, or import kcode before Keras."
+        )
+
+
+def for_training(given: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:
+    """`using_devices` from a command's flags alone, since its defaults depend on the devices."""
+    common = CommonSettings(cache_dir=given.get("cache_dir"))
+    return using_devices(DeviceSettings.from_flat(given), common.cache_path)
+
+
+def describe() -> str:
+    """Such as "8 × TPU v4 on 2 hosts"."""
+    hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+    return f"{jax.device_count()} × {jax.devices()[0].device_kind}{hosts}"
+
+
+def require_shared(folder: str) -> None:
+    """Refuses a started run folder that is not one and the same on every host."""
+    hosts = Consensus()
+    written = hosts.first(lambda: read_config(folder))
+
+    def is_seen() -> bool:
+        deadline = time.monotonic() + _SHARING_SECONDS
+        while read_config(folder) != written and time.monotonic() < deadline:
+            time.sleep(0.5)
+        return read_config(folder) == written
+
+    if not all(seen := hosts.each(is_seen)):
+        raise InputError(
+            f"Process {seen.index(False)} does not see what process 0 wrote in {folder}. Give "
+            "every host the same --output-dir, on shared storage or gs://."
+        )
+
+
+def local_rows(batch: Tree) -> Tree:
+    """This process's share of the rows of a batch, which is what Keras expects from it."""
+    count, index = jax.process_count(), jax.process_index()
+    return jax.tree.map(lambda x: np.split(x, count)[index], batch)
+
+
+def _start(settings: DeviceSettings) -> None:
+    wanted = "gpu" if settings.device == "cuda" else settings.device
+    if wanted == "cpu":
+        jax.config.update("jax_platforms", "cpu")
+    # A step then runs on the calling thread, whose arena `keep_freed_memory` always helps.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    if (settings.coordinator or settings.multi_host) and not jax.distributed.is_initialized():
+        # That service would take SIGTERM for itself.
+        jax.config.update("jax_enable_preemption_service", False)
+        try:
+            jax.distributed.initialize(
+                settings.coordinator,
+                settings.num_processes,
+                settings.process_id,
+                # Detection asks the cloud's metadata service, which is right only on request.
+                cluster_detection_method="deactivate" if settings.coordinator else None,
+                coordinator_bind_address=_bind_address(settings.coordinator),
+                heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
+            )
+        except (ValueError, RuntimeError) as error:
+            raise InputError(
+                f"Could not join the other hosts ({error}). Start the command on each, with "
+                "--coordinator, --num-processes and --process-id."
+            ) from error
+    if wanted and jax.default_backend() != wanted:
+        remedy = _INSTALL.get(wanted, "a new Python process")
+        raise InputError(
+            f"--device={settings.device}, but JAX runs on {jax.default_backend()} here. "
+            f"Use {remedy}, or drop --device."
+        )
+    if jax.process_count() > 1 and not jax.distributed.is_initialized():
+        raise InputError(f"This is one of {jax.process_count()} hosts; add --multi-host on each.")
+    if jax.default_backend() == "cpu":
+        keep_freed_memory()
+
+
+def _bind_address(coordinator: str | None) -> str | None:
+    """Left alone, JAX listens on every interface, even for a coordinator on loopback."""
+    local = coordinator and coordinator.startswith(("127.", "localhost:"))
+    return coordinator if local else None

@@ -1,0 +1,1 @@
+"""The losses, each a Keras model that overrides `train_step`."""

@@ -1,1 +1,0 @@
-"""Reinforcement learning, which knows a model as a generator and a task as a reward."""
