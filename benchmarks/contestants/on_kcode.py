@@ -13,6 +13,7 @@ share_one_arena()  # As the command does, before any library starts a thread.
 
 import jax
 import numpy as np
+from kcode.judging.rewards import Rewards
 from serving import Job, Round, serve
 
 from kcode.data.batch import Batch, Example
@@ -24,7 +25,6 @@ from kcode.environments.translation.problem import Problem
 from kcode.environments.translation.rewards import compile_reward
 from kcode.execution.settings import SandboxSettings
 from kcode.execution.toolchains import Toolchains
-from kcode.judging.rewards import Rewards
 from kcode.models import hugging_face, lora
 from kcode.models.language_model import LanguageModel
 from kcode.models.settings import LoraSettings

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from kcode.cli import catalog
 from kcode.cli.execute import execute
-from kcode.config.call import Call, calling
-from kcode.config.command import Result, Verb
-from kcode.config.flags import REPEATED_RUN, keywords_as_flags, read_flags
-from kcode.config.settings import flag
-from kcode.console import printable, showing_messages
+from kcode.config.command import Call
+from kcode.config.flags import keywords_as_flags, read_flags
+from kcode.console import printable
 from kcode.errors import InputError
 
 if TYPE_CHECKING:
@@ -105,15 +102,7 @@ def score(
         for task, programs in samples.items()
         for program in (programs if isinstance(programs, list | tuple) else [programs])
     ]
-    with tempfile.TemporaryDirectory(prefix="kcode-") as folder:
-        file = Path(folder, "samples.jsonl")
-        file.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        saves = bool(settings.get("output_dir"))
-        try:
-            return _run(f"{recipe} score", {**settings, name: file}, saves_scores=saves)
-        except InputError as error:
-            message = str(error).replace(f"{file}, line", "Program").replace(str(file), "samples")
-            raise InputError(message) from None
+    return _run(f"{recipe} score", {**settings, name: "samples"}, samples=rows)
 
 
 def search(query: str, /, **settings: Any) -> list[dict[str, Any]]:
@@ -144,9 +133,9 @@ def _run(command: str, settings: Mapping[str, Any], **objects: Any) -> Results:
     program, verb = catalog.find(name, word.strip())
     flags = keywords_as_flags(verb.settings, settings)
     given = read_flags(verb.settings, flags, program, "", verb.old_flags)
-    values, text, _ = execute(program, verb, call := Call(given, **objects))
+    values, text, _, rows = execute(program, verb, Call(given, **objects))
     results = Results(json.loads(json.dumps(values)))
-    results.rows, results._text = call.samples, printable(str(text))
+    results.rows, results._text = rows, printable(str(text))
     return results
 
 

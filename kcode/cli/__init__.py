@@ -11,8 +11,7 @@ from typing import Any, NoReturn
 
 from kcode.cli import catalog
 from kcode.cli.execute import execute
-from kcode.config.call import Call
-from kcode.config.command import Verb
+from kcode.config.command import Call, Verb
 from kcode.config.flags import SWITCH_WORDS, read_flags
 from kcode.console import console, print_result, printable
 from kcode.errors import KcodeError

@@ -5,10 +5,10 @@ import importlib
 import os
 import platform
 import sys
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from kcode.config.command import Result, Verb
+from kcode.config.command import Call, Result, Verb
 from kcode.config.settings import Settings, setting
 from kcode.errors import InputError
 from kcode.execution.program import Program
@@ -50,12 +50,12 @@ class Finding(NamedTuple):
     fix: str = ""  # Empty when all is well.
 
 
-def doctor(given: Mapping[str, Any]) -> Result:
+def doctor(call: Call) -> Result:
     """Exits with 1 if anything needs a fix."""
     findings = [
         *_devices(),
         *_libraries(),
-        *_sandbox(SandboxSettings(given.get("python"), allow_unconfined=True)),
+        *_sandbox(SandboxSettings(call.given.get("python"), allow_unconfined=True)),
     ]
     lines, group = [], None
     for finding in findings:

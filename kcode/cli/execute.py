@@ -1,7 +1,6 @@
 """Runs a command, for the command line and for the functions of `import kcode` alike."""
 
-from kcode.config.call import Call, calling
-from kcode.config.command import Result, Verb
+from kcode.config.command import Call, Result, Verb, is_transformation
 from kcode.config.flags import REPEATED_RUN
 from kcode.config.settings import flag
 from kcode.console import showing_messages
@@ -20,18 +19,19 @@ def execute(program: str, verb: Verb, call: Call) -> Result:
         )
     if call.optimizer is not None:
         _check_optimizer(call)
-    with showing_messages(), calling(call):
-        return verb.run(call.given)
+    with showing_messages():
+        return verb.run(call)
 
 
 def _check_optimizer(call: Call) -> None:
     is_keras = hasattr(call.optimizer, "apply_gradients")
-    if is_keras or not (call.has_own_rate or callable(call.optimizer)):
+    has_own_rate = is_transformation(call.optimizer)
+    if is_keras or not (has_own_rate or callable(call.optimizer)):
         raise InputError(
             f"optimizer is {call.optimizer!r}. Give one of Optax's, as "
             "optax.lion(1e-4), or as optax.lion for kcode's schedule."
         )
-    idle = (*_UPDATE_FLAGS, "optimizer", *_RATE_FLAGS * call.has_own_rate)
+    idle = (*_UPDATE_FLAGS, "optimizer", *_RATE_FLAGS * has_own_rate)
     for name in call.given:
         if name.removeprefix("rl_").removeprefix("round_") in idle:
             raise InputError(f"{flag(name)} does nothing beside your optimizer; set it there.")

@@ -1,10 +1,8 @@
 """`kcode report RUN…`: one page that shows a run, or compares several."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
-from kcode.config.command import Result, Verb
+from kcode.config.command import Call, Result, Verb
 from kcode.config.settings import Settings, setting
 from kcode.errors import InputError
 
@@ -26,13 +24,13 @@ class ReportSettings(Settings):
             raise InputError(f"Give 1 to {_MOST_RUNS} run folders, as in: kcode report runs/mbpp")
 
 
-def report(given: Mapping[str, Any]) -> Result:
+def report(call: Call) -> Result:
     from kcode.runs import storage
     from kcode.runs.outputs import is_report
     from kcode.runs.reports.files import read_run
     from kcode.runs.reports.page import page
 
-    settings = ReportSettings.from_flat(given)
+    settings = ReportSettings.from_flat(call.given)
     runs, output = list(map(read_run, settings.runs)), storage.as_path(settings.output)
     with storage.reporting(f"write {output}"):
         if storage.is_taken(output) and not is_report(output):

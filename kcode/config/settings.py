@@ -7,11 +7,13 @@ across the groups, so a preset, a command line and `config.json` are all one fla
 import dataclasses
 import math
 from collections.abc import Container, Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from kcode.errors import InputError
 
 MASK = "REDACTED"  # What stands for a key, or for a setting that may hold one.
+
+Group = TypeVar("Group", bound="Settings")
 
 
 def setting(
@@ -87,6 +89,10 @@ class Settings:
                 yield cls, field
 
     @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {field.name: field.default for _, field in cls.leaves()}
+
+    @classmethod
     def from_flat(cls, values: Mapping[str, Any]) -> Self:
         """Builds the nested groups from a flat mapping, taking the names that they know."""
         arguments: dict[str, Any] = {}
@@ -97,6 +103,15 @@ class Settings:
                 value = values[field.name]
                 arguments[field.name] = tuple(value) if isinstance(value, list) else value
         return cls(**arguments)
+
+    def group(self, kind: type[Group]) -> Group:
+        """The group of this kind among these settings, or else its defaults."""
+        groups = [self]
+        for one in groups:
+            if isinstance(one, kind):
+                return one
+            groups += [value for value in vars(one).values() if isinstance(value, Settings)]
+        return kind()
 
     def flat(self) -> dict[str, Any]:
         """The inverse of `from_flat`, ready for JSON. A secret setting has `MASK` for its value."""

@@ -1,9 +1,8 @@
-"""Finds the program in an instruction model's reply."""
+"""What a model wrote, and the program in an instruction model's reply."""
 
 import re
 import textwrap
-
-from kcode.judging.rewards import Completion
+from typing import Self
 
 _BLOCK = re.compile(
     # Models also open a block that names its language after some words, and close one after code.
@@ -14,6 +13,22 @@ _BLOCK = re.compile(
 )
 _PYTHON = ("", "py", "python", "python3")
 _DEFINITION = re.compile(r"^\s*(def|class|async def) \w", re.MULTILINE)
+
+
+class Completion(str):
+    """What a model wrote. `ended` is false if it was cut off at the length limit."""
+
+    ended: bool
+
+    def __new__(cls, text: str, ended: bool = True) -> Self:
+        self = super().__new__(cls, text)
+        self.ended = ended
+        return self
+
+    @property
+    def can_succeed(self) -> bool:
+        """An empty program compiles, and so may the first half of one. Neither is a success."""
+        return self.ended and bool(self.strip())
 
 
 def fenced(code: str) -> str:

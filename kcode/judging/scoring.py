@@ -1,43 +1,15 @@
-"""From samples, by their outcomes, to the scores that a command reports."""
+"""From the outcomes of samples to pass@k, and the counts of each verdict."""
 
 import collections
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from kcode.console import progress_bar
 from kcode.errors import InputError
 from kcode.execution.program import Outcome, Verdict
-from kcode.execution.sandbox import Sandbox
 from kcode.metrics.pass_at_k import interval, pass_at_k
 
 USUAL_KS = (1, 5, 10, 100)
-
-
-class Judgement(NamedTuple):
-    """The scores, and one row for each sample, which `score` can read back."""
-
-    scores: dict[str, Any]
-    rows: list[dict[str, Any]]
-
-
-def judge_samples(
-    samples: Sequence[tuple[Any, str, Mapping[str, Any]]],
-    sandbox: Sandbox,
-    ks: Sequence[int],
-    code_field: str,
-) -> Judgement:
-    """A sample is a task, code and notes for its row. A task has an `id` and a `program(code)`."""
-    programs = [task.program(str(code)) for task, code, _ in samples]
-    with progress_bar("running", len(programs)) as advance:
-        outcomes = sandbox.run(programs, lambda index, outcome: advance())
-    by_task, codes, rows = collections.defaultdict(list), collections.defaultdict(list), []
-    for (task, code, notes), outcome in zip(samples, outcomes, strict=True):
-        by_task[task.id].append(outcome)
-        codes[task.id].append(code)
-        verdict = {"verdict": outcome.verdict.value, "detail": outcome.detail}
-        rows.append({"task_id": task.id, code_field: code, **verdict, **notes})
-    return Judgement(summarize(by_task, ks or None, codes), rows)
 
 
 def summarize(

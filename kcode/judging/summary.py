@@ -1,9 +1,10 @@
 """Scores and samples as a person reads them."""
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
-from kcode.judging.protocols import caveats
+Columns = Mapping[str, Mapping[str, Any]]  # Sets of scores on the same tasks, by their titles.
 
 _SHOWN_LINES, _SHOWN_COLUMNS = 12, 96
 
@@ -29,28 +30,26 @@ def joined_samples(codes: Sequence[str]) -> str:
     return "\n\n".join(f"# Sample {number}\n{code}" for number, code in enumerate(codes, 1))
 
 
-def score_table(
-    columns: Mapping[str, Mapping[str, Any]], data: str, split: str, template: str = ""
+def table(
+    heading: Sequence[str],
+    columns: Columns,
+    labels: Mapping[str, str],
+    verdicts: Mapping[str, str] = MappingProxyType({}),
 ) -> str:
-    """One column for each set of scores, which must be of the same tasks."""
-    first = next(iter(columns.values()))
+    """A row for each score in `labels` that some column has, and one for each of the `verdicts`."""
+    each = list(columns.values())
+    rows: list[tuple[str, Sequence[Any]]] = [("", list(columns))] * (len(columns) > 1)
+    rows += [(label, cells) for k, label in labels.items() if any(cells := _cells(each, k))]
+    rows += [(label, [one["outcomes"][key] for one in each]) for key, label in verdicts.items()]
+    if any(cut := [one.get("outputs_at_length_limit") for one in each]):
+        rows.append(("hit --max-new-tokens", cut))
+    return "\n".join([*heading, *(row(*one) for one in rows)])
 
-    def rate(scores: Mapping[str, Any], key: str) -> str:
-        return "{:.3f} ({:.3f} to {:.3f})".format(scores[key], *scores[f"{key}_interval"])
 
-    each = columns.values()
-    lines = [f"{data}, {split}: {first['tasks']} tasks, {first['samples']} samples"]
-    lines += caveats(list(each)[-1])
-    if "{signature}" in template:
-        lines.append("Prompts give the function's signature, which --prompt=docstring does not.")
-    lines += [row("", list(columns))] if len(columns) > 1 else []
-    for key in (key for key in first if key.startswith("pass@") and key[5:].isdigit()):
-        lines.append(row(f"{key} (95% interval)", [rate(scores, key) for scores in each]))
-    for key in (key for key in ("validation_loss", "validation_reward") if key in first):
-        lines.append(row(key.replace("_", " "), [f"{scores[key]:.4f}" for scores in each]))
-    lines.append(row("share that parses", [f"{scores['parse_rate']:.3f}" for scores in each]))
-    for verdict in first["outcomes"]:
-        lines.append(row(verdict.replace("_", " "), [s["outcomes"][verdict] for s in each]))
-    if any(scores.get("outputs_at_length_limit") for scores in each):
-        lines.append(row("hit --max-new-tokens", [s["outputs_at_length_limit"] for s in each]))
-    return "\n".join(lines)
+def _cells(each: Sequence[Mapping[str, Any]], key: str) -> list[str]:
+    def cell(scores: Mapping[str, Any]) -> str:
+        ends = scores.get(f"{key}_interval")
+        return f"{scores[key]:.{digits}f}" + (" ({:.3f} to {:.3f})".format(*ends) if ends else "")
+
+    digits = 4 if key.startswith(("validation_", "perplexity", "bits_")) else 3
+    return ["" if scores.get(key) is None else cell(scores) for scores in each]

@@ -18,6 +18,7 @@ from kcode.models.generator import Generator
 from kcode.models.gpt import GPT2, CodeGen
 from kcode.models.llama import Llama, Qwen2, Qwen3, qwen2_as_llama
 from kcode.models.lora import merged_weights
+from kcode.models.sources import Source
 from kcode.models.t5 import T5
 
 logger = logging.getLogger(__name__)
@@ -156,3 +157,7 @@ def _on_host(value: jax.Array | np.ndarray) -> np.ndarray:
     if isinstance(value, jax.Array) and not value.is_fully_addressable:
         return multihost_utils.process_allgather(value, tiled=True)
     return np.asarray(value)
+
+
+def is_encoder_decoder(source: Source) -> bool:
+    return architecture(source.read_json("config.json"), source.name).is_encoder_decoder

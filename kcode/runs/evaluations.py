@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from kcode.config.call import current_call
 from kcode.config.settings import Settings
 from kcode.errors import KcodeError
 from kcode.runs import storage
@@ -18,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def save_evaluation(
-    output_dir: str,
+    output_dir: str | None,
     settings: Settings,
     results: dict[str, Any],
     rows: Sequence[Any],
@@ -26,10 +25,10 @@ def save_evaluation(
 ) -> None:
     """Writes `results.json`, `samples.jsonl` and `more` in `output_dir/evaluations/N`, for a new N.
 
-    The scores are about to be printed, so a failure here is only a warning.
+    The scores are about to be printed, so a failure here is only a warning. With no folder,
+    as on a host that is not the first, nothing is written.
     """
-    current_call().samples.extend(rows)
-    if not current_call().saves_scores:
+    if output_dir is None:
         return
     results = results | {"settings": settings.flat()}
     parent = storage.as_path(output_dir) / "evaluations"

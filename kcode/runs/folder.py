@@ -4,6 +4,7 @@ import dataclasses
 import importlib.metadata
 import json
 import logging
+import os
 import pathlib
 import platform
 import tempfile
@@ -62,6 +63,15 @@ def read_config(path: str) -> dict[str, Any] | None:
     if not isinstance(config, dict) or not {"format_version", "recipe"} & config.keys():
         return None
     return checked_config(config, str(file), way_out)
+
+
+def run_folder_of(model: str) -> str | None:
+    """Where the run of a local model would be: the folder itself, or the parent of `model/`."""
+    path = os.path.normpath(os.path.expanduser(model))
+    if not model or not os.path.isdir(path):
+        return None
+    parent, name = os.path.split(path)
+    return (parent or ".") if name == "model" else path
 
 
 def checked_config(config: dict[str, Any], file: str, way_out: str) -> dict[str, Any]:

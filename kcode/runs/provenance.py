@@ -24,8 +24,7 @@ from kcode.data.splits import SPLITS, split_named
 from kcode.errors import InputError
 from kcode.judging.overlap import found_in
 from kcode.runs import storage
-from kcode.runs.folder import RunFolder, read_config
-from kcode.training.defaults import run_folder_of
+from kcode.runs.folder import RunFolder, read_config, run_folder_of
 
 logger = logging.getLogger(__name__)
 

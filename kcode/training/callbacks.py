@@ -12,7 +12,6 @@ from typing import Any
 import keras
 import numpy as np
 
-from kcode.config.call import current_call
 from kcode.errors import InputError
 from kcode.training.phases import Phase
 
@@ -38,13 +37,12 @@ class _Rate:
 class Callbacks:
     """One that raises stops the run at that step, and its error is raised once that is saved."""
 
-    def __init__(self, model: keras.Model, phases: Sequence[Phase]) -> None:
+    def __init__(self, model: keras.Model, phases: Sequence[Phase], own: Sequence[Any]) -> None:
         self._model, self._phases = model, phases
         self._epochs = [math.ceil(phase.steps / phase.epoch_steps) for phase in phases]
         steps = min(phases[0].steps, phases[0].epoch_steps)
         sizes = {"epochs": sum(self._epochs), "steps": steps, "verbose": 0}
-        own = list(current_call().callbacks)
-        self._list = keras.callbacks.CallbackList(own, model=model, **sizes) if own else None
+        self._list = keras.callbacks.CallbackList(list(own), model=model, **sizes) if own else None
         self._epoch, self._batch, self._last = -1, 0, dict[str, float]()
         self._failure: Exception | None = None
         model.stop_training = False

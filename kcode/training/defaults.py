@@ -1,58 +1,109 @@
 """Where a setting that was not given comes from: a used run folder, or else a preset."""
 
+import dataclasses
+import functools
 import logging
 import os
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from kcode.config.flags import REPEATED_RUN
 from kcode.config.settings import Settings
 from kcode.errors import InputError
-from kcode.models.settings import ModelSettings
+from kcode.models.settings import LoraSettings
 from kcode.models.sources import Source, locate
-from kcode.runs.folder import checked_config, read_config
+from kcode.runs.folder import checked_config, read_config, run_folder_of
+from kcode.training.rl_settings import RlSettings, algorithm_values
+from kcode.training.settings import CommonSettings
 
 logger = logging.getLogger(__name__)
 
 Flat = Mapping[str, Any]
 
 
-def stored_settings(recipe: str, given: Flat, afresh: bool = False) -> dict[str, Any]:
-    """Those of the run that `--config` repeats or, unless it starts `afresh`, of `--output-dir`."""
-    if repeated := given.get(REPEATED_RUN):
-        return checked_config(repeated, repeated["file"], "Give another --config.")["settings"]
-    config = None if afresh else read_config(output_dir(recipe, given))
-    return config["settings"] if config and config["recipe"] == recipe else {}
+class Resolved(NamedTuple):
+    """A run's settings, and its starting model. If `afresh`, it does not resume what is there."""
+
+    values: dict[str, Any]
+    source: Source | None
+    afresh: bool = False
 
 
-def training_values(
-    recipe: str,
-    kind: type[Settings],
-    given: Flat,
-    presets: Mapping[str, Flat],
-    default: str,
-    afresh: bool = False,
-) -> dict[str, Any]:
-    """The flags that were given, over the `stored_settings`, over a preset's."""
-    folder, stored = output_dir(recipe, given), stored_settings(recipe, given, afresh)
-    preset = given.get("preset") or stored.get("preset") or default
-    if preset not in presets:
-        raise InputError(f"{recipe} has no --preset={preset}; use {' or '.join(presets)}.")
-    values, note = dict(presets[preset]), ""
-    if unknown := values.keys() - {field.name for _, field in kind.leaves()}:
-        raise ValueError(f"The preset {preset} names {sorted(unknown)}, which are not settings.")
-    if stored.get("preset") == preset:
-        sticky = {field.name for _, field in kind.leaves() if field.metadata["sticky"]}
-        values |= {name: value for name, value in stored.items() if name in sticky}
-        where = given[REPEATED_RUN]["file"] if REPEATED_RUN in given else folder
-        note = f", with the settings of the run in {where}"
-    logger.info("Preset: %s%s.", preset, note)
-    if "epochs" in given:
-        values.pop("max_steps", None)
-    if "model" in given and given["model"] != stored.get("model"):
-        values.pop("revision", None)
-    return values | expanded(given) | {"preset": preset, "output_dir": folder}
+@dataclasses.dataclass(frozen=True)
+class Flags:
+    """The flags that were given to `train`, and what stands behind them.
+
+    Attributes:
+        backend: JAX's, such as "cpu".
+        afresh: whether to pass over the run in `--output-dir`.
+    """
+
+    recipe: str
+    kind: type[Settings]
+    presets: Mapping[str, Flat]
+    given: Flat
+    backend: str = "cpu"
+    afresh: bool = False
+
+    @functools.cached_property
+    def earlier(self) -> dict[str, Any] | None:
+        """The config of the run in `--output-dir`."""
+        return None if self.afresh else read_config(output_dir(self.recipe, self.given))
+
+    @functools.cached_property
+    def stored(self) -> dict[str, Any]:
+        """The settings of the run that `--config` repeats, or else of that one."""
+        if repeated := self.given.get(REPEATED_RUN):
+            return checked_config(repeated, repeated["file"], "Give another --config.")["settings"]
+        config = self.earlier
+        return config["settings"] if config and config["recipe"] == self.recipe else {}
+
+    def values(self, default: str | None = None) -> dict[str, Any]:
+        """The flags that were given, over those `stored`, over a preset's."""
+        given, stored, presets = self.given, self.stored, self.presets
+        usual = "quick" if self.backend == "cpu" else "original"
+        default = default or (usual if usual in presets else next(iter(presets)))
+        if (preset := given.get("preset") or stored.get("preset") or default) not in presets:
+            raise InputError(f"{self.recipe} has no --preset={preset}; use {' or '.join(presets)}.")
+        values, note, folder = dict(presets[preset]), "", output_dir(self.recipe, given)
+        if unknown := values.keys() - {field.name for _, field in self.kind.leaves()}:
+            raise ValueError(
+                f"The preset {preset} names {sorted(unknown)}, which are not settings."
+            )
+        if stored.get("preset") == preset:
+            sticky = {field.name for _, field in self.kind.leaves() if field.metadata["sticky"]}
+            values |= {name: value for name, value in stored.items() if name in sticky}
+            where = given[REPEATED_RUN]["file"] if REPEATED_RUN in given else folder
+            note = f", with the settings of the run in {where}"
+        logger.info("Preset: %s%s.", preset, note)
+        if "epochs" in given:
+            values.pop("max_steps", None)
+        if "model" in given and given["model"] != stored.get("model"):
+            values.pop("revision", None)
+        return values | expanded(given) | {"preset": preset, "output_dir": folder}
+
+    def source(
+        self, values: Flat, find: Callable[..., Source] = locate, earlier: Flat | None = None
+    ) -> Source:
+        """`--model`. A run resumes on the hub commit that it began on, and reads it as it did."""
+        name, revision, earlier = values["model"], values.get("revision"), earlier or self.earlier
+        was = tuple(map(earlier["settings"].get, ("model", "revision"))) if earlier else None
+        if earlier and (name, revision) == was and not os.path.isdir(name):
+            revision = earlier["inputs"].get("hub commit")
+        source = find(name, revision, CommonSettings(cache_dir=values.get("cache_dir")).cache_path)
+        return source.as_read_by(earlier["inputs"] if earlier else None)
+
+    def usual(self) -> Resolved:
+        """For a recipe whose presets say all."""
+        values = algorithm_values(self.values())
+        return Resolved(checked(values | absolute_paths(values, ())), self.source(values))
+
+
+def checked(values: dict[str, Any]) -> dict[str, Any]:
+    """Refuses the flags of LoRA and of RL that do not fit the rank, now that it is settled."""
+    (adapters := LoraSettings.from_flat(values)).refuse_if_unused()
+    RlSettings.from_flat(values).check(adapters.lora_rank)
+    return values
 
 
 def inference_values(
@@ -90,19 +141,6 @@ def absolute_paths(values: Flat, data_names: Collection[str]) -> dict[str, str]:
     }
 
 
-def starting_model(settings: ModelSettings, cache_dir: Path | None, earlier: Flat | None) -> Source:
-    name = str(settings.model)
-    source = locate(name, resumed_revision(name, settings.revision, earlier), cache_dir)
-    return source.as_read_by(earlier["inputs"] if earlier else None)
-
-
-def resumed_revision(name: str, revision: str | None, earlier: Flat | None) -> str | None:
-    """A run resumes on the hub commit that it began on, though the branch may have moved."""
-    if earlier and (name, revision) == tuple(map(earlier["settings"].get, ("model", "revision"))):
-        revision = earlier["inputs"].get("hub commit") if not os.path.isdir(name) else revision
-    return revision
-
-
 def output_dir(recipe: str, given: Flat) -> str:
     return given.get("output_dir") or os.path.join("runs", recipe)
 
@@ -114,15 +152,6 @@ def expanded(given: Flat) -> dict[str, Any]:
         values["precision"] = "bfloat16"
         logger.info("--fp16 selects bfloat16, which needs no loss scaling. Weights stay float32.")
     return values
-
-
-def run_folder_of(model: str) -> str | None:
-    """Where the run of a local model would be: the folder itself, or the parent of `model/`."""
-    path = os.path.normpath(os.path.expanduser(model))
-    if not model or not os.path.isdir(path):
-        return None
-    parent, name = os.path.split(path)
-    return (parent or ".") if name == "model" else path
 
 
 def same_data(one: str | None, other: str | None) -> bool:

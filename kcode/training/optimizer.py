@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import keras
 import optax
 
-from kcode.config.call import current_call, is_transformation
+from kcode.config.command import is_transformation
 from kcode.errors import InputError
 from kcode.training.settings import OptimizerSettings
 
@@ -84,12 +84,11 @@ def muon(settings: OptimizerSettings, schedule: optax.Schedule) -> optax.Gradien
     )
 
 
-def callers_optimizer(schedule: optax.Schedule) -> optax.GradientTransformation | None:
-    """The one that was passed to `kcode.train`, which replaces a phase's own."""
-    call = current_call()
-    if call.optimizer is None or call.has_own_rate:
-        return call.optimizer
-    if not is_transformation(made := call.optimizer(schedule)):
+def callers_optimizer(passed: Any, schedule: optax.Schedule) -> optax.GradientTransformation | None:
+    """What was passed to `kcode.train`, if anything, with `schedule` unless it has its own rate."""
+    if passed is None or is_transformation(passed):
+        return passed
+    if not is_transformation(made := passed(schedule)):
         raise InputError(f"optimizer made a {type(made).__name__}; it must make one of Optax's.")
     return made
 

@@ -5,6 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import optax
+
+from kcode.training.optimizer import OptaxOptimizer, callers_optimizer
+
+Validate = Callable[[], dict[str, float]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,28 +20,45 @@ class Phase:
         name: for logs.
         steps: how many updates it takes.
         epoch_steps: steps between validations.
-        objective: builds the model to fit, compiled with a new `OptaxOptimizer`.
+        objective: builds the model to fit.
+        optimizer: its own, unless the caller has passed one.
         batch: the global batch of a step of this phase, from 0. It must be a pure function of
             the step, or of what `collect` found for it.
-        rate: the learning rate of such a step, for logs.
+        rate: the learning rate of such a step.
         validate: scores the current weights.
         begin: changes the weights as the phase starts. A run that resumes inside it skips this.
         collect: reads the model before each step, for `batch` to use, and returns what to log.
         from_best: whether it starts from the run's best weights so far, and not from its last.
         prompts: the ids that a step samples its batch from, if it does, for `--dry-run`.
+        around: puts the caller's optimizer among whatever else the phase needs.
+        steps_per_epoch: steps in a pass over the data, if `--epochs` counts those.
+        step_text, peak_rate: what one step is of, and the highest `rate`, for a message.
     """
 
     name: str
     steps: int
     epoch_steps: int
     objective: Callable[[], keras.Model]
+    optimizer: optax.GradientTransformation
     batch: Callable[[int], Any]
-    rate: Callable[[int], Any]
-    validate: Callable[[], dict[str, float]]
+    rate: Callable[[Any], Any]
+    validate: Validate
     begin: Callable[[], None] = lambda: None
     collect: Callable[[int], dict[str, Any]] | None = None
     from_best: bool = False
     prompts: Callable[[int], list[Sequence[int]]] | None = None
+    around: Callable[[optax.GradientTransformation], optax.GradientTransformation] = lambda own: own
+    steps_per_epoch: int | None = None
+    step_text: str = ""
+    peak_rate: float = 0.0
+
+    def compiled(self, passed: Any = None) -> keras.Model:
+        """A new objective with a new optimizer: the phase's own, or one made of that `passed`."""
+        model, own = self.objective(), callers_optimizer(passed, self.rate)
+        update = self.around(own) if own else self.optimizer
+        model.compile(optimizer=OptaxOptimizer(update), jit_compile=True)
+        model.optimizer.build(model.trainable_variables)
+        return model
 
 
 @dataclasses.dataclass

@@ -15,13 +15,13 @@ from kcode.training.phases import Phase
 logger = logging.getLogger(__name__)
 
 
-def log_projected_duration(phases: Sequence[Phase]) -> None:
+def log_projected_duration(phases: Sequence[Phase], optimizer: Any = None) -> None:
     """Changes no weight. Phases that share a name count as alike."""
     steps: dict[str, int] = collections.Counter()
     for phase in phases:
         steps[phase.name] += phase.steps
     kinds = {phase.name: phase for phase in reversed(phases) if phase.steps}
-    seconds = {name: _seconds_per_step(kinds[name]) for name in steps if steps[name]}
+    seconds = {name: _seconds_per_step(kinds[name], optimizer) for name in steps if steps[name]}
     total = sum(steps[name] * each for name, each in seconds.items())
     logger.info(
         "Projected duration, without validation: %s (%s).",
@@ -32,9 +32,8 @@ def log_projected_duration(phases: Sequence[Phase]) -> None:
     )
 
 
-def _seconds_per_step(phase: Phase) -> float:
-    objective = phase.objective()
-    objective.optimizer.build(objective.trainable_variables)
+def _seconds_per_step(phase: Phase, optimizer: Any) -> float:
+    objective = phase.compiled(optimizer)
     groups = [objective.trainable_variables, objective.non_trainable_variables]
     groups += [objective.optimizer.variables, objective.metrics_variables]
     state = tuple([variable.value for variable in group] for group in groups)

@@ -3,75 +3,100 @@
 import dataclasses
 import functools
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic
 
 import numpy as np
 import optax
 
-from kcode.decoding.engine import Engine, Output, Request
 from kcode.decoding.settings import DecodingSettings
-from kcode.judging.rewards import Completion, Rewards
+from kcode.environments.environment import Environment
+from kcode.environments.episode import Episode, T
+from kcode.environments.rewards import Rewards, without
 from kcode.models import lora
-from kcode.models.language_model import LanguageModel
+from kcode.rollouts.engine_policy import EnginePolicy
+from kcode.rollouts.rollout import Policy, rollout
 from kcode.runs.consensus import Consensus
 from kcode.training.objectives.formulas import group_advantages
 from kcode.training.objectives.grpo import GRPO
 from kcode.training.objectives.layout import Layout, Rollouts
 from kcode.training.objectives.policy_gradient import PolicyGradient
 from kcode.training.objectives.ppo import PPO
-from kcode.training.optimizer import OptaxOptimizer, callers_optimizer
-from kcode.training.phases import Phase
+from kcode.training.phases import Phase, Validate
 from kcode.training.rl_settings import RlSettings
 
 _SHOWN_STEPS = 20  # About so many steps of a phase log the text of their best and worst rollouts.
 
 
-def _as_written(output: Output) -> Completion:
-    return Completion(output.text, output.ended_by != "length")
+def rewarded(
+    policy: Policy,
+    environment: Environment[T],
+    tasks: Sequence[T],
+    rewards: Rewards,
+    keys: Sequence[int] | None = None,
+) -> list[Episode[T]]:
+    """Rollouts with their rewards. A verdict may depend on timing, so all hosts take the first's."""
+    episodes = rollout(policy, environment, tasks, keys=keys, judge=False)
+    found = Consensus().first(lambda: [(one.reward, one.rewards) for one in rewards(episodes)])
+    return [
+        dataclasses.replace(episode, reward=total, rewards=each)
+        for episode, (total, each) in zip(episodes, found, strict=True)
+    ]
 
 
-class Prompt(NamedTuple):
-    """A request, and the example that rewards get with its outputs. An example has an `id`."""
+def reward_validation(
+    policy: Policy,
+    environment: Environment[T],
+    tasks: Sequence[T],
+    rewards: Rewards,
+    rest: Validate,
+) -> Validate:
+    """Measures the `validation_reward` of the current weights, beside the `rest`."""
 
-    request: Request
-    example: Any
-    program: Callable[[Output], Completion] = _as_written  # What rewards get of an output.
+    def validate() -> dict[str, float]:
+        totals = [episode.reward for episode in rewarded(policy, environment, tasks, rewards)]
+        return rest() | {"validation_reward": float(np.mean(totals))}
+
+    return validate
 
 
-class Reinforcement:
+class Reinforcement(Generic[T]):
     """Makes phases that train a model's adapters on a reward. They share one compiled sampler.
 
     Args:
-        model: the policy. It must have adapters when a phase starts.
-        prompts: what to sample from. None may force the start of its output.
-        rewards: judges outputs, outside `jit`.
+        policy: gives the model, which must have adapters when a phase starts, and the seed and the
+            budget. Of its decoding, only the banned ids, stops and rows at once are kept.
+        tasks: those that are too long, or can earn nothing, are left out.
+        rewards: they run outside `jit`.
         settings: the algorithm and its constants.
-        decoding: gives the banned ids and the rows decoded at once, and nothing else.
-        seed: seeds the order of prompts, and the samples.
     """
 
     def __init__(
         self,
-        model: LanguageModel,
-        prompts: Sequence[Prompt],
+        policy: EnginePolicy,
+        environment: Environment[T],
+        tasks: Sequence[T],
         rewards: Rewards,
         settings: RlSettings,
-        decoding: DecodingSettings,
-        seed: int,
     ) -> None:
-        self._generator, self._prompts, self._rewards = model.generator, prompts, rewards
-        self._settings, self._seed, self._hosts = settings, seed, Consensus()
-        self.steps_per_epoch = settings.steps_per_epoch(len(prompts))
+        self._generator, self._environment = policy.model.generator, environment
+        self._rewards, self._settings, self._seed = rewards, settings, policy.seed
+        self._prompts = {t.id: policy.encode(t, environment.prompt(t)) for t in tasks}
+        long = [task for task in tasks if not policy.fits(self._prompts[task.id])]
+        reason = f"{environment.noun} have a prompt over {policy.budget}"
+        fitting = without(tasks, long, reason, "Raise that limit")
+        self.tasks, self.too_long = environment.rewardable(fitting, rewards.parts), len(long)
+        self.steps_per_epoch = settings.steps_per_epoch(len(self.tasks))
         sampling = DecodingSettings(
-            max_new_tokens=settings.rollout_tokens or decoding.max_new_tokens,
+            max_new_tokens=settings.rollout_tokens or policy.decoding.max_new_tokens,
             temperature=settings.rollout_temperature,
             num_samples=settings.group_size,
-            banned_ids=decoding.banned_ids,
-            decode_batch_size=decoding.decode_batch_size,
+            banned_ids=policy.decoding.banned_ids,
+            stop=policy.decoding.stop,
+            decode_batch_size=policy.decoding.decode_batch_size,
         )
-        lengths = [len(prompt.request.prompt) for prompt in prompts]
-        self._engine = Engine(model, sampling, seed, lengths)
+        lengths = [len(self._prompts[task.id]) for task in self.tasks]
+        self._policy = dataclasses.replace(policy, decoding=sampling, prompt_lengths=lengths)
         self._layout = Layout.planned(settings, max(lengths), sampling.max_new_tokens)
 
     def phase(
@@ -79,7 +104,7 @@ class Reinforcement:
         number: int,
         steps: int,
         epoch_steps: int,
-        validate: Callable[[], dict[str, float]],
+        validate: Validate,
         remat: bool = False,
     ) -> Phase:
         """A phase whose random draws are its `number`'s own."""
@@ -89,7 +114,8 @@ class Reinforcement:
         def objective() -> PolicyGradient:
             self._generator.remat = remat
             lora.train_only(self._generator, adapters=True)
-            model = self._objective()
+            kind = PPO if settings.rl == "ppo" else GRPO
+            model = kind(self._generator, settings, self._policy.engine.allowed)
             current["objective"] = weakref.ref(model)  # Its optimizer must go when the phase ends.
             return model
 
@@ -101,42 +127,46 @@ class Reinforcement:
                 del notes["rollouts"]
             return notes
 
+        clip, rate = settings.rl_max_grad_norm, settings.rl_learning_rate
+        faster = "value", optax.masked(optax.scale(settings.value_speed), _of_value_head)
         return Phase(
             name=str(settings.rl),
             steps=steps,
             epoch_steps=epoch_steps,
             objective=objective,
+            optimizer=optax.named_chain(
+                ("clip", optax.clip_by_global_norm(clip) if clip else optax.identity()),
+                ("adam", optax.scale_by_adam()),
+                faster,
+                ("rate", optax.scale_by_learning_rate(rate)),
+            ),
+            around=lambda own: optax.named_chain(("own", own), faster),
             batch=lambda step: current["rollouts"],
-            rate=lambda step: settings.rl_learning_rate,
+            rate=lambda step: rate,
             validate=validate,
             collect=collect,
-            prompts=lambda step: [prompt.request.prompt for prompt in self._choose(number, step)],
+            prompts=lambda step: [self._prompts[task.id] for task in self._choose(number, step)],
+            steps_per_epoch=self.steps_per_epoch,
+            step_text=f"{settings.rollouts} rollouts, by {str(settings.rl).upper()}",
+            peak_rate=rate,
         )
 
     def collect(self, number: int, step: int) -> tuple[Rollouts, dict[str, Any]]:
         """A step's rollouts from the current weights, and what to log of them."""
-        size, groups = self._settings.group_size, self._choose(number, step)
-        written = self._engine.generate([prompt.request for prompt in groups])
-        pairs = [
-            (p, output) for p, outputs in zip(groups, written, strict=True) for output in outputs
-        ]
-        texts = [prompt.program(output) for prompt, output in pairs]
-
-        def judge() -> dict[str, list[float]]:
-            total, components = self._rewards(texts, [prompt.example for prompt, _ in pairs])
-            named = {"reward": total} | {f"reward/{name}": x for name, x in components.items()}
-            return {name: values.tolist() for name, values in named.items()}
-
-        # A verdict may depend on timing, and every host must learn from the same one.
-        judged = self._hosts.first(judge)
-        scores, kept = np.array(judged["reward"]), np.arange(len(pairs))
-        notes: dict[str, Any] = {name: np.mean(values) for name, values in judged.items()}
+        size, tasks = self._settings.group_size, self._choose(number, step)
+        keys = np.random.RandomState([self._seed, 5, number, step]).randint(2**32, size=len(tasks))
+        episodes = rewarded(self._policy, self._environment, tasks, self._rewards, keys.tolist())
+        turns, codes = [one.turns[-1] for one in episodes], [one.code for one in episodes]
+        scores, kept = np.array([one.reward for one in episodes]), np.arange(len(episodes))
+        notes: dict[str, Any] = {"reward": scores.mean()}
+        for name in self._rewards.parts:
+            notes[f"reward/{name}"] = np.mean([one.rewards[name] for one in episodes])
         notes |= {
-            "length": np.mean([len(output.ids) for _, output in pairs]),
-            "ended": np.mean([text.ended for text in texts]),
-            "distinct": len(set(texts)) / len(texts),
+            "length": np.mean([len(turn.output_ids) for turn in turns]),
+            "ended": np.mean([code.ended for code in codes]),
+            "distinct": len(set(codes)) / len(codes),
             "rollouts": [
-                {"id": pairs[i][0].example.id, "output": texts[i], "reward": scores[i]}
+                {"id": episodes[i].task.id, "output": codes[i], "reward": scores[i]}
                 for i in (scores.argmax(), scores.argmin())
             ],
         }
@@ -145,36 +175,15 @@ class Reinforcement:
             teaches = advantages.any(axis=1)
             scores, kept = advantages.ravel(), kept[teaches.repeat(size)]
             notes["equal_groups"] = int((~teaches).sum())
-        examples = [self._generator.example(p.request.prompt, out.ids) for p, out in pairs]
-        return self._layout.arrange([examples[i] for i in kept], scores[kept].tolist()), notes
+        examples = [self._generator.example(turns[i].prompt_ids, turns[i].output_ids) for i in kept]
+        return self._layout.arrange(examples, scores[kept].tolist()), notes
 
-    def _choose(self, number: int, step: int) -> list[Prompt]:
-        """The prompts of a step, each with a sampling key for that step alone."""
+    def _choose(self, number: int, step: int) -> list[T]:
         count = self._settings.rollouts // self._settings.group_size
         epoch, index = divmod(step, self.steps_per_epoch)
-        order = _order(len(self._prompts), self._seed, 4, number, epoch)
+        order = _order(len(self.tasks), self._seed, 4, number, epoch)
         chosen = order.take(range(index * count, (index + 1) * count), mode="wrap")
-        keys = np.random.RandomState([self._seed, 5, number, step]).randint(2**32, size=count)
-        return [
-            prompt._replace(request=dataclasses.replace(prompt.request, key=int(key)))
-            for prompt, key in zip((self._prompts[i] for i in chosen), keys, strict=True)
-        ]
-
-    def _objective(self) -> PolicyGradient:
-        settings, clip = self._settings, self._settings.rl_max_grad_norm
-        kind = PPO if settings.rl == "ppo" else GRPO
-        model = kind(self._generator, settings, self._engine.allowed)
-        faster = "value", optax.masked(optax.scale(settings.value_speed), _of_value_head)
-        update = optax.named_chain(
-            ("clip", optax.clip_by_global_norm(clip) if clip else optax.identity()),
-            ("adam", optax.scale_by_adam()),
-            faster,
-            ("rate", optax.scale_by_learning_rate(settings.rl_learning_rate)),
-        )
-        if own := callers_optimizer(optax.constant_schedule(settings.rl_learning_rate)):
-            update = optax.named_chain(("own", own), faster)
-        model.compile(optimizer=OptaxOptimizer(update), jit_compile=True)
-        return model
+        return [self.tasks[place] for place in chosen]
 
 
 @functools.lru_cache(maxsize=1)

@@ -1,65 +1,115 @@
-"""Supervised fine-tuning of a generator, as a phase that any recipe can use."""
+"""Supervised fine-tuning (SFT) of a generator, as a phase that any recipe can use."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
 
 import optax
 
 from kcode.data.batch import Example
 from kcode.data.packing import Batches, Packer
+from kcode.environments.environment import Environment
+from kcode.environments.episode import T
+from kcode.errors import InputError
+from kcode.judging.protocols import listed
 from kcode.models.arithmetic import device_count
 from kcode.models.generator import Generator
+from kcode.rollouts.engine_policy import Budget, EnginePolicy
 from kcode.training.objectives.sft import MeanLoss, Supervised
-from kcode.training.optimizer import OptaxOptimizer, adamw, callers_optimizer, linear_schedule
-from kcode.training.phases import Phase
+from kcode.training.optimizer import adamw, linear_schedule
+from kcode.training.phases import Phase, Validate
 from kcode.training.settings import OptimizerSettings, TrainingSettings
+
+logger = logging.getLogger(__name__)
+
+
+def demonstrations(
+    policy: EnginePolicy,
+    environment: Environment[T],
+    solutions: Mapping[T, str],
+    split: str,
+    most_target: int = 512,
+    budget: Budget | None = None,
+) -> list[Example]:
+    """An example for each solution that is within the limits, as a cut one would teach faults.
+
+    `budget` is for the prompts, where that is not the policy's.
+    """
+    model, budget = policy.model, budget or policy.budget or Budget(512)
+    positions = model.generator.max_positions or budget.tokens + most_target
+    examples, too_long = [], []
+    for task, solution in solutions.items():
+        asked, text = environment.demonstration(task, solution)
+        prompt = policy.encode(task, asked)
+        try:
+            target = model.encode_reply(text) if asked.chat else model.encode_target(text)
+        except InputError as error:
+            raise InputError(f"{task.place}: {error}") from None
+        if len(prompt) > budget.tokens or len(target) > min(most_target, positions - len(prompt)):
+            too_long.append(task.id)
+        else:
+            examples.append(model.generator.example(prompt, target))
+    limits = f"{budget} in the prompt or --max-target-tokens={most_target}"
+    limits += f" or the model's {positions} positions" * (positions < budget.tokens + most_target)
+    if solutions and not examples:
+        raise InputError(f"All {split} {environment.noun} are over {limits}; raise the limits.")
+    if too_long:
+        logger.warning(
+            "%d of %d %s %s are over %s, and are left out (%s).",
+            *(len(too_long), len(solutions), split, environment.noun, limits, listed(too_long)),
+        )
+    return examples
 
 
 def supervised_phase(
     generator: Generator,
     train: Sequence[Example],
-    validate: Callable[[], dict[str, float]],
+    validate: Validate,
     training: TrainingSettings,
     optimizer: OptimizerSettings,
     seed: int,
 ) -> Phase:
     """Trains whichever of the generator's weights are trainable when the phase starts."""
     batches = Packer(train, training.batch_size, device_count() * training.accumulation, seed)
-    return phase_on(generator, batches, validate, training, optimizer)
+    phase = phase_on(generator, batches, validate, training, optimizer)
+    size = math.ceil(len(train) / batches.steps_per_epoch)
+    return dataclasses.replace(phase, step_text=f"{size} tasks")
 
 
 def phase_on(
     generator: Generator,
     batches: Batches,
-    validate: Callable[[], dict[str, float]],
+    validate: Validate,
     training: TrainingSettings,
     optimizer: OptimizerSettings,
     update: Callable[[OptimizerSettings, optax.Schedule], optax.GradientTransformation] = adamw,
 ) -> Phase:
-    """The same on ready batches, whose rows divide over the devices and the accumulation."""
+    """The same on ready batches, whose rows divide over the devices and the microbatches."""
     steps = training.steps(batches.steps_per_epoch)
     schedule = linear_schedule(optimizer, steps)
 
     def objective() -> Supervised:
         generator.remat = training.remat
-        model = Supervised(generator, training.accumulation)
-        chosen = callers_optimizer(schedule) or update(optimizer, schedule)
-        model.compile(optimizer=OptaxOptimizer(chosen), jit_compile=True)
-        return model
+        return Supervised(generator, training.accumulation)
 
     return Phase(
         name="supervised",
         steps=steps,
         epoch_steps=training.eval_steps or batches.steps_per_epoch,
         objective=objective,
+        optimizer=update(optimizer, schedule),
         batch=batches.batch,
         rate=schedule,
         validate=validate,
+        steps_per_epoch=batches.steps_per_epoch,
+        peak_rate=optimizer.learning_rate,
     )
 
 
 def loss_validation(
     generator: Generator, examples: Sequence[Example], training: TrainingSettings
-) -> Callable[[], dict[str, float]]:
+) -> Validate:
     """Measures the `validation_loss` of the current weights, or nothing without examples."""
     if not examples:
         return dict

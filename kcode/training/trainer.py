@@ -16,7 +16,7 @@ import keras
 import numpy as np
 from jax.experimental import multihost_utils
 
-from kcode.config.call import current_call
+from kcode.config.command import is_transformation
 from kcode.console import progress_bar
 from kcode.errors import InputError, KcodeError
 from kcode.runs.checkpoints.manager import Checkpoints
@@ -62,10 +62,6 @@ def restore_weights(weights: Sequence[keras.Variable], checkpoints: Checkpoints,
     _assign(named, checkpoints.restore(step, _layouts(named)))
 
 
-def lowest_loss(scores: Mapping[str, float]) -> float:
-    return -scores["validation_loss"]
-
-
 class Trainer:
     """Takes a model through its phases in a started run folder, from wherever it last stopped.
 
@@ -76,9 +72,10 @@ class Trainer:
         phases: what to train. A phase that has ended keeps its length when the run resumes.
         run: where to write.
         settings: when to save.
-        merit: ranks validation scores. The run's best has the highest. With None it is the last.
+        metric: the selection metric, of validation scores. The run's best has the highest. With None it is the last.
         saves_frozen: whether checkpoints hold every weight. They do anyway with several phases, as
             one may change what another holds frozen.
+        callbacks, optimizer: the caller's, as `kcode.train` takes them.
     """
 
     def __init__(
@@ -87,15 +84,18 @@ class Trainer:
         phases: Sequence[Phase],
         run: RunFolder,
         settings: TrainingSettings,
-        merit: Callable[[Mapping[str, float]], Any] | None = lowest_loss,
+        metric: Callable[[Mapping[str, float]], Any] | None,
         saves_frozen: bool = False,
+        callbacks: Sequence[keras.callbacks.Callback] = (),
+        optimizer: Any = None,
     ) -> None:
         self.model, self.phases, self.run, self.settings = model, phases, run, settings
-        self._merit, self._saves_frozen = merit, saves_frozen or len(phases) > 1
+        self._metric, self._saves_frozen = metric, saves_frozen or len(phases) > 1
         self.progress = Progress()
         self.resumed_from_step = 0
         self.objective: Any = None
-        self.callbacks = Callbacks(model, phases)
+        self.callbacks = Callbacks(model, phases, callbacks)
+        self.optimizer, self._has_callbacks = optimizer, bool(callbacks)
         # Every process has agreed to these: to stop for any reason, and that it is an interrupt.
         self.stopping = self.interrupted = False
 
@@ -123,7 +123,7 @@ class Trainer:
                 if self.stopping:
                     logger.info("A callback has ended training at step %d.", progress.step)
             self.objective = None  # Frees the optimizer's state.
-            if current_call().callbacks:  # Weights that one set at the end would match no score.
+            if self._has_callbacks:  # Weights that one set at the end would match no score.
                 self._load(checkpoints, progress.step)
             if progress.loss_tokens:  # The run was shortened to a step between validations.
                 self.end_epoch()
@@ -159,12 +159,12 @@ class Trainer:
         progress, scores = self.progress, self.validate()
         progress.train_loss = progress.loss_sum / progress.loss_tokens
         progress.loss_sum = progress.loss_tokens = 0.0
-        merit = self._merit
-        if is_best := not merit or not progress.best or merit(scores) > merit(progress.best):
+        metric = self._metric
+        if is_best := not metric or not progress.best or metric(scores) > metric(progress.best):
             progress.best, progress.best_step = scores, progress.step
             progress.best_phase = progress.phase
         shown = _shown({"train_loss": progress.train_loss, **scores})
-        note = ", the best so far" if is_best and merit else ""
+        note = ", the best so far" if is_best and metric else ""
         logger.info("Step %d: %s%s.", progress.step, shown, note)
         return scores
 
@@ -221,8 +221,7 @@ class Trainer:
 
     def _build_objective(self) -> None:
         self.objective = None  # The last phase's optimizer must go before the next one comes.
-        self.objective = self.phases[self.progress.phase].objective()
-        self.objective.optimizer.build(self.objective.trainable_variables)
+        self.objective = self.phases[self.progress.phase].compiled(self.optimizer)
 
     def _steps_left(self) -> int:
         current, *later = self.phases[self.progress.phase :]
@@ -287,7 +286,7 @@ class _Recorder(keras.callbacks.Callback):
 
     def on_train_batch_begin(self, batch: int, logs: dict[str, float]) -> None:
         progress = self._trainer.progress
-        is_known = not current_call().has_own_rate
+        is_known = not is_transformation(self._trainer.optimizer)
         self._rate = float(self._phase.rate(progress.phase_step)) if is_known else math.nan
         self._trainer.callbacks.before_step(progress.phase, progress.phase_step, self._rate)
 

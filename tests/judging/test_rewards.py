@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from kcode.judging.rewards import Completion, Rewards, import_reward, read_weights
 
 from kcode.errors import InputError, KcodeError
-from kcode.judging.rewards import Completion, Rewards, import_reward, read_weights
 
 OUTPUTS = [Completion("a"), Completion("bbb"), Completion("cc", ended=False)]
 EXAMPLES = [SimpleNamespace(id=name) for name in ("first", "second", "third")]

@@ -7,12 +7,12 @@ import math
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from kcode.judging.rewards import read_weights
 
 from kcode.config.flags import read_flags
 from kcode.config.settings import Settings, setting
 from kcode.environments.python.prompts import render, shortened
 from kcode.errors import InputError
-from kcode.judging.rewards import read_weights
 from kcode.metrics.features import SPACES
 from kcode.tasks.kernel_synthesis.settings import TargetSettings
 from kcode.tasks.kernel_synthesis.targets import typed_targets

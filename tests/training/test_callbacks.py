@@ -7,7 +7,7 @@ import numpy as np
 import optax
 import pytest
 
-from kcode.config.call import Call, calling
+from kcode.config.command import Call, calling
 from kcode.errors import InputError
 from kcode.training.optimizer import OptaxOptimizer
 from tests.training.test_trainer import records, saved

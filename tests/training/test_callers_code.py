@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import optax
 import pytest
+from kcode.judging.rewards import Completion, Rewards, import_reward
 
-from kcode.config.call import Call, calling
+from kcode.config.command import Call, calling
 from kcode.config.flags import REPEATED_RUN
 from kcode.config.settings import Settings, setting
 from kcode.errors import InputError
-from kcode.judging.rewards import Completion, Rewards, import_reward
 from kcode.runs.folder import read_config
 from kcode.training import lifecycle
 

@@ -7,11 +7,11 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from kcode.environments.python import signatures
+from kcode.environments.python.task import PythonTask
 from kcode.errors import InputError
 from kcode.execution.program import Case
 from kcode.judging.assertions import parse
 from kcode.models.prompt_format import PromptFormat
-from kcode.tasks.mbpp.task import Task
 
 # A model that was trained on whole files goes on to test or to use what it has written.
 _AFTER_SOLUTION = ('\n"""', "\nassert", "\n```")
@@ -63,7 +63,7 @@ def opening(prompt: PromptFormat, fields: Mapping[str, str]) -> str:
     return fields["signature"] if opens else ""
 
 
-def training_prompt(prompt: PromptFormat, task: Task) -> str:
+def training_prompt(prompt: PromptFormat, task: PythonTask) -> str:
     """The prompt without its opening, since a model is trained on whole solutions.
 
     Training on bodies alone, with imports moved inside them, made greedy outputs import for ever.
@@ -72,14 +72,16 @@ def training_prompt(prompt: PromptFormat, task: Task) -> str:
     return render(template, fields_of(task))
 
 
-def stop_strings(prompt: PromptFormat, task: Task, is_opened: bool = False) -> tuple[str, ...]:
+def stop_strings(
+    prompt: PromptFormat, task: PythonTask, is_opened: bool = False
+) -> tuple[str, ...]:
     """An opened function ends where its body does, and a script has every right to print."""
     if is_opened:
         return (*_STOPS, "\ndef ", "\n#")
     return tuple(s for s in prompt.stop_strings if not (task.cases and s in _AFTER_FUNCTION))
 
 
-def fields_of(task: Task) -> dict[str, str]:
+def fields_of(task: PythonTask) -> dict[str, str]:
     """What a template's fields stand for. A task without examples shows its signature instead."""
     examples, signature = _examples(task), signatures.signature(task)
     return {
@@ -90,10 +92,11 @@ def fields_of(task: Task) -> dict[str, str]:
     }
 
 
-def shown_examples(template: str, task: Task) -> set[str]:
-    """The asserts and cases that a task's prompt holds, in a field or in the task's own text."""
-    prompt = render(template, fields_of(task))
-    return {example for example in _examples(task) if example in prompt}
+def shown_tests(task: PythonTask, prompt: str) -> list[bool]:
+    """For each test and then each case, whether a prompt holds all of it."""
+    tests = [assertions(test) if "assert" in prompt else [] for test in task.tests]
+    parts = [*tests, *([case_text(case)] for case in task.cases)]
+    return [bool(own) and all(text in prompt for text in own) for own in parts]
 
 
 def render(template: str, fields: Mapping[str, str]) -> str:
@@ -148,5 +151,5 @@ def assertions(test: str) -> list[str]:
     return [(ast.get_source_segment(test, node) or "").replace("\r\n", "\n") for node in nodes]
 
 
-def _examples(task: Task) -> list[str]:
+def _examples(task: PythonTask) -> list[str]:
     return [*map(case_text, task.cases), *(a for test in task.tests for a in assertions(test))]

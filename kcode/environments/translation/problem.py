@@ -3,6 +3,8 @@
 import dataclasses
 from typing import NamedTuple
 
+from kcode.environments.episode import Task
+
 LANGUAGES = ("java", "python")
 
 
@@ -11,6 +13,10 @@ class Direction(NamedTuple):
 
     source: str
     target: str
+
+    def named(self) -> dict[str, str]:
+        """As the flags and the results have it."""
+        return {"src_lang": self.source, "dest_lang": self.target}
 
     def __str__(self) -> str:
         return f"{self.source.capitalize()} to {self.target.capitalize()}"
@@ -24,10 +30,20 @@ class Check(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Problem:
-    """`source` and `reference` are in the one-line form. `reference` is empty if there is none."""
+class Problem(Task):
+    """Both programs are in the one-line form. A user's reward knows them by the names below."""
 
-    id: str
-    source: str
-    reference: str
     checks: tuple[Check, ...] = ()
+
+    @property
+    def source(self) -> str:
+        return self.text
+
+    @property
+    def reference(self) -> str:
+        """Empty if there is none."""
+        return self.code or ""
+
+    @property
+    def place(self) -> str:
+        return f"Program {self.id}"

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
-from kcode.environments.translation.forms import compile_unit, formatted
+from kcode.environments.environment import Reward
+from kcode.environments.rewards import read_weights
+from kcode.environments.translation.forms import compile_unit
 from kcode.environments.translation.problem import Direction, Problem
 from kcode.errors import InputError
-from kcode.execution.program import Verdict
-from kcode.judging.rewards import Completion, Reward, Rewards, import_reward, read_weights
 
-if TYPE_CHECKING:  # So that a flag's help can list `REWARDS` without loading the parsers.
-    from kcode.environments.translation.judge import Judge
+if TYPE_CHECKING:
+    from kcode.environments.translation.environment import Episodes, Translation
 
 logger = logging.getLogger(__name__)
 
@@ -50,87 +49,56 @@ def languages(words: Sequence[str], direction: Direction) -> set[str]:
     return set(direction) if "equivalence" in read_weights(words, REWARDS) else {direction.target}
 
 
-def build_rewards(words: Sequence[str], judge: Judge, problems: Sequence[Problem]) -> Rewards:
-    """The rewards that `words` name, once it is known that they can work on `problems`."""
-    weights = read_weights(words, REWARDS)
-    for name in (name for name in weights if name in _NEEDS):
-        _check_coverage(name, problems)
-    return Rewards({name: (weight, _reward(name, judge)) for name, weight in weights.items()})
+def check_coverage(names: Collection[str], problems: Sequence[Problem]) -> None:
+    """Refuses a reward that could work on none of the problems."""
+    for name in (name for name in names if name in _NEEDS):
+        need, has = _NEEDS[name]
+        if (lacking := sum(not has(problem) for problem in problems)) == len(problems):
+            raise InputError(
+                f"--reward={name} needs {need}, and none of the {lacking} training programs has "
+                "one; add them to the data, or use --reward=compile or --reward=equivalence."
+            )
+        if lacking:
+            logger.warning(
+                "--reward=%s is always 0 for %d of the %d training programs, which lack %s.",
+                *(name, lacking, len(problems), need),
+            )
 
 
-def _check_coverage(name: str, problems: Sequence[Problem]) -> None:
-    need, has = _NEEDS[name]
-    lacking = sum(not has(problem) for problem in problems)
-    if lacking == len(problems):
-        raise InputError(
-            f"--reward={name} needs {need}, and none of the {lacking} training programs has one; "
-            "add them to the data, or use --reward=compile or --reward=equivalence."
-        )
-    if lacking:
-        logger.warning(
-            "--reward=%s is always 0 for %d of the %d training programs, which lack %s.",
-            *(name, lacking, len(problems), need),
-        )
+def built_in(judge: Translation) -> dict[str, Reward]:
+    """Each of `REWARDS`."""
+    warned: list[str] = []
 
+    def compiler(episodes: Episodes) -> list[float]:
+        references = {one.task.reference for one in episodes} - {""}
+        lengths = {line: compile_unit(line, judge.direction.target).length for line in references}
+        return [
+            compiler_reward(b.length, r, b.error) if (r := lengths.get(one.task.reference)) else 0.0
+            for b, one in zip(judge.builds(episodes), episodes, strict=True)
+        ]
 
-def _reward(name: str, judge: Judge) -> Reward:
-    if name not in REWARDS:
-        return functools.partial(_own, import_reward(name), judge.direction.target)
-    if name == "equivalence":
-        return _Equivalence(judge)
-    known = {"compiler": _compiler, "compile": _compile, "tests": _tests, "codebleu": _codebleu}
-    return functools.partial(known[name], judge)
+    def compiles(episodes: Episodes) -> list[float]:
+        return [compile_reward(build.length, build.error) for build in judge.builds(episodes)]
 
+    def tests(episodes: Episodes) -> list[float]:
+        """Strict whatever `--match` says, as a model would learn what the lax rule lets through."""
+        return [float(episode.passed) for episode in judge.judge(episodes)]
 
-def _compile(judge: Judge, outputs: Sequence[Completion], _: Sequence[Problem]) -> list[float]:
-    return [compile_reward(build.length, build.error) for build in judge.builds(outputs)]
+    def codebleu(episodes: Episodes) -> list[float]:
+        pairs = ((one.code, one.task.reference) for one in episodes)
+        return [judge.codebleu([o], [line]) if o.can_succeed and line else 0.0 for o, line in pairs]
 
-
-def _compiler(
-    judge: Judge, outputs: Sequence[Completion], problems: Sequence[Problem]
-) -> list[float]:
-    references = {problem.reference for problem in problems} - {""}
-    lengths = {line: compile_unit(line, judge.direction.target).length for line in references}
-    return [
-        compiler_reward(build.length, r, build.error) if (r := lengths.get(p.reference)) else 0.0
-        for build, p in zip(judge.builds(outputs), problems, strict=True)
-    ]
-
-
-def _tests(judge: Judge, outputs: Sequence[Completion], problems: Sequence[Problem]) -> list[float]:
-    """Strict whatever `--match` says, as a model would learn what the lax rule lets through."""
-    return [float(trial.verdict == Verdict.PASSED) for trial in judge.trials(outputs, problems)]
-
-
-def _codebleu(
-    judge: Judge, outputs: Sequence[Completion], problems: Sequence[Problem]
-) -> list[float]:
-    return [
-        judge.codebleu([output], [p.reference]) if output.can_succeed and p.reference else 0.0
-        for output, p in zip(outputs, problems, strict=True)
-    ]
-
-
-def _own(
-    reward: Reward, language: str, outputs: Sequence[Completion], problems: Sequence[Problem]
-) -> Sequence[float]:
-    return reward([Completion(formatted(o, language), o.ended) for o in outputs], problems)
-
-
-class _Equivalence:
-    """No verdict is 0 for all of a problem's samples, so it favours none of them."""
-
-    def __init__(self, judge: Judge) -> None:
-        self._judge, self._warned = judge, False
-
-    def __call__(self, outputs: Sequence[Completion], problems: Sequence[Problem]) -> list[float]:
-        shares = self._judge.equivalent(outputs, problems)
-        lacking = {p.id: None for p, share in zip(problems, shares, strict=True) if share is None}
-        if lacking and not self._warned:
-            self._warned = True
+    def equivalence(episodes: Episodes) -> list[float]:
+        """No verdict is 0 for all of a problem's samples, so it favours none of them."""
+        shares, ids = judge.equivalent(episodes), [one.task.id for one in episodes]
+        lacking = [key for key, share in zip(ids, shares, strict=True) if share is None]
+        if lacking and not warned:
+            warned.extend(lacking)
             logger.warning(
                 "--reward=equivalence has no verdict on %d of this batch's %d programs, such as "
                 "%s: the source fails, prints nothing or varies. Such programs always earn 0.",
-                *(len(lacking), len({problem.id for problem in problems}), next(iter(lacking))),
+                *(len(set(lacking)), len(set(ids)), lacking[0]),
             )
         return [share or 0.0 for share in shares]
+
+    return dict(zip(REWARDS, (compiler, compiles, tests, codebleu, equivalence), strict=True))

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from kcode.config.call import OWN_OPTIMIZER
+from kcode.config.command import OWN_OPTIMIZER
 from kcode.config.settings import flag
 from kcode.console import printable
 from kcode.runs.reports.private import without_credentials, without_folders

@@ -7,7 +7,6 @@ from typing import Any
 
 from etils import epath
 
-from kcode.config.call import current_call
 from kcode.errors import InputError
 from kcode.runs import storage
 from kcode.runs.folder import RunFolder, read_config
@@ -22,7 +21,6 @@ def finish(
 ) -> None:
     """Writes `samples.jsonl`, `results.json`, `report.html` and the exports' model cards."""
     if samples is not None:
-        current_call().samples.extend(samples := list(samples))
         run.write_jsonl("samples.jsonl", samples)
     run.write_results(results)
     if run.writer:

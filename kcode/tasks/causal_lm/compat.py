@@ -9,21 +9,128 @@ from typing import Any
 
 import jax
 
+from kcode.config.command import Result
+from kcode.config.flags import OLD_FLAG_USED
 from kcode.config.settings import Settings
+from kcode.data.corpus import find_corpora, find_corpus
 from kcode.errors import InputError
+from kcode.models.language_model import load_model
 from kcode.runs import storage
 from kcode.runs.checkpoints.manager import Checkpoints
 from kcode.runs.consensus import Consensus
-from kcode.runs.folder import RunFolder, read_config
+from kcode.runs.folder import RunFolder, other_files, read_config
+from kcode.runs.provenance import Provenance
+from kcode.tasks.causal_lm import memory, streams
+from kcode.tasks.causal_lm.perplexity import held_out_scores, perplexity_table
 from kcode.tasks.causal_lm.presets import BATCH_FLAGS, NEVER, ORIGINAL_BATCH
-from kcode.tasks.causal_lm.settings import BlockTrainingSettings, TrainSettings
+from kcode.tasks.causal_lm.settings import BlockTrainingSettings, OriginalSettings, TrainSettings
+from kcode.training.defaults import Flags, Flat, Resolved, output_dir
+from kcode.training.job import Job
+from kcode.training.plan import Hooks, Trained
 from kcode.training.settings import OptimizerSettings
 
 EVAL_FILES = ("eval_results.json", "all_results.json")
 RESULT_FILES = (*EVAL_FILES, "train_results.json", "trainer_state.json")
 
 
-def with_old_meanings(
+def only_evaluates(given: Flat) -> bool:
+    return bool(given.get("do_eval") and not given.get("do_train"))
+
+
+def spare_files(given: Flat) -> set[str]:
+    """What a folder may hold before a run starts in it."""
+    others = (
+        other_files(output_dir("causal_lm", given)) if given.get("overwrite_output_dir") else ()
+    )
+    return {*EVAL_FILES, *set(others) - set(RESULT_FILES)}
+
+
+def resolve(flags: Flags) -> Resolved:
+    """The settings and the starting model, as the original's flags mean them."""
+    given, folder = dict(flags.given), output_dir("causal_lm", flags.given)
+    is_old = {OLD_FLAG_USED, *OriginalSettings().flat()} & given.keys()
+    given |= {"fp16": True} if given.get("bf16") else {}
+    if (evaluates := only_evaluates(given)) and flags.earlier:
+        given.setdefault("model", folder)  # As `evaluate` does.
+    overwrites, copied = (
+        bool(given.get("overwrite_output_dir")),
+        given.get("resume_from_checkpoint"),
+    )
+    anew = dataclasses.replace(flags, given=given, afresh=overwrites or evaluates)
+    values = _with_old_meanings(anew.values("original" if is_old else None), given, anew.stored)
+    earlier = (flags.earlier or _config_around(copied)) if copied else None
+    source, overwrites = anew.source(values, earlier=earlier), overwrites and not copied
+    run = storage.as_path(folder).resolve()
+    if (
+        overwrites
+        and not evaluates
+        and source.folder
+        and source.folder.resolve().is_relative_to(run)
+    ):
+        raise InputError("--overwrite-output-dir would delete --model; pass another --output-dir.")
+    return Resolved(values, source, afresh=overwrites or evaluates)
+
+
+@dataclasses.dataclass
+class TrainerFiles(Hooks):
+    """Clears the folder or copies a checkpoint into it, and writes the original's result files."""
+
+    job: Job[TrainSettings]
+    steps_per_epoch: int
+    _copied: tuple[RunFolder, int] | None = None
+
+    def before_start(self) -> None:
+        job, old = self.job, self.job.settings.original
+        if name := old.resume_from_checkpoint:
+            self._copied = _checkpoint_to_copy(name, job.run, job.settings, job.inputs)
+        elif old.overwrite_output_dir:
+            Consensus().first(job.run.clear)
+
+    def after_start(self) -> None:
+        if self._copied:
+            _copy_checkpoint(*self._copied, self.job.run)
+
+    def after_finish(self, trained: Trained, result: Result) -> None:
+        job = self.job
+        _write_results(job.run, result.values, job.settings, self.steps_per_epoch, trained.seconds)
+
+
+def evaluate(job: Job[TrainSettings]) -> Result:
+    """`--do_eval` alone. With `--validation-file`, the training data is not touched."""
+    settings, chosen, cache = job.settings, job.settings.corpus, job.settings.common.cache_path
+    if settings.training.dry_run:
+        raise InputError("--dry-run shows a training run; add --do_train, or drop it.")
+    if not chosen.validation_file and "data" not in job.call.given:
+        raise InputError("--do_eval needs a --validation_file.")
+    assert (source := job.source) is not None
+    if chosen.validation_file:
+        corpus = find_corpus(chosen.validation_file, chosen, "--validation-file")
+        model = load_model(source, settings.model)
+        stream = streams.whole_stream(corpus, model, chosen, cache)
+        documents = memory.Reader(model, cache).documents([corpus])
+    else:
+        corpora, model = find_corpora(chosen), load_model(source, settings.model)
+        whole, part = streams.split_streams(corpora, model, chosen, cache)
+        corpus, stream = corpora[1] or corpora[0], part or whole
+        documents = memory.Reader(model, cache).documents(corpora, *[whole, part] if part else [])
+    provenance, rows = Provenance.of_model(source.name, documents), settings.original
+    _, scores = held_out_scores(
+        model, provenance, stream, settings.blocks, rows=rows.per_device_eval_batch_size
+    )
+    results: dict[str, Any] = {"steps": 0, "resumed_from_step": 0, "train_loss": None, **scores}
+    results |= {"data": corpus.name, "model": source.name}
+    _write_evaluation(job.run, results)
+    return Result(results, perplexity_table({"": scores}, results, "validation"))
+
+
+def _config_around(name: str) -> dict[str, Any] | None:
+    """That of the run that `--resume-from-checkpoint` names, or names a checkpoint of."""
+    path = storage.as_path(name)
+    configs = (read_config(str(folder)) for folder in (path, path.parent, path.parent.parent))
+    return next(filter(None, configs), None)
+
+
+def _with_old_meanings(
     values: dict[str, Any], given: Mapping[str, Any], stored: Mapping[str, Any]
 ) -> dict[str, Any]:
     """`values`, with what follows from the original's flags."""
@@ -68,7 +175,7 @@ def schedules(
     )
 
 
-def checkpoint_to_copy(
+def _checkpoint_to_copy(
     name: str, run: RunFolder, settings: Settings, inputs: Mapping[str, str]
 ) -> tuple[RunFolder, int] | None:
     """The run and the step that `--resume-from-checkpoint` names, unless `run` has got there.
@@ -90,7 +197,7 @@ def checkpoint_to_copy(
     return None if own else (other, step)
 
 
-def copy_checkpoint(other: RunFolder, step: int, run: RunFolder) -> None:
+def _copy_checkpoint(other: RunFolder, step: int, run: RunFolder) -> None:
     """Gives `run` that checkpoint, the best one before it, and the log."""
 
     def copy() -> None:
@@ -105,14 +212,14 @@ def copy_checkpoint(other: RunFolder, step: int, run: RunFolder) -> None:
     Consensus().first(copy)
 
 
-def write_evaluation(run: RunFolder, scores: Mapping[str, Any]) -> None:
+def _write_evaluation(run: RunFolder, scores: Mapping[str, Any]) -> None:
     """The figures of any training in the folder stay."""
     results = _evaluated(scores) | {"model": scores["model"]}
     run.write_json("eval_results.json", results)
     run.write_json("all_results.json", (run.read_json("train_results.json") or {}) | results)
 
 
-def write_results(
+def _write_results(
     run: RunFolder,
     results: Mapping[str, Any],
     settings: TrainSettings,
@@ -156,7 +263,7 @@ def write_results(
     run.write_json("train_results.json", trained)
     run.write_json("all_results.json", trained)
     if "perplexity" in results:
-        write_evaluation(run, results)
+        _write_evaluation(run, results)
 
 
 def _evaluated(scores: Mapping[str, float]) -> dict[str, float]:

@@ -1,42 +1,35 @@
 """`evaluate`: pass@k on HumanEval, or perplexity on a corpus."""
 
-from collections.abc import Mapping
-from typing import Any
-
-import jax
-
-from kcode.config.command import Result
+from kcode.config.command import Call, Result
 from kcode.data.corpus import find_corpora, find_corpus, named_splits
 from kcode.data.corpus_settings import CorpusSettings
+from kcode.environments.python.humaneval import HumanEval
+from kcode.environments.python.humaneval_protocols import PROTOCOLS
 from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox
-from kcode.judging.summary import score_table
 from kcode.models.language_model import LanguageModel, load_model
 from kcode.models.sources import locate
+from kcode.rollouts import benchmark
+from kcode.rollouts.engine_policy import EnginePolicy
 from kcode.runs.evaluations import save_evaluation
 from kcode.runs.provenance import Provenance, run_config
 from kcode.tasks.causal_lm import humaneval, memory, streams
+from kcode.tasks.causal_lm.perplexity import held_out_scores, perplexity_table
 from kcode.tasks.causal_lm.presets import PRESETS
 from kcode.tasks.causal_lm.settings import EvaluateSettings, GenerateSettings
-from kcode.tasks.causal_lm.solver import solve
-from kcode.tasks.causal_lm.summary import perplexity_table
 from kcode.training import defaults
-from kcode.training.devices.mesh import using_devices
+from kcode.training.devices.mesh import on_first_host, using_devices
 
 _HUMANEVAL_TOKENS = 384
 
 
-def evaluate(given: Mapping[str, Any]) -> Result:
+def evaluate(call: Call) -> Result:
+    given = call.given
     values = defaults.inference_values("causal_lm", given, PRESETS, ["block_size"], CorpusSettings)
     settings = EvaluateSettings.from_flat({"max_new_tokens": _HUMANEVAL_TOKENS} | values)
-    is_benchmark = humaneval.is_benchmark(settings.corpus.data)
+    measure = _pass_at_k if humaneval.is_benchmark(settings.corpus.data) else _perplexity
     with using_devices(settings.devices, settings.common.cache_path):
-        results, text, rows = (_pass_at_k if is_benchmark else _perplexity)(settings)
-        results = {"model": settings.model.model, **results}
-        if jax.process_index() == 0:
-            folder = str(settings.common.output_dir)
-            save_evaluation(folder, settings, results, rows)
-    return Result(results, text)
+        return measure(settings, on_first_host(settings.common.output_dir))
 
 
 def load_causal(settings: EvaluateSettings | GenerateSettings) -> LanguageModel:
@@ -45,32 +38,28 @@ def load_causal(settings: EvaluateSettings | GenerateSettings) -> LanguageModel:
     return load_model(source, settings.model, seed=settings.common.seed)
 
 
-def _pass_at_k(settings: EvaluateSettings) -> tuple[dict[str, Any], str, list[dict[str, Any]]]:
-    protocol, ks = settings.scoring.protocol, settings.choice.k
-    benchmark = humaneval.load_benchmark(settings.corpus.data, settings.common.cache_path)
-    if protocol and not all(key.startswith("HumanEval/") for key in benchmark.tasks):
+def _pass_at_k(settings: EvaluateSettings, folder: str | None) -> Result:
+    name, protocol = str(settings.model.model), settings.scoring.protocol
+    data = humaneval.load_benchmark(settings.corpus.data, cache := settings.common.cache_path)
+    if protocol and not all(key.startswith(HumanEval.id_prefix) for key in data.tasks):
         raise InputError(
-            f"--protocol={protocol} fixes the tasks, and {benchmark.name} has others than "
+            f"--protocol={protocol} fixes the tasks, and {data.name} has others than "
             "HumanEval's. Drop one of the two."
         )
-    tasks = list(benchmark.tasks.values())[: settings.choice.limit]
+    tasks = list(data.tasks.values())[: settings.choice.limit]
     with Sandbox(settings.sandbox) as sandbox:
-        model = load_causal(settings)
+        model, total = load_causal(settings), PROTOCOLS[protocol].total_tokens if protocol else None
+        policy = EnginePolicy(model, settings.decoding, settings.common.seed, total_tokens=total)
         chat = settings.chat.chat and model.follows_instructions
-        samples = solve(model, tasks, protocol, chat, settings.decoding, settings.common.seed)
-        results, rows = humaneval.judge(benchmark, samples, sandbox, ks)
-    remembered = memory.Reader(model, settings.common.cache_path).tasks()
-    provenance = Provenance.of_model(str(settings.model.model), remembered)
-    results |= {
-        "outputs_at_length_limit": sum(row["ended_by"] == "length" for row in rows),
-        "protocol": protocol,
-        "chat": chat,
-        **provenance.notes(provenance.held_out("test", tasks)),
-    }
-    return results, score_table({"": results}, benchmark.name, "test"), rows
+        provenance = Provenance.of_model(name, memory.Reader(model, cache).tasks())
+        notes = {"model": name, "of_tasks": data.size, "protocol": protocol, "chat": chat}
+        notes |= provenance.notes(provenance.held_out("test", tasks))
+        environment = HumanEval(sandbox, settings.choice.k, protocol or "", chat)
+        scored = benchmark.Benchmark(environment, data.name, "test", tasks, notes.copy)
+        return benchmark.evaluate(settings, scored, policy, folder, shows_examples=False)
 
 
-def _perplexity(settings: EvaluateSettings) -> tuple[dict[str, Any], str, list[dict[str, Any]]]:
+def _perplexity(settings: EvaluateSettings, folder: str | None) -> Result:
     chosen, cache = settings.corpus, settings.common.cache_path
     run = run_config(str(settings.model.model)) or {"settings": {}}
     is_own = defaults.same_data(run["settings"].get("data"), chosen.data)
@@ -94,14 +83,9 @@ def _perplexity(settings: EvaluateSettings) -> tuple[dict[str, Any], str, list[d
     provenance = Provenance.of_model(str(settings.model.model), documents)
     # Only a split that is asked for by name may hold what was trained on.
     asked = settings.scoring.split or "validation"
-    stream, scored = memory.held_out(provenance, asked, stream, settings.choice.limit)
-    size = streams.block_size(settings.blocks, model)
-    rows, prefix = streams.rows_at_once(settings.blocks, size), model.tokenizer.prefix_ids
-    scores, tokens = (
-        streams.perplexity(model, stream, size, rows, prefix)(),
-        stream.predicted(prefix),
-    )
-    results = {"data": corpus.name, "split": split, **scores, "block_size": size}
-    results |= {"documents": stream.documents, "tokens": tokens, "bytes": stream.bytes}
-    results |= provenance.notes(scored)
-    return results, perplexity_table({"": scores}, results, split), []
+    limit = settings.choice.limit
+    stream, scores = held_out_scores(model, provenance, stream, settings.blocks, asked, limit)
+    results = {"model": settings.model.model, "data": corpus.name, "split": split, **scores}
+    results |= {"documents": stream.documents, "bytes": stream.bytes}
+    save_evaluation(folder, settings, results, ())
+    return Result(results, perplexity_table({"": scores}, results, split))

@@ -4,18 +4,21 @@ import functools
 import logging
 import re
 import sys
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from kcode.config.command import Result
+from kcode.config.command import Call, Result
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.data.text_files import read_text
-from kcode.decoding.engine import LONGEST_PROMPT, Engine, Request
+from kcode.decoding.engine import LONGEST_PROMPT
+from kcode.environments.episode import Prompt
+from kcode.environments.python.environment import PythonEnvironment
+from kcode.environments.python.task import PythonTask
 from kcode.errors import InputError
-from kcode.judging.extraction import extract_code
+from kcode.execution.sandbox import Sandbox
+from kcode.execution.settings import SandboxSettings
 from kcode.judging.summary import joined_samples
-from kcode.models.language_model import LanguageModel
+from kcode.rollouts.engine_policy import Budget, EnginePolicy
+from kcode.rollouts.rollout import rollout
 from kcode.tasks.causal_lm.evaluate import load_causal
 from kcode.tasks.causal_lm.presets import ORIGINAL_SAMPLING, PRESETS
 from kcode.tasks.causal_lm.settings import GenerateSettings, PromptSettings
@@ -29,24 +32,40 @@ _NEW_TOKENS = 128
 _ENDS = {r"\n\n\n": 0, r"^(#|'''|\"\"\")": 0, r"^def\b": 1, r"^print\b": 1}
 
 
-def generate(given: Mapping[str, Any]) -> Result:
+class Continuation(PythonEnvironment):
+    """A task's text is the beginning of a program, or a message that asks for one."""
+
+    def __init__(self, chat: bool) -> None:
+        super().__init__(Sandbox(SandboxSettings()))  # It is never opened: nothing is judged.
+        self._chat = chat
+
+    def prompt(self, task: PythonTask) -> Prompt:
+        if self._chat:
+            return Prompt(task.text, chat=True)
+        rule = functools.partial(end_of, task.text)
+        return Prompt(task.text, opening=task.text, stop_rule=rule, keeps="end")
+
+
+def generate(call: Call) -> Result:
+    given = call.given
     values = defaults.inference_values("causal_lm", given, PRESETS, (), CorpusSettings)
     samples_as_original = given.get("preset") == "original" and "temperature" not in given
     usual = {"max_new_tokens": _NEW_TOKENS} | (ORIGINAL_SAMPLING if samples_as_original else {})
     settings = GenerateSettings.from_flat(usual | values)
-    prompt, decoding = _prompt(settings.prompt), settings.decoding
+    task = PythonTask("the model sees its end", _prompt(settings.prompt), where="The prompt")
     with using_devices(settings.devices, settings.common.cache_path):
-        model = load_causal(settings)
-        chat = settings.chat.chat and model.follows_instructions
-        rule = None if chat or decoding.stop else functools.partial(end_of, prompt)
-        ids = _ids(model, prompt, chat, decoding.max_new_tokens)
-        request = Request(ids, stop_strings=decoding.stop, stop_rule=rule, continues=not chat)
-        (outputs,) = Engine(model, decoding, settings.common.seed).generate([request])
-    if any(output.ended_by == "length" for output in outputs):
+        model, budget = load_causal(settings), Budget(LONGEST_PROMPT, "kcode's limit")
+        policy = EnginePolicy.budgeted(model, settings.decoding, settings.common.seed, budget)
+        environment = Continuation(chat := settings.chat.chat and model.follows_instructions)
+        if chat and not policy.fits(ids := policy.encode(task, environment.prompt(task))):
+            raise InputError(f"The message is {len(ids)} tokens, over {policy.budget}; shorten it.")
+        episodes = rollout(policy, environment, [task], keys=[0], judge=False)
+    turns = [episode.turns[-1] for episode in episodes]
+    if not all(turn.ended for turn in turns):
         logger.warning("An output was cut off at --max-new-tokens.")
     samples = [
-        {"code": str(extract_code(text)) if chat else prompt + text, "text": text, "ended_by": end}
-        for _, text, end in outputs
+        {"code": str(episode.code), "text": turn.text, "ended_by": turn.ended_by}
+        for episode, turn in zip(episodes, turns, strict=True)
     ]
     codes = [sample["code"].rstrip() for sample in samples]
     return Result({**samples[0], "samples": samples}, joined_samples(codes))
@@ -74,16 +93,3 @@ def _prompt(settings: PromptSettings) -> str:
     if not text.strip():
         raise InputError('There is nothing to complete; try: generate "def add(a, b):"')
     return text
-
-
-def _ids(model: LanguageModel, prompt: str, chat: bool, new_tokens: int) -> list[int]:
-    positions = model.generator.max_positions or LONGEST_PROMPT
-    room = min(LONGEST_PROMPT, max(positions - new_tokens, positions // 2))
-    ids = model.chat.prompt(prompt) if chat else model.encode_prompt(prompt)
-    if len(ids) <= room:
-        return ids
-    if chat:
-        raise InputError(f"The message is {len(ids)} tokens, and the limit is {room}; shorten it.")
-    logger.warning("The prompt is %d tokens, and the model sees its last %d.", len(ids), room)
-    prefix = list(model.tokenizer.prefix_ids)
-    return prefix + ids[len(prefix) - room :]

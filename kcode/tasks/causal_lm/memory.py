@@ -12,6 +12,7 @@ from kcode.data.corpus import Corpus, find_corpora
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.data.marks import Marks
 from kcode.data.source_folders import Skipped
+from kcode.environments.python.task import PythonTask
 from kcode.errors import InputError
 from kcode.models.language_model import LanguageModel
 from kcode.runs.provenance import Examples, HeldOut, Provenance, RunRecord
@@ -70,16 +71,16 @@ class Reader:
             places=places,
         )
 
-    def tasks(self) -> Examples[humaneval.Task]:
+    def tasks(self) -> Examples[PythonTask]:
         return Examples(
             "causal_lm",
             "",
             {},
-            parts=lambda task: (task.prompt + (task.solution or ""),),
+            parts=lambda task: (task.text + (task.code or ""),),
             label=lambda task: task.id,
             reread=self._reread,
             is_published=True,
-            passages=lambda task: task.passages,
+            passages=humaneval.passages,
         )
 
     def _reread(self, run: RunRecord) -> Documents:

@@ -1,24 +1,21 @@
 """A model and the token streams that it trains and is validated on."""
 
 import logging
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 
-from kcode.data.blocks import Blocks, Stream, held_out
+from kcode.data.blocks import Stream, held_out
 from kcode.data.corpus import Corpus
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.data.source_folders import Skipped
 from kcode.data.token_cache import tokenized
 from kcode.errors import InputError
-from kcode.models.arithmetic import device_count
-from kcode.models.hugging_face import architecture
+from kcode.models.hugging_face import is_encoder_decoder
 from kcode.models.language_model import LanguageModel
 from kcode.models.sources import Source
 from kcode.tasks.causal_lm.settings import BlockSettings
-from kcode.training.objectives.sft import MeanLoss
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +24,7 @@ _TOKENIZER_CHARACTERS = 20_000_000  # A tokenizer is trained on the beginning of
 
 
 def require_causal(source: Source) -> None:
-    if architecture(source.read_json("config.json"), source.name).is_encoder_decoder:
+    if is_encoder_decoder(source):
         raise InputError(
             f"{source.name} is an encoder-decoder, and this recipe continues text. Give a causal "
             "--model, such as HuggingFaceTB/SmolLM2-135M."
@@ -96,21 +93,3 @@ def rows_at_once(settings: BlockSettings, size: int) -> int:
     """How many blocks of `size` a device computes together."""
     tokens = settings.part_tokens or (1024 if jax.default_backend() == "cpu" else 4096)
     return max(1, tokens // size)
-
-
-def perplexity(
-    model: LanguageModel, stream: Stream, size: int, rows: int, prefix: Sequence[int]
-) -> Callable[[], dict[str, float]]:
-    """Measures the current weights on every token, with `rows` blocks at once on each device."""
-    blocks = Blocks(stream, size, rows * device_count(), device_count(), prefix=prefix)
-    mean_loss = MeanLoss(model.generator, blocks)
-
-    def measure() -> dict[str, float]:
-        loss = mean_loss()
-        return {
-            "validation_loss": loss,
-            "perplexity": math.exp(min(loss, 700)),
-            "bits_per_byte": loss * stream.predicted(prefix) / stream.bytes / math.log(2),
-        }
-
-    return measure

@@ -1,46 +1,38 @@
 """`evaluate`: how well a model ranks functions for their queries, beside BM25."""
 
-from collections.abc import Mapping
-from typing import Any
-
-import jax
-
-from kcode.config.command import Result
+from kcode.config.command import Call, Result
 from kcode.runs.evaluations import save_evaluation
 from kcode.runs.folder import read_config
 from kcode.runs.provenance import Provenance
-from kcode.tasks.code_search import loading, memory
+from kcode.tasks.code_search import compat, loading, memory
 from kcode.tasks.code_search.data import load_data
 from kcode.tasks.code_search.presets import DEFAULT_ENCODER, JOINT
-from kcode.tasks.code_search.scoring import Scorer, ranking_table
+from kcode.tasks.code_search.ranking import Ranking
+from kcode.tasks.code_search.scoring import ranking_table
 from kcode.tasks.code_search.settings import DataSettings, EvaluateSettings
 from kcode.training import defaults
-from kcode.training.devices.mesh import using_devices
+from kcode.training.devices.mesh import on_first_host, using_devices
 
 
-def evaluate(given: Mapping[str, Any]) -> Result:
+def evaluate(call: Call) -> Result:
     """Without a model, it scores the run in `--output-dir`, or else the default encoder."""
+    given = call.given
     if given.get("reload_from", "-1") != "-1":
         given = {"model": JOINT, **given}
     elif not read_config(defaults.output_dir("code_search", given)) and "output_dir" not in given:
         given = {"model": DEFAULT_ENCODER, **given}
     values = defaults.inference_values("code_search", given, {}, [], DataSettings)
     settings = EvaluateSettings.from_flat(values)
-    chosen, scoring = settings.model, settings.scoring
+    chosen = settings.model
     with using_devices(settings.devices, settings.common.cache_path):
         data = load_data(settings.data)
         provenance = Provenance.of_model(str(chosen.model), memory.examples_of(data))
-        split, benchmark, scored = memory.held_out(provenance, data, scoring.split, scoring.limit)
-        if path := loading.reload_path(chosen):
-            name, model = str(path), loading.reloaded(path, data.vocabularies, chosen)
+        if path := compat.reload_path(chosen):
+            name, model = str(path), compat.reloaded(path, data.vocabularies, chosen)
         else:
             source = loading.find_model(chosen.model, chosen.revision, settings.common.cache_path)
             name, model = source.name, loading.load_embedder(source, chosen)
-        scorer = Scorer(benchmark, scoring.pool, scoring.limit, settings.data.split_seed)
-        scores = scorer.scores(model, settings.ranking.bm25_weight) | provenance.notes(scored)
-        rows = scores.pop("rows")
-        results = {"model": name, "data": data.name, "split": split, **scores}
-        if jax.process_index() == 0:
-            folder = str(settings.common.output_dir)
-            save_evaluation(folder, settings, results, rows)
-    return Result(results, ranking_table({name: scores}, data.name, split))
+        scores, rows, _ = Ranking(model, data, provenance, settings).score()
+        results, folder = {"model": name, **scores}, on_first_host(settings.common.output_dir)
+        save_evaluation(folder, settings, results, rows or ())
+    return Result(results, ranking_table({name: scores}, data.name, scores["split"]), 0, rows or ())

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from kcode.config.command import Result
+from kcode.config.command import Call, Result
 from kcode.data.functions.extractor import from_snippet, functions_in, source_files
 from kcode.data.functions.function import Function
 from kcode.data.functions.languages import NAMES, language_named
@@ -42,8 +42,8 @@ _OWN_MODEL = "model"  # Where an index keeps the weights that `--reload-from` ga
 _NORMED_AT_ONCE = 4096  # `norm` makes a copy.
 
 
-def index(given: Mapping[str, Any]) -> Result:
-    settings = IndexSettings.from_flat(given)
+def index(call: Call) -> Result:
+    settings = IndexSettings.from_flat(call.given)
     folder, root = (Path(p).expanduser() for p in (settings.choice.index, settings.source.path))
     if not root.exists():
         raise InputError(f"{root} is not a file or a folder. Give the source code to index.")

@@ -4,14 +4,13 @@ import contextlib
 import logging
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from rich.syntax import Syntax
 from rich.text import Text
 
-from kcode.config.command import Result
+from kcode.config.command import Call, Result
 from kcode.console import console, printable
 from kcode.errors import InputError
 from kcode.models.deepcs import JointEmbedder
@@ -27,8 +26,8 @@ logger = logging.getLogger(__name__)
 _LONGEST_LINE = 200
 
 
-def query(given: Mapping[str, Any]) -> Result:
-    settings = QuerySettings.from_flat(given)
+def query(call: Call) -> Result:
+    settings = QuerySettings.from_flat(call.given)
     wanted, folder = settings.search, Path(settings.choice.index).expanduser()
     is_dialogue = wanted.text is None and sys.stdin.isatty()
     with (

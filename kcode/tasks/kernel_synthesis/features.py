@@ -1,9 +1,8 @@
 """`features`: count the features of kernels, or rank them by distance from a target."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from kcode.config.command import Result
+from kcode.config.command import Call, Result
 from kcode.errors import InputError
 from kcode.metrics.features import distance, proximity
 from kcode.tasks.kernel_synthesis.prepare import open_toolchain
@@ -11,8 +10,8 @@ from kcode.tasks.kernel_synthesis.settings import FeaturesSettings
 from kcode.tasks.kernel_synthesis.targets import measured, read_targets, shown
 
 
-def features(given: Mapping[str, Any]) -> Result:
-    settings = FeaturesSettings.from_flat(given)
+def features(call: Call) -> Result:
+    settings = FeaturesSettings.from_flat(call.given)
     wanted = settings.targets
     with open_toolchain(settings.tools) as toolchain:
         targets = [] if wanted.target is None else read_targets(toolchain, wanted)

@@ -66,7 +66,8 @@ def phase(
     training = dataclasses.replace(settings.training, max_steps=steps)
     update = {"adamw": adamw, "muon": muon}[settings.method.optimizer]
     plain = phase_on(model.generator, batches, validate, training, settings.optimizer, update)
-    return dataclasses.replace(plain, name=name)
+    step_text = f"{training.batch_size} rows, for a {settings.architecture.filler} filler"
+    return dataclasses.replace(plain, name=name, step_text=step_text, steps_per_epoch=None)
 
 
 def first_batch(model: Synthesizer, batches: HoleBatches) -> list[dict[str, str]]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from kcode.config.command import Result
+from kcode.config.command import Call, Result
 from kcode.execution.opencl.toolchain import Toolchain
 from kcode.execution.sandbox import worker_count
 from kcode.execution.settings import SandboxSettings
@@ -21,9 +21,9 @@ EXPORT = "corpus.jsonl"
 SPARE = (corpora.FILE, f"{corpora.FILE}-journal", EXPORT, "plots")
 
 
-def prepare(given: Mapping[str, Any]) -> Result:
-    settings = CorpusSettings.from_flat(given)
-    folder = local_folder(output_dir(RECIPE, given))
+def prepare(call: Call) -> Result:
+    settings = CorpusSettings.from_flat(call.given)
+    folder = local_folder(output_dir(RECIPE, call.given))
     with (
         RunFolder(str(folder), spare=SPARE) as run,
         open_toolchain(settings.tools) as toolchain,

@@ -1,9 +1,6 @@
 """`sample`: fill the holes of a prompt many times, and keep what compiles."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from kcode.config.command import Result
+from kcode.config.command import Call, Result
 from kcode.tasks.kernel_synthesis import memory, plots, samples
 from kcode.tasks.kernel_synthesis.filling import Filler, prompt_row
 from kcode.tasks.kernel_synthesis.settings import SampleSettings
@@ -14,8 +11,8 @@ from kcode.tasks.kernel_synthesis.trained import open_trained, using_values
 _PRINTED = 3
 
 
-def sample(given: Mapping[str, Any]) -> Result:
-    settings = SampleSettings.from_flat(using_values(given, searches=False))
+def sample(call: Call) -> Result:
+    settings = SampleSettings.from_flat(using_values(call.given, searches=False))
     using, count, spaces = settings.using, settings.count.count, settings.count.spaces
     with (
         open_trained(using) as trained,

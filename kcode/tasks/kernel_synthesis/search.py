@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from kcode.config.command import Result
+from kcode.config.command import Call, Result
 from kcode.console import progress_bar
 from kcode.errors import InputError
 from kcode.metrics.features import SPACES, Features, proximity
@@ -33,8 +33,8 @@ def open_search(settings: SearchingSettings, space: str = "grewe") -> Iterator[B
         yield Beam(trained, settings, space, store)
 
 
-def search(given: Mapping[str, Any]) -> Result:
-    settings = SearchSettings.from_flat(using_values(given))
+def search(call: Call) -> Result:
+    settings = SearchSettings.from_flat(using_values(call.given))
     with open_search(settings.searching, settings.targets.space) as beam:
         targets, outcomes, rows = _targets(beam, settings), [], list[dict[str, Any]]()
         for number, target in enumerate(targets):

@@ -14,7 +14,7 @@ from kcode.errors import InputError
 from kcode.execution.opencl.toolchain import Toolchain
 from kcode.models.sources import locate
 from kcode.runs.checkpoints.manager import Checkpoints
-from kcode.runs.folder import read_config
+from kcode.runs.folder import read_config, run_folder_of
 from kcode.runs.outputs import Outputs
 from kcode.runs.storage import as_path
 from kcode.tasks.kernel_synthesis import corpus as corpora
@@ -61,7 +61,7 @@ def open_trained(settings: UsingSettings) -> Iterator[Trained]:
     folder, prompt = local_folder(str(settings.common.output_dir)), settings.trained.prompt
     if os.path.isfile(os.path.expanduser(prompt)):
         prompt = read_text(Path(prompt).expanduser())
-    run = defaults.run_folder_of(name)
+    run = run_folder_of(name)
     run = run if run and read_config(run) else None
     with (
         using_devices(settings.devices, settings.common.cache_path),

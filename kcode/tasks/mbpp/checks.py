@@ -5,15 +5,15 @@ from typing import Any
 
 from kcode.config.settings import flag
 from kcode.data.splits import chosen_split
+from kcode.environments.python.environment import REWARDS
 from kcode.environments.python.prompts import choose_format
+from kcode.environments.python.task import PythonTask
+from kcode.environments.rewards import read_weights
 from kcode.errors import InputError
 from kcode.judging.assertions import parse
-from kcode.judging.rewards import read_weights
 from kcode.judging.task_tests import read_tests
-from kcode.tasks.mbpp.rewards import REWARDS
 from kcode.tasks.mbpp.settings import SUPERVISED_ONLY, TaskSettings
 from kcode.tasks.mbpp.splits import SPLITS
-from kcode.tasks.mbpp.task import Task
 from kcode.training.checks import check_flags, check_lora_flags
 from kcode.training.rl_settings import check_rl_flags
 
@@ -49,12 +49,12 @@ def refuse_supervised_flags(given: Mapping[str, Any], rl: str | None) -> None:
         )
 
 
-def task_of(settings: TaskSettings) -> Task:
+def task_of(settings: TaskSettings) -> PythonTask:
     try:
         tests = read_tests(list(settings.test)).tests if settings.test else ()
     except ValueError as error:
         raise InputError(f"--test: {error}") from None
-    return Task("", str(settings.task), None, "", tests, (), "the command line")
+    return PythonTask("", str(settings.task), tests=tests, where="the command line")
 
 
 def signature_of(text: str | None) -> str:

@@ -11,22 +11,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kcode.config.settings import flag
-from kcode.data.records import Record, read_records
+from kcode.data.records import Record
 from kcode.data.splits import chosen_split, split_named, split_sizes
+from kcode.environments.python.task import PythonTask
 from kcode.errors import InputError
 from kcode.execution.program import Verdict
 from kcode.tasks.mbpp.data_settings import DataSettings
 from kcode.tasks.mbpp.official import EDITION_SIZES, edition_of, official_split
 from kcode.tasks.mbpp.sources import read_source
 from kcode.tasks.mbpp.splits import SPLITS, assign_splits
-from kcode.tasks.mbpp.task import FIELD_NAMES, Task, field_names, read_task
+from kcode.tasks.mbpp.task import FIELD_NAMES, field_names, read_task
 
 if TYPE_CHECKING:
     from kcode.execution.sandbox import Sandbox
 
 logger = logging.getLogger(__name__)
-
-EVALPLUS_PREFIX = "Mbpp/"
 
 _MOST_LISTED = 10
 _RUN_AT_ONCE = 1024
@@ -42,11 +41,11 @@ class TaskSet:
 
     name: str
     fingerprint: str
-    by_id: Mapping[str, Task] = dataclasses.field(repr=False)
+    by_id: Mapping[str, PythonTask] = dataclasses.field(repr=False)
     split_by_id: Mapping[str, str] = dataclasses.field(repr=False)
     drawn: tuple[str, ...] = ()
 
-    def split(self, name: str) -> list[Task]:
+    def split(self, name: str) -> list[PythonTask]:
         """The tasks of `train`, `validation`, `test`, `prompt` or `all`. Never empty."""
         if (split := chosen_split(name, SPLITS)) == "all":
             return list(self.by_id.values())
@@ -78,7 +77,7 @@ def load_tasks(
     records = [record for record, _, _ in rows]
     has = {setting: _is_used(records, settings, setting) for setting in FIELD_NAMES}
 
-    by_id: dict[str, Task] = {}
+    by_id: dict[str, PythonTask] = {}
     given: dict[str, str] = {}
     for position, (record, split, task) in enumerate(rows, 1):
         task_id = str(position)
@@ -103,29 +102,9 @@ def load_tasks(
     return task_set
 
 
-def read_samples(path: Path, tasks: TaskSet) -> list[tuple[Task, str]]:
-    """The completions of a samples file, in its order, each with its task."""
-    samples = []
-    for record in read_records(path):
-        task_id = record.key(*FIELD_NAMES["id_field"])
-        is_evalplus = task_id.startswith(EVALPLUS_PREFIX) and task_id not in tasks.by_id
-        task_id = task_id.removeprefix(EVALPLUS_PREFIX) if is_evalplus else task_id
-        if task_id not in tasks.by_id:
-            raise record.error(
-                f"the task id {task_id} is not in {tasks.name}, whose ids are such as "
-                f"{', '.join(list(tasks.by_id)[:3])}. Give the --data that the samples are for."
-            )
-        # Outside EvalPlus's files, `solution` or `code` beside an output is usually the reference.
-        names = ("solution", "completion") if is_evalplus else ("completion",)
-        samples.append((tasks.by_id[task_id], record.text(*names)))
-    if not samples:
-        raise InputError(f"{path} holds no samples; add lines with `task_id` and `completion`.")
-    return samples
-
-
-def report_references(tasks: Sequence[Task], sandbox: "Sandbox") -> list[str]:
+def report_references(tasks: Sequence[PythonTask], sandbox: "Sandbox") -> list[str]:
     """Warns of the references that fail their own tests, and returns their ids."""
-    solved = [task for task in tasks if task.code is not None]
+    solved = [task for task in dict.fromkeys(tasks) if task.code is not None]
     parts = (solved[start : start + _RUN_AT_ONCE] for start in range(0, len(solved), _RUN_AT_ONCE))
     outcomes = itertools.chain.from_iterable(
         sandbox.run([task.program(task.code or "") for task in part]) for part in parts
@@ -153,7 +132,7 @@ def report_references(tasks: Sequence[Task], sandbox: "Sandbox") -> list[str]:
 
 def _checked(
     rows: Iterable[tuple[Record, str | None]], settings: DataSettings
-) -> Iterator[tuple[Record, str | None, Task]]:
+) -> Iterator[tuple[Record, str | None, PythonTask]]:
     """Each row with its task, which has no id yet. Reading stops at the first bad record."""
     places: dict[str, str] = {}
     for record, split in rows:
@@ -190,11 +169,11 @@ def _read_split(record: Record, settings: DataSettings) -> str:
     return split
 
 
-def _natural_order(task: Task) -> tuple[str, str]:
+def _natural_order(task: PythonTask) -> tuple[str, str]:
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), task.id), task.id
 
 
-def _fingerprint(tasks: Sequence[Task], splits: Mapping[str, str]) -> str:
+def _fingerprint(tasks: Sequence[PythonTask], splits: Mapping[str, str]) -> str:
     digest = hashlib.sha256()
     for task in tasks:
         cases = [text for case in task.cases for text in (case.stdin, case.expected)]

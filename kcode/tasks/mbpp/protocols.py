@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kcode.environments.python import prompts
+from kcode.environments.python.functions import Functions
+from kcode.environments.python.task import PythonTask
 from kcode.errors import InputError
 from kcode.judging.protocols import Protocol
 from kcode.models.prompt_format import PromptFormat
-from kcode.tasks.mbpp.data import EVALPLUS_PREFIX, TaskSet
-from kcode.tasks.mbpp.task import Task
+from kcode.tasks.mbpp.data import TaskSet
 
 _FULL = "MBPP (full)"
 _SHOTS = ("2", "3", "4")
@@ -32,7 +33,7 @@ def prompt_of(protocol: Protocol, task_set: TaskSet) -> PromptFormat:
     return PromptFormat("".join(solved) + _SHOT, protocol.stops)
 
 
-def raw_fields(task: Task) -> dict[str, str]:
+def raw_fields(task: PythonTask) -> dict[str, str]:
     """A protocol shows a task as it was published, stray white space and all."""
     tests = {"test": task.tests[0], "tests": "\n".join(task.tests)}
     return {"text": task.text, "signature": ""} | tests
@@ -43,6 +44,6 @@ def evalplus_files(
 ) -> dict[str, list[dict[str, str]]]:
     """The samples as EvalPlus reads them, if they are of MBPP."""
     samples = [
-        {"task_id": EVALPLUS_PREFIX + r["task_id"], "solution": r["completion"]} for r in rows
+        {"task_id": Functions.id_prefix + r["task_id"], "solution": r["completion"]} for r in rows
     ]
     return {"evalplus.jsonl": samples} if task_set.name.startswith("MBPP (") else {}

@@ -1,11 +1,10 @@
-"""A programming task, and how one is read from a record."""
+"""How a task is read from a record."""
 
-import dataclasses
 from collections.abc import Sequence
 
 from kcode.config.settings import flag
 from kcode.data.records import Record
-from kcode.execution.program import Case, Program
+from kcode.environments.python.task import PythonTask
 from kcode.judging.task_tests import read_tests
 from kcode.tasks.mbpp.data_settings import DataSettings
 
@@ -20,30 +19,13 @@ FIELD_NAMES = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class Task:
-    """`code` is the reference solution as stored, or None. A task has `tests` or `cases`."""
-
-    id: str
-    text: str
-    code: str | None
-    setup: str
-    tests: tuple[str, ...]
-    cases: tuple[Case, ...]
-    where: str
-
-    def program(self, code: str) -> Program:
-        """`code` under this task's tests, ready for the sandbox."""
-        return Program(code=code, setup=self.setup, tests=self.tests, cases=self.cases)
-
-
 def field_names(settings: DataSettings, setting: str) -> Sequence[str]:
     """The names to look for: the one that the flag gives, or else the usual ones."""
     chosen = getattr(settings, setting)
     return FIELD_NAMES[setting] if chosen is None else (chosen,)
 
 
-def read_task(record: Record, task_id: str, settings: DataSettings) -> Task:
+def read_task(record: Record, task_id: str, settings: DataSettings) -> PythonTask:
     def text_of(setting: str) -> str:
         return record.text(*field_names(settings, setting), flag=flag(setting))
 
@@ -65,4 +47,6 @@ def read_task(record: Record, task_id: str, settings: DataSettings) -> Task:
     except ValueError as error:
         raise record.error(str(error)) from None
     reference = code if code.strip() else None
-    return Task(task_id, text, reference, checks.setup, checks.tests, checks.cases, record.where)
+    return PythonTask(
+        task_id, text, reference, checks.setup, checks.tests, checks.cases, record.where
+    )

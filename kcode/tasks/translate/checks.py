@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from kcode.data.splits import chosen_split
+from kcode.environments.rewards import read_weights
 from kcode.environments.translation.rewards import REWARDS
 from kcode.errors import InputError
-from kcode.judging.rewards import read_weights
 from kcode.tasks.translate.data_settings import DataSettings
 from kcode.training.checks import check_flags
 from kcode.training.rl_settings import check_rl_flags

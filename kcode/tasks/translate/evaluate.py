@@ -3,24 +3,26 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax
-
-from kcode.config.command import Result
-from kcode.environments.translation.judge import Judge
+from kcode.config.command import Call, Result
 from kcode.execution.toolchains import Toolchains
+from kcode.models.language_model import load_model
 from kcode.models.sources import Source, locate
-from kcode.runs.evaluations import save_evaluation
+from kcode.rollouts import benchmark
 from kcode.runs.provenance import Provenance
-from kcode.tasks.translate import summary
+from kcode.tasks.translate.compat import baseline_folder
 from kcode.tasks.translate.data import load_pairs
 from kcode.tasks.translate.data_settings import DataSettings
-from kcode.tasks.translate.loading import baseline_folder, load_translator
 from kcode.tasks.translate.memory import examples_of
 from kcode.tasks.translate.presets import PRESETS
 from kcode.tasks.translate.settings import EvaluateSettings, GeneralSettings
-from kcode.tasks.translate.translator import Translator, check_direction, trained_direction
+from kcode.tasks.translate.translator import (
+    check_direction,
+    policy_of,
+    trained_direction,
+    translation,
+)
 from kcode.training import defaults
-from kcode.training.devices.mesh import using_devices
+from kcode.training.devices.mesh import on_first_host, using_devices
 
 # What a run's model takes from its run, whatever `--data` is. That may be a copy of the run's.
 _INHERITED = (
@@ -29,31 +31,27 @@ _INHERITED = (
 )
 
 
-def evaluate(given: Mapping[str, Any]) -> Result:
+def evaluate(call: Call) -> Result:
     """Scores a model on a whole split, or on its first `--limit` programs."""
-    values, source = find_model(given)
+    values, source = find_model(call.given)
     settings = EvaluateSettings.from_flat(values)
-    direction, split, seed = settings.data.direction, settings.scoring.split, settings.common.seed
+    direction, scoring = settings.data.direction, settings.scoring
     with (
         using_devices(settings.devices, settings.common.cache_path),
         Toolchains(settings.sandbox, [direction.target]) as toolchains,
     ):
-        pair_set = load_pairs(settings.data)
-        provenance = Provenance.of_model(source.name, examples_of(pair_set))
-        scored = provenance.held_out(split, pair_set.split(split), settings.scoring.limit)
-        problems = scored.examples
-        model = load_translator(source, settings.model, None, seed, keywords=False)
-        limit = settings.translator.max_source_tokens
-        outputs = Translator(model, direction, limit, settings.decoding, seed).translate(problems)
-        scores, rows = Judge(toolchains, direction, settings.scoring.match).score(outputs, problems)
-        scores |= provenance.notes(scored)
-        results = {"model": source.name, "data": pair_set.name, "split": split}
-        results |= {"src_lang": direction.source, "dest_lang": direction.target, **scores}
-        if jax.process_index() == 0:
-            folder = str(settings.common.output_dir)
-            save_evaluation(folder, settings, results, rows)
-    table = summary.score_table({"": scores}, pair_set.name, split, direction)
-    return Result(results, f"{summary.examples(rows, problems, direction)}\n\n{table}")
+        data = load_pairs(settings.data)
+        provenance = Provenance.of_model(source.name, examples_of(data))
+        held = provenance.held_out(scoring.split, data.split(scoring.split), scoring.limit)
+        model = load_model(source, settings.model, seed=settings.common.seed)
+        environment = translation(model, toolchains, direction, scoring.match)
+        notes = {"model": source.name} | direction.named() | provenance.notes(held)
+        return benchmark.evaluate(
+            settings,
+            benchmark.Benchmark(environment, data.name, scoring.split, held.examples, notes.copy),
+            policy_of(model, direction, settings),
+            on_first_host(settings.common.output_dir),
+        )
 
 
 def find_model(given: Mapping[str, Any]) -> tuple[dict[str, Any], Source]:
@@ -67,5 +65,5 @@ def find_model(given: Mapping[str, Any]) -> tuple[dict[str, Any], Source]:
     if not {"src_lang", "dest_lang"} & given.keys():
         direction = trained_direction(source) or direction
     check_direction(source, direction)
-    languages = {"src_lang": direction.source, "dest_lang": direction.target}
-    return {"max_new_tokens": PRESETS["original"]["max_new_tokens"]} | values | languages, source
+    usual = {"max_new_tokens": PRESETS["original"]["max_new_tokens"]}
+    return usual | values | direction.named(), source

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kcode.data.records import EXTENSIONS, Record, extension, read_records
+from kcode.environments.episode import Episode
 from kcode.environments.translation.forms import to_one_line
 from kcode.environments.translation.problem import Problem
 from kcode.errors import InputError
+from kcode.metrics.bleu import bleu
 from kcode.tasks.translate.pair import filled_length, read_lines
 from kcode.tasks.translate.pair_files import listed
 
@@ -21,10 +23,15 @@ _ESCAPED = re.compile(
 )
 
 
-def read_predictions(path: Path, problems: Sequence[Problem], language: str) -> list[str]:
-    """One prediction in the one-line form for each problem, from records or a line for each."""
-    if extension(path) in EXTENSIONS:
-        return _by_id(path, problems, language)
+def read_predictions(
+    path: Path, problems: Sequence[Problem], language: str, passed: Sequence[Record] | None = None
+) -> list[str]:
+    """One prediction in the one-line form for each problem, from records or a line for each.
+
+    Records that were `passed` take the place of the file.
+    """
+    if passed is not None or extension(path) in EXTENSIONS:
+        return _by_id(path, problems, language, passed)
     if (named := _LANGUAGE_OF.get(extension(path), language)) != language:
         raise InputError(
             f"{path} is named as {named.capitalize()}, but the target is {language.capitalize()}; "
@@ -39,6 +46,16 @@ def read_predictions(path: Path, problems: Sequence[Problem], language: str) -> 
             "in order, and the --data and --split that they are for."
         )
     return _unescaped(lines[: len(problems)], path)
+
+
+def escaped_bleu(episodes: Sequence[Episode[Problem]]) -> float | None:
+    """BLEU with CoTran's fault, which is here only to compare with its figures.
+
+    Its scorer reads outputs still in `unicode_escape`, so no `▁` or backslash in them matches.
+    """
+    known = [episode for episode in episodes if episode.task.reference]
+    escaped = [episode.code.encode("unicode_escape").decode() for episode in known]
+    return bleu(escaped, [episode.task.reference for episode in known]) if known else None
 
 
 def _unescaped(lines: list[str], path: Path) -> list[str]:
@@ -59,10 +76,12 @@ def _unescaped(lines: list[str], path: Path) -> list[str]:
     return lines
 
 
-def _by_id(path: Path, problems: Sequence[Problem], language: str) -> list[str]:
+def _by_id(
+    path: Path, problems: Sequence[Problem], language: str, passed: Sequence[Record] | None = None
+) -> list[str]:
     known = {problem.id for problem in problems}
     found: dict[str, str] = {}
-    for record in read_records(path):
+    for record in read_records(path) if passed is None else passed:
         if (name := record.key("id")) not in known:
             raise record.error(
                 f"the id {name} is not among {listed(problem.id for problem in problems)}; "

@@ -1,37 +1,32 @@
 """`run`: translate one source file, and say what was checked."""
 
-import dataclasses
 import logging
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from kcode.config.command import Result
+from kcode.config.command import Call, Result
 from kcode.data.text_files import read_text
 from kcode.environments.translation.forms import formatted, to_one_line
-from kcode.environments.translation.judge import Judge
 from kcode.environments.translation.problem import Check, Problem
 from kcode.errors import InputError
 from kcode.execution.toolchains import Toolchains
+from kcode.models.language_model import load_model
+from kcode.rollouts.selection import candidates
 from kcode.tasks.translate.checks import with_source_language
 from kcode.tasks.translate.data_settings import DataSettings
 from kcode.tasks.translate.evaluate import find_model
-from kcode.tasks.translate.loading import load_translator
 from kcode.tasks.translate.settings import RunSettings
-from kcode.tasks.translate.translator import Translator
+from kcode.tasks.translate.translator import policy_of, translation
 from kcode.training.devices.mesh import using_devices
 
 logger = logging.getLogger(__name__)
 
-_TEMPERATURE = 0.8
 
-
-def run(given: Mapping[str, Any]) -> Result:
+def run(call: Call) -> Result:
     """Prints the first candidate that does best at agreeing with the source, or at compiling."""
+    given = with_source_language(call.given)
     path = Path(given["file"]).expanduser()
     text = read_text(path)
     inputs = [read_text(Path(name).expanduser()) for name in given.get("input", ())]
-    given = with_source_language(given)
     values, source = find_model(given)
     settings, direction = RunSettings.from_flat(values), DataSettings.from_flat(values).direction
     try:
@@ -42,35 +37,26 @@ def run(given: Mapping[str, Any]) -> Result:
         raise InputError(f"{path} holds no code; give a program to translate.")
     problem = Problem(path.name, line, "", tuple(Check(stdin, ()) for stdin in inputs))
 
-    count, seed = settings.program.samples, settings.common.seed
+    count = settings.program.samples
     compares = "samples" in given or bool(inputs)
     languages = direction if compares else [direction.target]
     with (
         using_devices(settings.devices, settings.common.cache_path),
         Toolchains(settings.sandbox, languages) as toolchains,
     ):
-        model = load_translator(source, settings.model, None, seed, keywords=False)
-        limit, decoding = settings.translator.max_source_tokens, settings.decoding
-        translator = Translator(model, direction, limit, decoding, seed)
-        if (length := len(translator.request(problem).prompt)) > translator.limit:
+        model = load_model(source, settings.model, seed=settings.common.seed)
+        judge, policy = (
+            translation(model, toolchains, direction),
+            policy_of(model, direction, settings),
+        )
+        if not policy.fits(ids := policy.encode(problem, judge.prompt(problem))):
             raise InputError(
-                f"{path} is {length} tokens long, and the limit is {translator.limit} "
-                "(--max-source-tokens). Translate it in smaller parts."
+                f"{path} is {len(ids)} tokens long, and the limit is {policy.budget}. Translate it "
+                "in smaller parts."
             )
-        candidates = translator.translate([problem])
-        if count > 1:
-            sampling = dataclasses.replace(
-                decoding,
-                temperature=decoding.temperature or _TEMPERATURE,
-                num_samples=count - 1,
-                num_beams=1,
-                length_penalty=1.0,
-            )
-            sampler = Translator(model, direction, limit, sampling, seed + 1)
-            candidates += sampler.translate([problem])
-        judge = Judge(toolchains, direction)
-        built = judge.compiles(candidates)
-        agreements = judge.equivalent(candidates, [problem] * count) if compares else [None]
+        episodes = candidates(policy, judge, problem, count)
+        built = [build.compilation for build in judge.builds(episodes)]
+        agreements = judge.equivalent(episodes) if compares else [None]
         tried = [check.stdin for check in judge.observed([problem])[0]] if compares else []
 
     best = max(range(count), key=lambda index: (agreements[index] or 0, built[index].ok))
@@ -95,7 +81,7 @@ def run(given: Mapping[str, Any]) -> Result:
     else:
         told = "%s compiles, and prints what the source does on every input compared (%d)."
         logger.info(told, chosen, len(tried))
-    code = formatted(candidates[best], direction.target)
+    code = formatted(episodes[best].code, direction.target)
     equivalent = None if agreement is None else agreement == 1
     results = {"code": code, "compiles": compiles, "equivalent": equivalent, "candidates": count}
     return Result(results, code.rstrip("\n"))

@@ -1,55 +1,42 @@
 """`score`: judges translations that were written elsewhere. Imports no JAX."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from kcode.config.command import Result
-from kcode.environments.translation.judge import Judge
-from kcode.environments.translation.problem import Problem
+from kcode.config.command import Call, Result
+from kcode.environments.episode import Episode
+from kcode.environments.translation.environment import Translation
 from kcode.errors import InputError
 from kcode.execution.toolchains import Toolchains
-from kcode.judging.rewards import Completion
-from kcode.metrics.bleu import bleu
-from kcode.runs.evaluations import save_evaluation
-from kcode.tasks.translate.data import load_pairs, read_predictions
+from kcode.judging.extraction import Completion
+from kcode.rollouts import benchmark
+from kcode.rollouts.samples import passed_records
+from kcode.tasks.translate.data import load_pairs
+from kcode.tasks.translate.predictions import escaped_bleu, read_predictions
 from kcode.tasks.translate.score_settings import ScoreSettings
-from kcode.tasks.translate.summary import score_table
 from kcode.training.defaults import output_dir
 
 
-def score(given: Mapping[str, Any]) -> Result:
+def score(call: Call) -> Result:
     """Scores `--predictions`, a translation of each program of the split or of its `--limit`."""
-    settings, folder = ScoreSettings.from_flat(given), output_dir("translate", given)
-    scoring, pairs = settings.scoring, load_pairs(settings.data)
-    problems, direction = pairs.split(scoring.split), pairs.direction
-    path = Path(str(settings.predictions.predictions)).expanduser()
+    settings, folder = ScoreSettings.from_flat(call.given), output_dir("translate", call.given)
+    scoring, pairs, records = settings.scoring, load_pairs(settings.data), passed_records(call)
+    whole, direction = pairs.split(scoring.split), pairs.direction
+    path, problems = (
+        Path(str(settings.predictions.predictions)).expanduser(),
+        whole[: scoring.limit],
+    )
     try:
-        lines = read_predictions(path, problems, direction.target)
+        lines = read_predictions(path, whole, direction.target, records)
     except InputError as error:
         if scoring.limit is None:
             raise
         try:  # As `evaluate --limit` writes it.
-            lines = read_predictions(path, problems[: scoring.limit], direction.target)
+            lines = read_predictions(path, problems, direction.target, records)
         except InputError as limited:
             raise InputError(f"{error} Nor is it for --limit={scoring.limit}: {limited}") from None
-    outputs = [Completion(line) for line in lines[: scoring.limit]]
-
+    episodes = [Episode(problem, Completion(lines[i])) for i, problem in enumerate(problems)]
+    notes = direction.named() | {"escaped_bleu": escaped_bleu(episodes)}
     with Toolchains(settings.sandbox, {direction.target}) as toolchains:
-        judge = Judge(toolchains, direction, scoring.match)
-        scores, rows = judge.score(outputs, problems[: scoring.limit])
-    scores["escaped_bleu"] = _escaped_bleu(outputs, problems[: scoring.limit])
-    about = {"data": pairs.name, "split": scoring.split}
-    results = about | {"src_lang": direction.source, "dest_lang": direction.target, **scores}
-    save_evaluation(folder, settings, results, rows)
-    return Result(results, score_table({"": scores}, pairs.name, scoring.split, direction))
-
-
-def _escaped_bleu(outputs: Sequence[str], problems: Sequence[Problem]) -> float | None:
-    """BLEU with CoTran's fault, which is here only to compare with its figures.
-
-    Its scorer reads outputs still in `unicode_escape`, so no `▁` or backslash in them matches.
-    """
-    pairs = [(o, p.reference) for o, p in zip(outputs, problems, strict=True) if p.reference]
-    escaped = [output.encode("unicode_escape").decode() for output, _ in pairs]
-    return bleu(escaped, [reference for _, reference in pairs]) if pairs else None
+        environment = Translation(toolchains, direction, scoring.match)
+        scored = benchmark.Benchmark(environment, pairs.name, scoring.split, problems, notes.copy)
+        return benchmark.score(call, settings, scored, episodes, folder)

@@ -2,9 +2,9 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import keras
@@ -16,7 +16,7 @@ from kcode.runs.consensus import Consensus
 from kcode.runs.folder import read_config
 from kcode.training.devices.allocator import keep_freed_memory
 from kcode.training.devices.compile_cache import keep_compiled
-from kcode.training.settings import CommonSettings, DeviceSettings
+from kcode.training.settings import DeviceSettings
 
 Tree = TypeVar("Tree")
 
@@ -89,10 +89,9 @@ def require_jax() -> None:
         )
 
 
-def for_training(given: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:
-    """`using_devices` from a command's flags alone, since its defaults depend on the devices."""
-    common = CommonSettings(cache_dir=given.get("cache_dir"))
-    return using_devices(DeviceSettings.from_flat(given), common.cache_path)
+def on_first_host(folder: str | None) -> str | None:
+    """Only the first host writes results, so the others get no folder."""
+    return folder if jax.process_index() == 0 else None
 
 
 def describe() -> str:

@@ -85,7 +85,7 @@ def _is_installed(file: str | None) -> bool:
     """Whether a file is of Python, of kcode or of an installed library."""
     if not file or file in ("built-in", "frozen") or file.startswith("<frozen "):
         return True
-    libraries = Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1]
+    libraries = Path(sysconfig.get_path("stdlib")), Path(__file__).parents[2]
     path = Path(file)
     is_packaged = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
     # `pip install --target` leaves its record beside the package, wherever that is.

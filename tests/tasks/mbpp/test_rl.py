@@ -1,13 +1,13 @@
 """`--rl`: what the tests reward, and a run that needs no solutions."""
 
 import pytest
+from kcode.tasks.mbpp.rewards import build_rewards
 
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.settings import SandboxSettings
-from kcode.judging.rewards import Completion
+from kcode.judging.extraction import Completion
 from kcode.tasks.mbpp.data import load_tasks
 from kcode.tasks.mbpp.data_settings import DataSettings
-from kcode.tasks.mbpp.rewards import build_rewards
 from tests import toys
 from tests.tasks.mbpp.test_commands import kcode, read_rows, write_rows  # noqa: F401  (a fixture)
 

@@ -1,14 +1,14 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from kcode.environments.translation.judge import Judge
 
 from kcode.environments.translation.equivalence import observed_checks, variations
 from kcode.environments.translation.forms import to_one_line
-from kcode.environments.translation.judge import Judge
 from kcode.environments.translation.problem import Check, Direction, Problem
 from kcode.execution.settings import SandboxSettings
 from kcode.execution.toolchains import Toolchains
-from kcode.judging.rewards import Completion
+from kcode.judging.extraction import Completion
 from tests.tasks.translate.jdk import LANGUAGES, needs_jdk
 
 HALVE = """

@@ -1,11 +1,11 @@
 import pytest
+from kcode.environments.translation.judge import Judge
 
 from kcode.environments.translation import judge as judge_module
-from kcode.environments.translation.judge import Judge
 from kcode.environments.translation.problem import Check, Direction, Problem
 from kcode.execution.settings import SandboxSettings
 from kcode.execution.toolchains import Toolchains
-from kcode.judging.rewards import Completion
+from kcode.judging.extraction import Completion
 from tests.tasks.translate.jdk import LANGUAGES, needs_jdk
 
 TO_PYTHON, TO_JAVA = Direction("java", "python"), Direction("python", "java")

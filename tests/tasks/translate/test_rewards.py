@@ -1,7 +1,7 @@
 import pytest
+from kcode.environments.translation.judge import Judge
 
 from kcode.environments.translation.forms import compile_unit
-from kcode.environments.translation.judge import Judge
 from kcode.environments.translation.problem import Check, Direction, Problem
 from kcode.environments.translation.rewards import (
     REWARDS,
@@ -12,7 +12,7 @@ from kcode.environments.translation.rewards import (
 from kcode.errors import InputError, KcodeError
 from kcode.execution.settings import SandboxSettings
 from kcode.execution.toolchains import Toolchains
-from kcode.judging.rewards import Completion
+from kcode.judging.extraction import Completion
 from tests.tasks.translate.jdk import LANGUAGES, java_row, needs_jdk
 
 TO = {"python": Direction("java", "python"), "java": Direction("python", "java")}

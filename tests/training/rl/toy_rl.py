@@ -4,11 +4,11 @@ import dataclasses
 from types import SimpleNamespace
 
 import numpy as np
+from kcode.judging.rewards import Rewards
 
 from kcode.data.tokenizer import Tokenizer
 from kcode.decoding.engine import Request
 from kcode.decoding.settings import DecodingSettings
-from kcode.judging.rewards import Rewards
 from kcode.models import lora
 from kcode.models.language_model import LanguageModel
 from kcode.models.settings import LoraSettings

@@ -9,7 +9,7 @@ from typing import Any
 
 import filelock
 
-from kcode.config.command import Result
+from kcode.config.command import Call, Result
 from kcode.config.settings import MASK, flag
 from kcode.errors import InputError
 from kcode.execution.opencl.toolchain import require
@@ -30,7 +30,8 @@ from kcode.tasks.kernel_synthesis.trained import using_values
 logger = logging.getLogger(__name__)
 
 
-def explore(given: Mapping[str, Any]) -> Result:
+def explore(call: Call) -> Result:
+    given = call.given
     require("sklearn", "The committee")
     from kcode.tasks.kernel_synthesis.active.committee import MEMBERS
     from kcode.tasks.kernel_synthesis.active.report import report

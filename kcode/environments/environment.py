@@ -1,0 +1,62 @@
+"""What every kind of task offers to evaluation, scoring, selection and training."""
+
+import abc
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, ClassVar, Generic
+
+from kcode.environments.episode import Episode, Prompt, T, Turn
+from kcode.judging.extraction import Completion, extract_code, fenced
+from kcode.judging.summary import Columns
+
+Reward = Callable[[Sequence[Episode[Any]]], Sequence[float]]  # One number for each episode.
+
+
+class Environment(abc.ABC, Generic[T]):
+    """A kind of task: how one is asked, and how an answer is read, judged and summarised."""
+
+    noun: ClassVar[str] = "tasks"  # What messages call them.
+
+    @abc.abstractmethod
+    def prompt(self, task: T) -> Prompt: ...
+
+    def extract(self, task: T, turn: Turn) -> Completion:
+        """The program in an output."""
+        text = turn.prompt.opening + turn.text
+        return extract_code(text, turn.ended) if turn.prompt.chat else Completion(text, turn.ended)
+
+    @abc.abstractmethod
+    def judge(self, episodes: Sequence[Episode[T]]) -> list[Episode[T]]:
+        """The episodes with their outcomes. Equal programs are run once."""
+
+    @abc.abstractmethod
+    def summarize(self, episodes: Sequence[Episode[T]]) -> dict[str, Any]:
+        """The scores of judged episodes, as `--json` gives them."""
+
+    @abc.abstractmethod
+    def row(self, episode: Episode[T]) -> dict[str, Any]:
+        """A judged episode as a line of `samples.jsonl`, which `score` can read back."""
+
+    @abc.abstractmethod
+    def table(self, columns: Columns, data: str, split: str) -> str:
+        """Scores as a person reads them, with a column for each set."""
+
+    @abc.abstractmethod
+    def examples(self, episodes: Sequence[Episode[T]]) -> str:
+        """A few judged episodes as a person reads them."""
+
+    @abc.abstractmethod
+    def rewards(self) -> Mapping[str, Reward]:
+        """The built-in rewards, by name. Each runs only what it needs of an unjudged episode."""
+
+    def rewardable(self, tasks: Sequence[T], names: Collection[str]) -> Sequence[T]:
+        """The tasks to learn from under these rewards. It says which can earn nothing."""
+        return tasks
+
+    def as_source(self, code: Completion) -> Completion:
+        """A program as a user's own reward gets it."""
+        return code
+
+    def demonstration(self, task: T, solution: str) -> tuple[Prompt, str]:
+        """The prompt and the output that teach a solution in SFT."""
+        prompt = self.prompt(task)
+        return prompt, fenced(solution) if prompt.chat else solution.removeprefix(prompt.opening)

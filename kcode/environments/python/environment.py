@@ -1,0 +1,152 @@
+"""Judges Python programs by their tasks' tests, and scores them by pass@k."""
+
+import collections
+import dataclasses
+import functools
+import textwrap
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar
+
+from kcode.console import progress_bar
+from kcode.data.records import Record
+from kcode.environments.cache import Cache
+from kcode.environments.environment import Environment, Reward
+from kcode.environments.episode import Episode, Prompt
+from kcode.environments.python import prompts
+from kcode.environments.python.task import PythonTask
+from kcode.environments.rewards import without
+from kcode.execution.program import Outcome, Program, Verdict
+from kcode.execution.sandbox import Sandbox
+from kcode.judging import scoring, summary
+from kcode.judging.protocols import caveats
+
+REWARDS = ("tests", "compile")
+
+Episodes = Sequence[Episode[PythonTask]]
+
+
+class PythonEnvironment(Environment[PythonTask]):
+    """Asks with a task's text alone. A subclass has its own `prompt`, and perhaps `extract`.
+
+    Args:
+        sandbox: an open one.
+        ks: the k of each pass@k, or nothing for the usual ones.
+    """
+
+    code_field: ClassVar[str] = "completion"  # In a row.
+    id_prefix: ClassVar[str] = ""  # A samples file may have it before an id, or lack it.
+
+    def __init__(self, sandbox: Sandbox, ks: Sequence[int] = ()) -> None:
+        self._sandbox, self._ks, self._outcomes = sandbox, ks, Cache(self._run)
+
+    def prompt(self, task: PythonTask) -> Prompt:
+        return Prompt(task.text)
+
+    def judge(self, episodes: Episodes) -> list[Episode[PythonTask]]:
+        outcomes = self._outcomes([episode.task.program(episode.code) for episode in episodes])
+        shown, judged = functools.cache(prompts.shown_tests), []
+        for episode, outcome in zip(episodes, outcomes, strict=True):
+            if episode.turns:
+                marks = iter(shown(episode.task, episode.turns[0].prompt.text))
+                tests = tuple(test._replace(is_shown=next(marks)) for test in outcome.tests)
+                outcome = dataclasses.replace(outcome, tests=tests)
+            judged.append(dataclasses.replace(episode, outcome=outcome))
+        return judged
+
+    def summarize(self, episodes: Episodes) -> dict[str, Any]:
+        outcomes, codes = collections.defaultdict(list), collections.defaultdict(list)
+        for episode in episodes:
+            outcomes[episode.task.id].append(episode.judged)
+            codes[episode.task.id].append(episode.code)
+        scores = scoring.summarize(outcomes, self._ks or None, codes)
+        if turns := [episode.turns[-1] for episode in episodes if episode.turns]:
+            scores["outputs_at_length_limit"] = sum(not turn.ended for turn in turns)
+        return scores
+
+    def row(self, episode: Episode[PythonTask]) -> dict[str, Any]:
+        row = {"task_id": episode.task.id, self.code_field: episode.code}
+        row |= {"verdict": episode.judged.verdict.value, "detail": episode.judged.detail}
+        return row | {"ended_by": turn.ended_by for turn in episode.turns}
+
+    def read_code(self, record: Record, task: PythonTask) -> str:
+        """The program in a record of a samples file."""
+        return record.text(self.code_field)
+
+    def table(self, columns: summary.Columns, data: str, split: str, *notes: str) -> str:
+        first, *_ = each = list(columns.values())
+        heading = f"{data}, {split}: {first['tasks']} tasks, {first['samples']} samples"
+        rates = (key for key in first if key.startswith("pass@") and key[5:].isdigit())
+        labels = {key: f"{key} (95% interval)" for key in rates}
+        labels |= {key: key.replace("_", " ") for key in ("validation_loss", "validation_reward")}
+        labels["parse_rate"] = "share that parses"
+        verdicts = {verdict: verdict.replace("_", " ") for verdict in first["outcomes"]}
+        return summary.table([heading, *caveats(each[-1]), *notes], columns, labels, verdicts)
+
+    def examples(self, episodes: Episodes) -> str:
+        """Passes and failures both, where there are both."""
+        firsts = list({one.task.id: one for one in reversed(episodes)}.values())[::-1]
+        passed = [one for one in firsts if one.passed][:2]
+        blocks = []
+        for one in passed + [one for one in firsts if not one.passed][: 3 - len(passed)]:
+            text = textwrap.shorten(one.task.text, 300, placeholder=" ...")
+            code = summary.listing(one.code.strip("\n").splitlines())
+            verdict = summary.verdict_line(one.judged.verdict, one.judged.detail)
+            blocks.append("\n".join([f"Task {one.task.id}: {text}", *code, f"  {verdict}"]))
+        return "\n\n".join(blocks)
+
+    def rewards(self) -> Mapping[str, Reward]:
+        return {"tests": self._hidden_share, "compile": self._compiles}
+
+    def rewardable(
+        self, tasks: Sequence[PythonTask], names: Collection[str]
+    ) -> Sequence[PythonTask]:
+        if "tests" not in names:
+            return tasks
+        reason = "tasks show all of their tests in the prompt, so that they can earn no reward"
+        shown = [task for task in tasks if not self.hidden_trials(task)]
+        return without(tasks, shown, reason, "Add tests or tasks, or change --prompt")
+
+    def hidden_trials(self, task: PythonTask) -> list[Program]:
+        """For each test that the prompt does not show, a program of that test and the shown ones.
+
+        A program that only repeats the answers in its prompt then earns nothing, and so does one
+        that contradicts them.
+        """
+        marks = iter(prompts.shown_tests(task, self.prompt(task).text))
+        tests, cases = (
+            tuple(one for one in own if next(marks)) for own in (task.tests, task.cases)
+        )
+        return [
+            Program("", task.setup, (*tests, test), cases)
+            for test in task.tests
+            if test not in tests
+        ] + [
+            Program("", task.setup, tests, (*cases, case))
+            for case in task.cases
+            if case not in cases
+        ]
+
+    def _hidden_share(self, episodes: Episodes) -> list[float]:
+        """The share of the hidden tests that pass, each run after those that the prompt shows."""
+        hidden = functools.cache(self.hidden_trials)
+        trials = [
+            [dataclasses.replace(trial, code=str(one.code)) for trial in hidden(one.task)]
+            * one.code.can_succeed
+            for one in episodes
+        ]
+        outcomes = iter(self._outcomes([trial for own in trials for trial in own]))
+        return [
+            sum(next(outcomes).verdict == Verdict.PASSED for _ in own) / max(len(own), 1)
+            for own in trials
+        ]
+
+    def _compiles(self, episodes: Episodes) -> list[float]:
+        outcomes = self._outcomes([Program(str(one.code), tests=("pass",)) for one in episodes])
+        return [
+            float(one.code.can_succeed and outcome.verdict != Verdict.SYNTAX_ERROR)
+            for one, outcome in zip(episodes, outcomes, strict=True)
+        ]
+
+    def _run(self, programs: Sequence[Program]) -> list[Outcome]:
+        with progress_bar("running", len(programs)) as advance:
+            return self._sandbox.run(programs, lambda index, outcome: advance())

@@ -1,0 +1,80 @@
+"""Text to Python: a task's text and examples go into a template, and a program comes out."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from kcode.data.records import Record
+from kcode.environments.episode import Episode, Prompt
+from kcode.environments.python import prompts
+from kcode.environments.python.environment import Episodes, PythonEnvironment
+from kcode.environments.python.task import PythonTask
+from kcode.execution.sandbox import Sandbox
+from kcode.judging.extraction import fenced
+from kcode.judging.summary import Columns
+from kcode.models.prompt_format import PromptFormat
+
+_NO_FORMAT = PromptFormat("{text}")
+
+
+class Functions(PythonEnvironment):
+    """MBPP's kind of task.
+
+    Args:
+        form: the template, and where outputs stop.
+        fields: what the template's fields stand for in a task.
+        start: a program is made to begin with this, if its prompt does not open it.
+    """
+
+    id_prefix = "Mbpp/"  # EvalPlus's.
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        ks: Sequence[int] = (),
+        form: PromptFormat = _NO_FORMAT,
+        fields: Callable[[PythonTask], Mapping[str, str]] = prompts.fields_of,
+        start: str = "",
+    ) -> None:
+        super().__init__(sandbox, ks)
+        self.form, self._fields, self._start = form, fields, start
+
+    def prompt(self, task: PythonTask) -> Prompt:
+        form, fields, start = self.form, self._fields(task), self._start
+        opening = prompts.opening(form, fields)
+        return Prompt(
+            prompts.render(form.template, fields),
+            form.chat,
+            opening=f"```python\n{start}" if form.chat and start else opening,
+            start="" if form.chat or opening else start,
+            stops=prompts.stop_strings(form, task, bool(opening)),
+            shorten=functools.partial(prompts.shortened, form.template, fields),
+        )
+
+    def demonstration(self, task: PythonTask, solution: str) -> tuple[Prompt, str]:
+        prompt = Prompt(prompts.training_prompt(self.form, task), self.form.chat)
+        return prompt, fenced(solution) if prompt.chat else solution
+
+    def summarize(self, episodes: Episodes) -> dict[str, Any]:
+        scores = super().summarize(episodes)
+        if any(episode.turns for episode in episodes):
+            cut = {one.task.id for one in episodes if any(t.is_shortened for t in one.turns)}
+            scores["prompts_shortened"] = len(cut)
+        return scores
+
+    def row(self, episode: Episode[PythonTask]) -> dict[str, Any]:
+        row = super().row(episode)
+        for turn in episode.turns:
+            row["prompt_shortened"] = turn.is_shortened
+            row |= {"reply": turn.prompt.opening + turn.text} if turn.prompt.chat else {}
+        return row
+
+    def read_code(self, record: Record, task: PythonTask) -> str:
+        """Outside EvalPlus's files, a `solution` beside an output is usually the reference."""
+        is_evalplus = record.key("task_id", "id") == self.id_prefix + task.id
+        return record.text(*["solution"] * is_evalplus, "completion")
+
+    def table(self, columns: Columns, data: str, split: str, *notes: str) -> str:
+        if "{signature}" in self.form.template:
+            notes += ("Prompts give the function's signature, which --prompt=docstring does not.",)
+        return super().table(columns, data, split, *notes)

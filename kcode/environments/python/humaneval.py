@@ -1,0 +1,65 @@
+"""HumanEval's kind of task: complete a function, plainly or by a published protocol."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from kcode.data.records import Record
+from kcode.environments.episode import Episode, Prompt, Turn
+from kcode.environments.python.environment import PythonEnvironment
+from kcode.environments.python.humaneval_protocols import FUNCTION_ENDS, PROGRAM_ENDS, PROTOCOLS
+from kcode.environments.python.task import PythonTask
+from kcode.execution.sandbox import Sandbox
+from kcode.judging.extraction import Completion, extract_code
+
+_MESSAGE = "Complete this Python function. Reply with all of it in one code block.\n\n```python\n"
+_EVALPLUS_MESSAGE = (
+    "Please provide a self-contained Python script that solves the following problem in a markdown "
+    "code block:\n```\n"
+)
+_EVALPLUS_REPLY = (
+    "Below is a Python script with a self-contained function that solves the problem and passes "
+    "corresponding tests:\n```python\n"
+)
+
+
+class HumanEval(PythonEnvironment):
+    """A task's `text` is the beginning of its program, and its `code` the rest."""
+
+    code_field, id_prefix = "solution", "HumanEval/"  # So that EvalPlus reads the rows.
+
+    def __init__(
+        self, sandbox: Sandbox, ks: Sequence[int] = (), protocol: str = "", chat: bool = False
+    ) -> None:
+        super().__init__(sandbox, ks)
+        self._stops = PROTOCOLS[protocol].stops if protocol else FUNCTION_ENDS
+        self._is_evalplus, self._chat = protocol == "evalplus", chat
+
+    def prompt(self, task: PythonTask) -> Prompt:
+        text = task.text.strip() + "\n" * self._is_evalplus
+        if not self._chat:
+            return Prompt(text, opening=text, stops=self._stops)
+        if self._is_evalplus:
+            message, stops = f"{_EVALPLUS_MESSAGE}{text}```\n", (*PROGRAM_ENDS, "\n```\n")
+            return Prompt(message, chat=True, opening=_EVALPLUS_REPLY, stops=stops)
+        return Prompt(f"{_MESSAGE}{text}\n```", chat=True)
+
+    def extract(self, task: PythonTask, turn: Turn) -> Completion:
+        text = turn.text.replace("\t", "    ") if self._is_evalplus else turn.text
+        if not self._chat:
+            return Completion(turn.prompt.opening + text, turn.ended)
+        if self._is_evalplus:
+            return extract_code(f"```python\n{text}", turn.ended)
+        # A reply may be a body alone, or a function without the prompt's imports and helpers.
+        code, start = extract_code(text, turn.ended, dedent=False), f"{task.text.rstrip()}\n"
+        if re.search(rf"^def {task.entry_point}\b", code, re.MULTILINE):
+            start = task.text.rpartition(f"def {task.entry_point}")[0]
+        return Completion(start + code, code.ended)
+
+    def row(self, episode: Episode[PythonTask]) -> dict[str, Any]:
+        return super().row(episode) | {"text": turn.text for turn in episode.turns}
+
+    def read_code(self, record: Record, task: PythonTask) -> str:
+        """As in EvalPlus, a `solution` is a whole program and a `completion` follows the prompt."""
+        field = record.find("solution", "completion") or "completion"
+        return ("" if field == record.find("solution") else task.text) + record.text(field)

@@ -1,0 +1,28 @@
+"""A task whose answer is a Python program."""
+
+import dataclasses
+
+from kcode.environments.episode import Task
+from kcode.execution.program import Case, Program
+
+
+@dataclasses.dataclass(frozen=True)
+class PythonTask(Task):
+    """It has `tests`, which run after the program and its `setup` and see their names, or `cases`.
+
+    `where` is its place in a file, and `entry_point` the function that the tests call, if named.
+    """
+
+    setup: str = ""
+    tests: tuple[str, ...] = ()
+    cases: tuple[Case, ...] = ()
+    where: str = ""
+    entry_point: str = ""
+
+    @property
+    def place(self) -> str:
+        return self.where or super().place
+
+    def program(self, code: str) -> Program:
+        """`code` under this task's tests, ready for the sandbox."""
+        return Program(code=str(code), setup=self.setup, tests=self.tests, cases=self.cases)

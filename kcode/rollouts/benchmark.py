@@ -1,0 +1,85 @@
+"""Scores episodes on some tasks: what `evaluate`, `score` and the ends of a run share. No JAX."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, NamedTuple
+
+from kcode.config.command import Call, Result
+from kcode.config.settings import Settings
+from kcode.environments.environment import Environment
+from kcode.environments.episode import Episode, T
+from kcode.judging.summary import Columns
+from kcode.rollouts.rollout import Policy, rollout
+from kcode.runs.evaluations import save_evaluation
+
+
+class Judgement(NamedTuple):
+    """Scores, a row of `samples.jsonl` for each output if there are any, and their episodes."""
+
+    scores: dict[str, Any]
+    rows: Sequence[dict[str, Any]] | None = None
+    episodes: Sequence[Episode[Any]] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Benchmark(Generic[T]):
+    """The tasks that a score is of.
+
+    Attributes:
+        data, split: their names.
+        notes: gives what stands beside the score, such as which tasks were seen in training.
+    """
+
+    environment: Environment[T]
+    data: str
+    split: str
+    tasks: Sequence[T]
+    notes: Callable[[], Mapping[str, Any]] = dict
+
+    def attempted(self, policy: Policy) -> Judgement:
+        return self.summarized(rollout(policy, self.environment, self.tasks))
+
+    def summarized(self, episodes: Sequence[Episode[T]]) -> Judgement:
+        rows = [self.environment.row(episode) for episode in episodes]
+        return Judgement(self.environment.summarize(episodes), rows, episodes)
+
+    def results(self, judgement: Judgement) -> dict[str, Any]:
+        return {"data": self.data, "split": self.split, **judgement.scores, **self.notes()}
+
+    def text(self, columns: Columns, examples: Sequence[Episode[T]] = ()) -> str:
+        table = self.environment.table(columns, self.data, self.split)
+        return f"{self.environment.examples(examples)}\n\n{table}" if examples else table
+
+
+def evaluate(
+    settings: Settings,
+    benchmark: Benchmark[T],
+    policy: Policy,
+    folder: str | None,
+    *,
+    shows_examples: bool = True,
+    more: Callable[[Sequence[Any]], Mapping[str, Sequence[Any]]] = lambda rows: {},
+) -> Result:
+    """The `evaluate` verb. It saves the result in `folder`, if any, with `more` files of rows."""
+    judgement = benchmark.attempted(policy)
+    results, rows = benchmark.results(judgement), judgement.rows or ()
+    save_evaluation(folder, settings, results, rows, more(rows))
+    text = benchmark.text({"": results}, judgement.episodes if shows_examples else ())
+    return Result(results, text, rows=rows)
+
+
+def score(
+    call: Call,
+    settings: Settings,
+    benchmark: Benchmark[T],
+    episodes: Sequence[Episode[T]],
+    folder: str,
+) -> Result:
+    """The `score` verb, for programs that were written elsewhere. Other tasks' are left out."""
+    kept = {task.id for task in benchmark.tasks}
+    judged = benchmark.environment.judge([one for one in episodes if one.task.id in kept])
+    judgement = benchmark.summarized(judged)
+    results, rows = benchmark.results(judgement), judgement.rows or ()
+    is_saved = call.samples is None or call.given.get("output_dir")
+    save_evaluation(folder if is_saved else None, settings, results, rows)
+    return Result(results, benchmark.text({"": results}), rows=rows)

@@ -1,0 +1,133 @@
+"""A model as a policy: it encodes prompts, keeps them to their budget, and decodes."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Sequence
+
+from kcode.console import progress_bar
+from kcode.decoding.engine import Engine, Request, key_of
+from kcode.decoding.settings import DecodingSettings
+from kcode.environments.episode import Prompt, Task, Turn
+from kcode.errors import InputError
+from kcode.judging.protocols import listed
+from kcode.models.language_model import LanguageModel
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Budget:
+    """The most tokens in a prompt, and what sets that.
+
+    >>> str(Budget(512).within(positions=600, new_tokens=256))
+    "344 tokens (the model's limit)"
+    """
+
+    tokens: int
+    cause: str = "--max-prompt-tokens"
+
+    def within(self, positions: int | None, new_tokens: int) -> "Budget":
+        """It leaves a model room for its output, but takes up to half of the positions."""
+        room = max(positions - new_tokens, positions // 2) if positions else self.tokens
+        return self if self.tokens <= room else Budget(room, "the model's limit")
+
+    def __str__(self) -> str:
+        return f"{self.tokens} tokens ({self.cause})"
+
+
+@dataclasses.dataclass(frozen=True)
+class EnginePolicy:
+    """Decodes with whatever weights the model has at the time.
+
+    Attributes:
+        decoding: its `stop` takes the place of a prompt's own stops.
+        budget: a longer prompt is shortened. Without one, all are read whole.
+        total_tokens: limits a prompt and its output together.
+        prompt_lengths: of all that it will be asked, if known. Then it compiles only once.
+    """
+
+    model: LanguageModel
+    decoding: DecodingSettings
+    seed: int
+    budget: Budget | None = None
+    total_tokens: int | None = None
+    prompt_lengths: Sequence[int] = ()
+
+    @classmethod
+    def budgeted(
+        cls,
+        model: LanguageModel,
+        decoding: DecodingSettings,
+        seed: int,
+        budget: Budget,
+        total_tokens: int | None = None,
+    ) -> "EnginePolicy":
+        """With `budget` lowered to what the model has room for."""
+        budget = budget.within(model.generator.max_positions, decoding.max_new_tokens)
+        return cls(model, decoding, seed, budget, total_tokens)
+
+    def __post_init__(self) -> None:
+        _ = self.engine  # It refuses bad settings.
+
+    @functools.cached_property
+    def engine(self) -> Engine:
+        return Engine(self.model, self.decoding, self.seed, self.prompt_lengths)
+
+    def encode(self, task: Task, prompt: Prompt) -> list[int]:
+        """The ids of a whole prompt, which may be over the budget."""
+        try:
+            if prompt.chat:
+                return self.model.chat.prompt(prompt.text, prompt.opening)
+            return self.model.encode_prompt(prompt.text)
+        except InputError as error:
+            raise InputError(f"{task.place}: {error}") from None
+
+    def fits(self, ids: Sequence[int]) -> bool:
+        return self.budget is None or len(ids) <= self.budget.tokens
+
+    def write(
+        self, tasks: Sequence[Task], prompts: Sequence[Prompt], keys: Sequence[int] | None = None
+    ) -> list[list[Turn]]:
+        requests, long = [], dict[int, str]()
+        keys = [key_of(task.id) for task in tasks] if keys is None else keys
+        for place, (task, prompt, key) in enumerate(zip(tasks, prompts, keys, strict=True)):
+            if not self.fits(ids := self.encode(task, prompt)):
+                ids, long[place] = self._shortened(task, prompt, ids), task.id
+            requests.append(self._request(prompt, ids, key))
+        if long:
+            logger.warning(
+                "%d of %d prompts are over %s, and were shortened (%s).",
+                *(len(long), len(tasks), self.budget, listed(list(long.values()))),
+            )
+        with progress_bar("writing", len(requests) * self.decoding.num_samples) as advance:
+            written = self.engine.generate(requests, advance)
+        return [
+            [Turn(prompts[place], request.prompt, *one, place in long) for one in written[place]]
+            for place, request in enumerate(requests)
+        ]
+
+    def _request(self, prompt: Prompt, ids: list[int], key: int) -> Request:
+        return Request(
+            ids,
+            key,
+            start=self.model.encode_start(prompt.start) if prompt.start else (),
+            stop_strings=self.decoding.stop or prompt.stops,
+            stop_rule=None if self.decoding.stop else prompt.stop_rule,
+            most_tokens=self.total_tokens and max(1, self.total_tokens - len(ids)),
+            continues=bool(prompt.opening),
+        )
+
+    def _shortened(self, task: Task, prompt: Prompt, ids: list[int]) -> list[int]:
+        """The ids that frame a prompt stay: its last, or those before its text."""
+
+        def encoded(text: str) -> list[int]:
+            return self.encode(task, dataclasses.replace(prompt, text=text))
+
+        assert self.budget is not None
+        if prompt.shorten:
+            return encoded(prompt.shorten(lambda text: self.fits(encoded(text))))
+        if prompt.keeps == "start":
+            return [*ids[: self.budget.tokens - 1], ids[-1]]
+        prefix = list(self.model.tokenizer.prefix_ids)
+        return prefix + ids[len(prefix) - self.budget.tokens :]

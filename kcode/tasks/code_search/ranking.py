@@ -1,0 +1,56 @@
+"""How a run's embedder is scored at its end, and what the run then reports."""
+
+from kcode.config.command import Result
+from kcode.data.functions.function import Function
+from kcode.models.embedder import Embedder
+from kcode.rollouts.benchmark import Judgement
+from kcode.runs.provenance import Provenance
+from kcode.tasks.code_search import memory
+from kcode.tasks.code_search.data import Data
+from kcode.tasks.code_search.scoring import Scorer, ranking_table
+from kcode.tasks.code_search.settings import EvaluateSettings, TrainSettings
+from kcode.training.plan import Evaluation, Metric, Trained
+
+METRIC = Metric(
+    lambda scores: (scores["validation_mrr"], -scores["validation_loss"]),
+    "Training did not raise the validation MRR. Try a lower --learning-rate.",
+)
+
+
+class Ranking(Evaluation):
+    """The ranks of the answers to a split's queries, beside BM25's."""
+
+    def __init__(
+        self,
+        model: Embedder,
+        data: Data,
+        provenance: Provenance[Function],
+        settings: TrainSettings | EvaluateSettings,
+        validation_pool: int = 0,
+    ) -> None:
+        self._model, self._data, self._provenance = model, data, provenance
+        self._settings, self._validation_pool, scoring = settings, validation_pool, settings.scoring
+        self.split, self._benchmark, self._scored = memory.held_out(
+            provenance, data, scoring.split, scoring.limit
+        )
+
+    def score(self) -> Judgement:
+        settings, scoring = self._settings, self._settings.scoring
+        scorer = Scorer(self._benchmark, scoring.pool, scoring.limit, settings.data.split_seed)
+        scores = scorer.scores(self._model, settings.ranking.bm25_weight)
+        rows, notes = scores.pop("rows"), self._provenance.notes(self._scored)
+        return Judgement({"data": self._data.name, "split": self.split} | scores | notes, rows)
+
+    def report(self, trained: Trained) -> Result:
+        initial, best, scores = (
+            trained.progress.initial,
+            trained.progress.best,
+            trained.after.scores,
+        )
+        rise = f"{initial['validation_mrr']:.3f} to {best['validation_mrr']:.3f}"
+        lines = [
+            ranking_table({"trained": scores}, self._data.name, self.split),
+            f"\nValidation MRR went from {rise}, among {self._validation_pool:,} functions.",
+            trained.where(),
+        ]
+        return Result(trained.results | {"before": initial} | scores, "\n".join(lines))

@@ -1,0 +1,69 @@
+"""What follows from the starting model and the data: the settings, the targets and the prompt."""
+
+import dataclasses
+import itertools
+import logging
+from collections.abc import Mapping, Sequence
+
+from kcode.environments.python import prompts
+from kcode.environments.python.task import PythonTask
+from kcode.errors import InputError
+from kcode.judging.protocols import listed
+from kcode.models.hugging_face import is_encoder_decoder
+from kcode.models.language_model import LanguageModel
+from kcode.models.prompt_format import PromptFormat
+from kcode.tasks.mbpp.checks import refuse_supervised_flags
+from kcode.tasks.mbpp.settings import PRESETS, RL_PRESETS, TrainSettings, suited_values
+from kcode.tasks.mbpp.sources import NAMES
+from kcode.training.defaults import Flags, Resolved, absolute_paths, checked
+from kcode.training.job import Job
+from kcode.training.rl_settings import algorithm_values
+
+logger = logging.getLogger(__name__)
+
+
+def resolve(flags: Flags) -> Resolved:
+    if flags.given.get("rl"):
+        own = {"reward": ["tests"], "lora_rank": 16}
+        presets = {name: preset | own | RL_PRESETS[name] for name, preset in PRESETS.items()}
+        flags = dataclasses.replace(flags, presets=presets)
+    values = algorithm_values(flags.values())
+    refuse_supervised_flags(flags.given, values.get("rl"))
+    source = flags.source(values)
+    suited = suited_values(not source.folder, is_encoder_decoder(source), values.get("lora_rank"))
+    return Resolved(checked(suited | values | absolute_paths(values, NAMES)), source)
+
+
+def solutions(
+    tasks: Sequence[PythonTask], split: str, settings: TrainSettings
+) -> dict[PythonTask, str]:
+    """The text to be learned for each task that has a reference solution. RL needs none."""
+    lay_out = prompts.normalized if settings.targets.targets == "normalized" else str
+    texts = {task: lay_out(task.code) for task in tasks if task.code is not None}
+    if settings.rl.rl:
+        return texts
+    if not texts:
+        raise InputError(
+            f"No {split} task has a solution, starting with {tasks[0].where}. Add a `code` field, "
+            "or name yours with --code-field."
+        )
+    if unsolved := [task.id for task in tasks if task.code is None]:
+        logger.warning(
+            "%d of %d %s tasks have no solution, and are left out (%s).",
+            *(len(unsolved), len(tasks), split, listed(unsolved)),
+        )
+    return texts
+
+
+def load_prompted(
+    job: Job[TrainSettings], train: Sequence[PythonTask], targets: Mapping[PythonTask, str]
+) -> tuple[LanguageModel, PromptFormat]:
+    """The starting model, and the format that it is tuned in and then carries."""
+    assert (source := job.source) is not None
+    choice = job.settings.prompt.prompt, PromptFormat.load(source), is_encoder_decoder(source)
+    form, tasks = prompts.choose_format(*choice), train if job.settings.rl.rl else targets
+    asked = (prompts.training_prompt(form, task) for task in tasks)
+    model = job.load_model(itertools.chain(asked, targets.values()))
+    chosen = prompts.choose_format(*choice, model.follows_instructions)
+    model.prompt = prompts.fitted_format(chosen, list(targets.values()))
+    return model, model.prompt

@@ -1,0 +1,207 @@
+"""Runs every recipe: settings, devices and folder, then its plan from dry run to report."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Generic
+
+import jax
+
+from kcode.config.command import OWN_OPTIMIZER, Call, Result, is_transformation
+from kcode.config.flags import REPEATED_RUN, overridden
+from kcode.decoding.settings import DecodingSettings
+from kcode.decoding.text_model import TextModel
+from kcode.errors import InputError
+from kcode.execution.settings import SandboxSettings
+from kcode.models import lora
+from kcode.models.language_model import LanguageModel
+from kcode.models.peft import save_adapter
+from kcode.models.settings import LoraSettings
+from kcode.models.storable import Storable
+from kcode.runs.consensus import Consensus
+from kcode.runs.folder import RunFolder, read_config
+from kcode.runs.reports.files import finish
+from kcode.training.defaults import Flags, Flat, Resolved, output_dir
+from kcode.training.devices import mesh
+from kcode.training.job import Job, S
+from kcode.training.plan import Plan, Trained
+from kcode.training.preview import first_batch, preview
+from kcode.training.projection import log_projected_duration
+from kcode.training.settings import CommonSettings, DeviceSettings, TrainingSettings
+from kcode.training.trainer import Trainer, check_length
+
+logger = logging.getLogger(__name__)
+
+# Flags that say where a run was made, and not how. A model card is public, so it has none of them.
+_PRIVATE = {"output_dir", "cache_dir", "json", "notify", "dry_run", *DeviceSettings().flat()}
+_PRIVATE |= {"allow_unconfined", "python", "workers"}
+# With these, which tasks are scored and by what rule.
+_SCORING = ("split", "limit", "k", "match")
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe(Generic[S]):
+    """The `train` verb of a recipe.
+
+    Attributes:
+        presets: flags for any of `tiny`, `quick` and `original`.
+        plan: the method.
+        resolve: gives every setting its value, and finds the starting model.
+        spare: for the flags that were given, the files that a new run's folder may already hold.
+    """
+
+    name: str
+    settings: type[S]
+    presets: Mapping[str, Flat]
+    plan: Callable[[Job[S]], Plan]
+    resolve: Callable[[Flags], Resolved] = Flags.usual
+    spare: Callable[[Flat], Iterable[str]] = lambda given: ()
+
+    def __call__(self, call: Call) -> Result:
+        with self.job(call) as job:
+            plan = self.plan(job)
+            if job.settings.group(TrainingSettings).dry_run:
+                return _preview(job, plan)
+            plan.hooks.before_start()
+            _start(self.name, job, plan)
+            plan.hooks.after_start()
+            trained = _train(job, plan)
+            result = plan.evaluation.report(trained)
+            finish(job.run, result.values, trained.after.rows)
+            plan.hooks.after_finish(trained, result)
+            return result._replace(rows=trained.after.rows or ())
+
+    @contextlib.contextmanager
+    def job(self, call: Call) -> Iterator[Job[S]]:
+        """Takes the devices and the folder, and resolves the settings, which depend on both."""
+        given, cache = call.given, CommonSettings(cache_dir=call.given.get("cache_dir")).cache_path
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(mesh.using_devices(DeviceSettings.from_flat(given), cache))
+            folder, spare = output_dir(self.name, given), self.spare(given)
+            writer = jax.process_index() == 0 and not given.get("dry_run")
+            run = stack.enter_context(RunFolder(folder, writer=writer, spare=spare))
+            flags = Flags(self.name, self.settings, self.presets, given, jax.default_backend())
+            values, source, afresh = self.resolve(flags)
+            earlier = None if afresh else read_config(folder)
+            job = Job(call, self.settings.from_flat(values), run, stack, source, earlier)
+            job.depend_on({})
+            yield job
+
+
+def _preview(job: Job[Any], plan: Plan) -> Result:
+    if isinstance(plan.model, LanguageModel):
+        batch: Any = first_batch(plan.phases[0], plan.model.tokenizer.spelled)
+    else:
+        batch = plan.first_batch() if plan.first_batch else []
+    return preview(job.settings, {**plan.counts, "steps": plan.steps}, batch)
+
+
+def _start(recipe: str, job: Job[Any], plan: Plan) -> None:
+    """Refuses a used folder whose run this one would not continue, or else records this one."""
+    call, run, settings, earlier = job.call, job.run, job.settings, job.earlier
+    job.depend_on({"optimizer": "built in" if call.optimizer is None else OWN_OPTIMIZER})
+    repeated = call.given.get(REPEATED_RUN, {})
+    if call.optimizer is None and repeated.get("inputs", {}).get("optimizer") == OWN_OPTIMIZER:
+        raise InputError(
+            f"--config={repeated['file']} is of a run with an optimizer of its own; pass that "
+            "to kcode.train as well."
+        )
+    job.callers_code.check(settings)
+    was = None
+    if earlier and len(plan.phases) == 1 and (per_epoch := plan.phases[0].steps_per_epoch):
+        kind = type(settings.group(TrainingSettings))
+        was = kind.from_flat(earlier["settings"]).steps(per_epoch)
+    check_length(run, was, plan.steps)
+    values, before = settings.flat(), repeated or earlier or {}
+    given = {k: v for k, v in call.given.items() if k in values and k not in _PRIVATE}
+    flags = overridden(before.get("flags", {}), {"preset": values["preset"]} | given)
+    run.start(recipe, settings, job.inputs, flags)
+    job.callers_code.record()
+    mesh.require_shared(str(run.path))
+    logger.info("Model: %s, on %s.", values.get("model") or "a new one", mesh.describe())
+    if job.provenance:
+        job.provenance.store(run)
+
+
+def _train(job: Job[Any], plan: Plan) -> Trained:
+    """Scores the model, trains it, exports its best step, and scores that."""
+    call, metric = job.call, plan.metric
+    before = _baseline(job, plan) if plan.evaluation.scores_start else None
+    model = _trainable(job, plan)
+    if plan.projects_duration:
+        log_projected_duration(plan.phases, call.optimizer)
+    trainer = job.trainer = Trainer(
+        model,
+        plan.phases,
+        job.run,
+        plan.training or job.settings.group(TrainingSettings),
+        metric.key if metric and plan.exports_best else None,
+        plan.trains_all,
+        call.callbacks,
+        call.optimizer,
+    )
+    began = time.monotonic()
+    progress, seconds = trainer.train(), time.monotonic() - began
+    if metric and metric.key(progress.best) <= metric.key(progress.initial):
+        logger.warning("%s", metric.no_gain)
+    if isinstance(plan.model, LanguageModel) and not plan.trains_all:
+        _export_adapter(job.run, plan.model)
+    with job.run.replacing("model") as folder:
+        model.write_files(folder)
+    after = plan.evaluation.score()
+    if progress.start_step:  # Later phases began from the first one's best, which they must beat.
+        before = _baseline(job, plan, lambda: trainer.load(progress.start_step))
+    return Trained(trainer.results(), progress, after, before, seconds)
+
+
+def _trainable(job: Job[Any], plan: Plan) -> Storable:
+    """The model as Keras trains it, with its adapters."""
+    model, last = plan.model, plan.phases[-1]
+    if isinstance(model, LanguageModel):
+        if (adapters := job.settings.group(LoraSettings)).lora_rank:
+            trains_rows = model.has_new_rows and not (plan.trains_all or last.collect)
+            lora.add_adapters(model.generator, adapters, job.seed, trains_rows)
+        model = TextModel(model)
+    if last.step_text and not plan.trains_all:
+        is_own = is_transformation(job.call.optimizer)
+        logger.info(
+            "Training %s of %s weights for %d steps of %s, at %s.",
+            f"{sum(math.prod(v.shape) for v in model.trainable_variables):,}",
+            f"{model.count_params():,}",
+            *(plan.steps, last.step_text),
+            "your optimizer's rate" if is_own else f"a peak rate of {last.peak_rate:g}",
+        )
+    return model
+
+
+def _export_adapter(run: RunFolder, model: LanguageModel) -> None:
+    """Exports the adapters alone, if there are any, and then merges them."""
+    if lora.adapted(model.generator) and model.base is None:
+        logger.info("The adapter is not exported alone, as it fits no stored model's weights.")
+    elif lora.adapted(model.generator) and model.base:
+        with run.replacing("adapter") as folder:
+            save_adapter(model.generator, model.base, folder)
+    lora.merge_adapters(model.generator)
+
+
+def _baseline(job: Job[Any], plan: Plan, load: Callable[[], None] = lambda: None) -> dict[str, Any]:
+    """The scores in `baseline.json` if these settings made them, or else new ones."""
+    settings = job.settings
+    key = {name: value for name, value in settings.flat().items() if name in _SCORING}
+    key |= settings.group(DecodingSettings).flat() | settings.group(SandboxSettings).flat()
+    key |= {"decode_batch_size": None, "workers": None}
+
+    def stored() -> dict[str, Any] | None:
+        content = job.run.read_json("baseline.json")
+        is_current = isinstance(content, dict) and content.get("settings") == key
+        return content.get("scores") if content and is_current else None
+
+    if scores := Consensus().first(stored):
+        return scores
+    load()
+    scores, rows, _ = plan.evaluation.score()
+    job.run.write_json("baseline.json", {"settings": key, "scores": scores, "samples": rows})
+    return scores
