@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import itertools
+from typing import NamedTuple
 
 
 class Verdict(enum.StrEnum):
@@ -59,13 +60,40 @@ class Program:
             raise ValueError("A program with neither tests nor cases cannot be judged; give one.")
 
 
+class CaseResult(NamedTuple):
+    """How one test or case ended. `verdict` is None if it was not run.
+
+    `is_shown` says whether the prompt showed it, which the sandbox leaves false.
+    """
+
+    verdict: Verdict | None
+    detail: str = ""
+    is_shown: bool = False
+
+
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """A verdict, one line on what failed (empty for a pass), and the CPU seconds used."""
+    """The verdict of the first failure, one line on it (empty for a pass), and the CPU seconds.
+
+    `tests` has a result for each of `Program.tests`, then each of `Program.cases`. `error` is the
+    whole error of the first failure: a traceback, a case's outputs, or else the same as `detail`.
+    """
 
     verdict: Verdict
-    detail: str
-    seconds: float
+    detail: str = ""
+    seconds: float = 0.0
+    tests: tuple[CaseResult, ...] = ()
+    error: str = ""
+
+    @property
+    def passed_tests(self) -> int:
+        """How many tests and cases passed."""
+        return sum(test.verdict == Verdict.PASSED for test in self.tests)
+
+    @property
+    def total_tests(self) -> int:
+        """How many tests and cases there are, run or not."""
+        return len(self.tests)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,9 +16,10 @@ from typing import Any, Self
 from kcode.errors import InputError
 from kcode.execution.confinement import Confinement
 from kcode.execution.pool import Job, Pool, WorkerLost
-from kcode.execution.program import Outcome, Program, Verdict
+from kcode.execution.program import Case, CaseResult, Outcome, Program, Verdict
 from kcode.execution.settings import SandboxSettings
-from kcode.execution.worker.limits import OUTPUT_BYTES, longest_wait
+from kcode.execution.worker.limits import ERROR_CHARACTERS, OUTPUT_BYTES, longest_wait
+from kcode.execution.worker.text import clipped, printable
 
 __all__ = ["Sandbox", "probe"]
 
@@ -126,26 +127,43 @@ def _judge(program: Program) -> Job[Outcome]:
     """One process for the tests and one for each case, up to the first that fails."""
     sources = {"code": program.code, "setup": program.setup}
     seconds = 0.0
+    results: list[CaseResult] = []
+
+    def outcome(verdict: str, detail: str = "", error: str = "") -> Outcome:
+        not_run = [CaseResult(None)] * (len(program.tests) + len(program.cases) - len(results))
+        return Outcome(Verdict(verdict), detail, seconds, (*results, *not_run), error or detail)
+
     try:
         if program.tests:
             reply = yield {**sources, "tests": program.tests, "output_bytes": OUTPUT_BYTES}
             seconds += reply["seconds"]
             if reply["verdict"] != Verdict.PASSED:
-                return Outcome(Verdict(reply["verdict"]), reply["detail"], seconds)
+                results += [CaseResult(Verdict(name), detail) for name, detail in reply["tests"]]
+                return outcome(reply["verdict"], reply["detail"], reply["error"])
+            results += [CaseResult(Verdict.PASSED)] * len(program.tests)
         for number, case in enumerate(program.cases, 1):
             allowed = max(OUTPUT_BYTES, 2 * len(case.expected.encode(errors="replace")))
             reply = yield {**sources, "stdin": case.stdin, "output_bytes": allowed}
             seconds += reply["seconds"]
-            if reply["verdict"] == Verdict.SYNTAX_ERROR:
-                return Outcome(Verdict.SYNTAX_ERROR, reply["detail"], seconds)
-            if reply["verdict"] != Verdict.PASSED:
-                detail = f"case {number}: {reply['detail']}"
-                return Outcome(Verdict(reply["verdict"]), detail, seconds)
-            if mismatch := case.mismatch(reply["output"]):
-                return Outcome(Verdict.WRONG_ANSWER, f"case {number}: {mismatch}", seconds)
-    except WorkerLost as error:
-        return Outcome(Verdict.ERROR, f"two workers were lost in running it ({error})", seconds)
-    return Outcome(Verdict.PASSED, "", seconds)
+            verdict, detail, error = Verdict(reply["verdict"]), reply["detail"], reply.get("error")
+            if verdict == Verdict.SYNTAX_ERROR:
+                return outcome(verdict, detail, error)
+            if verdict == Verdict.PASSED and (detail := case.mismatch(reply["output"])):
+                verdict, error = Verdict.WRONG_ANSWER, _comparison(case, reply["output"])
+            if verdict != Verdict.PASSED:
+                results.append(CaseResult(verdict, f"case {number}: {detail}"))
+                return outcome(verdict, results[-1].detail, "" if error == detail else error)
+            results.append(CaseResult(verdict))
+    except WorkerLost as lost:
+        return outcome(Verdict.ERROR, f"two workers were lost in running it ({lost})")
+    return outcome(Verdict.PASSED)
+
+
+def _comparison(case: Case, output: str) -> str:
+    texts = {"Input": case.stdin, "Expected output": case.expected, "Actual output": output}
+    most = ERROR_CHARACTERS // len(texts) - 20  # Less a heading.
+    whole = "\n".join(f"{name}:\n{clipped(text.rstrip(), most)}" for name, text in texts.items())
+    return printable(whole)
 
 
 def start_pool(

@@ -12,13 +12,14 @@ from typing import NamedTuple, NoReturn
 
 from . import scratch
 from .jail import Jail
-from .limits import OPEN_FILES, OUTPUT_BYTES
+from .limits import OPEN_FILES, OUTPUT_BYTES, SECONDS_AFTER_FAILURE
 from .watch import INTERVAL, OVERFULL, Watch, out_of_time
 
 REPORT = 3
 """The descriptor on which the function says how it ended."""
 
 _JAILED = b"+"
+_FIRST_PAUSE = 0.00005
 _PARENT = os.getppid()
 
 
@@ -39,10 +40,12 @@ def run(
     stdin: bytes = b"",
     most_output: int = OUTPUT_BYTES,
     output_file: str = "",
+    is_decided: Callable[[], bool] = lambda: False,
 ) -> Ending:
     """Leaves no process and an empty scratch folder, even when it raises.
 
-    If the function leaves a file named `output_file`, that is its output.
+    If the function leaves a file named `output_file`, that is its output. If it stops its process
+    once `is_decided()`, it ends as if it had exited there with 1, but runs on for a short while.
     """
     readers, writers = [], []
     for _ in ("output", "errors", "report"):
@@ -55,7 +58,7 @@ def run(
     for descriptor in (source, *writers):
         os.close(descriptor)
     try:
-        ending = _follow(pid, jail, readers, most_output)
+        ending = _follow(pid, jail, readers, most_output, is_decided)
         if output_file and not ending.breach:
             ending = _with_output_from(os.path.join(jail.scratch, output_file), ending, most_output)
     finally:
@@ -119,10 +122,12 @@ def _become_child(jail: Jail, function: Callable[[], object], streams: list[int]
         leave(1)
 
 
-def _follow(pid: int, jail: Jail, readers: list[int], most_output: int) -> Ending:
+def _follow(
+    pid: int, jail: Jail, readers: list[int], most_output: int, is_decided: Callable[[], bool]
+) -> Ending:
     received = {reader: bytearray() for reader in readers}
-    unclosed, watch, pause = list(readers), Watch(pid, jail), 0.00005
-    breach, ended = None, 0
+    unclosed, watch, pause = list(readers), Watch(pid, jail), _FIRST_PAUSE
+    breach, ended, decided = None, 0, None
 
     def read(timeout: float) -> bool:
         nonlocal breach
@@ -138,26 +143,39 @@ def _follow(pid: int, jail: Jail, readers: list[int], most_output: int) -> Endin
             breach = _printed_too_much(most_output)
         return bool(ready)
 
+    def ending(status: int, seconds: float) -> Ending:
+        nonlocal breach
+        while unclosed and not breach and read(0):
+            pass
+        if not breach and seconds > jail.seconds:
+            breach = out_of_time(jail.seconds)
+        if not breach and scratch.is_overfull(jail.scratch):
+            breach = OVERFULL
+        output, errors, report = map(bytes, received.values())
+        return Ending(status, seconds, output, errors, report, breach)
+
     try:
         while not ended and not breach:
             # The pipes close just before a process can be reaped, unless it closed them itself.
-            pause = pause if unclosed else min(2 * pause, INTERVAL)
-            read(INTERVAL if unclosed else pause)
+            is_due = not unclosed or (not decided and is_decided())
+            pause = min(2 * pause, INTERVAL) if is_due else pause
+            read(pause if is_due else INTERVAL)
             end_if_orphaned()
             breach = breach or watch.breach()
-            ended, status, usage = os.wait4(pid, os.WNOHANG)
+            changed, status, usage = os.wait4(pid, os.WNOHANG | os.WUNTRACED)
+            ended = changed and not os.WIFSTOPPED(status)
+            if changed and not ended and not decided and is_decided():
+                decided, pause = ending(1, usage.ru_utime + usage.ru_stime), _FIRST_PAUSE
+                watch.allow_only(SECONDS_AFTER_FAILURE, decided.seconds)
+                if not breach:
+                    os.kill(pid, signal.SIGCONT)
     finally:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)  # Without seccomp it may have started others.
         if not ended:
             os.kill(pid, signal.SIGKILL)
             _, status, usage = os.wait4(pid, 0)
-    while unclosed and not breach and read(0):
-        pass
     seconds = usage.ru_utime + usage.ru_stime
-    if not breach and seconds > jail.seconds:
-        breach = out_of_time(jail.seconds)
-    if not breach and scratch.is_overfull(jail.scratch):
-        breach = OVERFULL
-    output, errors, report = map(bytes, received.values())
-    return Ending(os.waitstatus_to_exitcode(status), seconds, output, errors, report, breach)
+    if decided:
+        return decided._replace(seconds=seconds)
+    return ending(os.waitstatus_to_exitcode(status), seconds)

@@ -1,7 +1,9 @@
 """What happens inside the jail: a program runs under its tests, or as a script.
 
 A failure is reported as a verdict and a line of detail. A pass of the tests is reported as a token
-made for this one run, so that exiting early or writing to the report proves nothing.
+made for this one run, so that exiting early or writing to the report proves nothing. The first
+failure is reported before anything else is done. Its traceback and each test's result go in a
+`Ledger`, where a pass is the token too.
 """
 
 from __future__ import annotations
@@ -19,8 +21,11 @@ from os import _exit, write
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
+from . import tracebacks
 from .child import REPORT
 from .equality import Referee
+from .ledger import BEGUN, ERROR, RESULT, Ledger
+from .limits import DETAIL_BYTES
 
 globals()["__builtins__"] = dict(vars(builtins))  # A copy, as a program may change the real ones.
 
@@ -47,39 +52,62 @@ class _Tools:
         return None
 
 
-def run_tests(code: str, setup: str, tests: list[str], token: bytes) -> None:
+def run_tests(code: str, setup: str, tests: list[str], token: bytes, ledger: Ledger) -> None:
     """The code runs as an imported module would, then the setup and tests as the main one."""
     referee = Referee()
-    compiled = _compile_code(code)
+    compiled = _compile_code(code, ledger)
     sources = {"setup": setup} if setup else {}
     sources.update((f"test {number}", test) for number, test in enumerate(tests, 1))
-    steps = {}
+    files, steps = {_CODE: code, **sources}, {}
     for name, source in sources.items():
         try:
             steps[name] = referee.compile(source, name)
         except (SyntaxError, ValueError, RecursionError) as error:
-            _fail("error", f"{name} does not compile: {_described(error)}")
+            report = _report("error", f"{name} does not compile: {_described(error)}")
+            _fail(report, error.with_traceback(None), files, ledger)
 
-    namespace, name = _fresh_module("solution"), ""
+    namespace = _fresh_module("solution")
     tools, set_trace = _Tools(), sys.settrace
     tests_patch_builtins = any("builtins" in source for source in sources.values())
     try:
         exec(compiled, namespace)
         namespace.update(__name__="__main__", __builtins__=builtins)
         tools.restore()
-        for name, step in steps.items():
+    except BaseException as error:
+        _fail(_raised(error), error, files, ledger)
+    for name, step in steps.items():
+        if name == "test 1":
+            ledger.add(BEGUN)
+        result, failure = token, None
+        try:
             set_trace(None)  # A trace function can jump over an assert.
             referee.got = None
             exec(step, namespace)
             if referee.objection:
-                raise AssertionError
+                raise AssertionError(referee.objection)
             if not tests_patch_builtins and (changed := tools.changed()):
-                _fail("error", f"{name}: the program replaced {changed}, which tests rely on")
-    except BaseException as error:
-        _fail_if_out_of_memory(error)
-        if name and (referee.objection or isinstance(error, AssertionError)):
-            _fail("wrong_answer", _failed_test(error, name, sources[name], referee))
-        _fail("error", f"{name}: {_described(error)}" if name else _described(error))
+                detail = f"{name}: the program replaced {changed}, which tests rely on"
+                result = _report("error", detail)
+        except BaseException as error:
+            failure = error
+            if _is_out_of_memory(error):
+                result = _OUT_OF_MEMORY
+            elif referee.objection or isinstance(error, AssertionError):
+                result = _report("wrong_answer", _failed_test(error, name, sources[name], referee))
+            else:
+                result = _report("error", f"{name}: {_described(error)}")
+        if result is not token and not ledger.is_decided():
+            _decide(result, failure, files, ledger)
+        if name != "setup":
+            ledger.add(RESULT, result[:DETAIL_BYTES])
+        if result is not token:
+            if name == "setup" or result is _OUT_OF_MEMORY:
+                break
+            referee.objection = ""
+            if not tests_patch_builtins:
+                tools.restore()
+    if ledger.is_decided():
+        _exit(1)
     write(REPORT, token)
 
 
@@ -87,11 +115,18 @@ def warm_up() -> None:
     """Fills the interpreter's caches in the worker, which each fork would otherwise fill anew."""
     for _ in range(10):  # Python specializes a function only after several calls.
         Referee().compile(_TYPICAL_TEST, "test")
+        try:
+            exec("assert False", {})
+        except AssertionError as error:
+            list(tracebacks.parts(error, {}))
 
 
-def run_script(code: str, setup: str, seeded: bool = True, keep_output: bool = False) -> None:
-    """As `python solution.py` would. The output is judged elsewhere, so exiting with 0 is fine."""
-    compiled, namespace = _compile_code(code), _fresh_module("__main__")
+def run_script(code: str, setup: str, ledger: Ledger | None = None, seeded: bool = True) -> None:
+    """As `python solution.py` would. The output is judged elsewhere, so exiting with 0 is fine.
+
+    A failure gives its traceback if there is a `ledger`, and otherwise keeps what was printed.
+    """
+    compiled, namespace = _compile_code(code, ledger), _fresh_module("__main__")
     if not seeded:
         random.seed()
     try:
@@ -106,14 +141,16 @@ def run_script(code: str, setup: str, seeded: bool = True, keep_output: bool = F
         atexit._run_exitfuncs()
         _close_files(namespace)
     except BaseException as error:
-        report = _OUT_OF_MEMORY if _is_out_of_memory(error) else _report("error", _described(error))
+        report = _raised(error)
+        if ledger is not None:
+            _fail(report, error, {_CODE: code, "setup": setup}, ledger)
     else:
         return
     write(REPORT, report)
-    if keep_output:  # Only now, as the exception held on to the program's frames and their files.
-        with contextlib.suppress(BaseException):
-            atexit._run_exitfuncs()
-            _close_files(namespace)
+    # Only now, as the exception held on to the program's frames and their files.
+    with contextlib.suppress(BaseException):
+        atexit._run_exitfuncs()
+        _close_files(namespace)
     _exit(1)
 
 
@@ -121,7 +158,9 @@ def check_syntax(sources: list[str]) -> None:
     """Prints a line for each source as soon as it is compiled: null, or its error."""
     for source in sources:
         result = _compiled(source)
-        print(json.dumps(None if isinstance(result, CodeType) else result), flush=True)
+        print(
+            json.dumps(None if isinstance(result, CodeType) else _syntax_error(result)), flush=True
+        )
 
 
 def _close_files(namespace: dict[str, Any]) -> None:
@@ -136,23 +175,28 @@ def _flush() -> None:
             stream.flush()
 
 
-def _compile_code(code: str) -> CodeType:
+def _compile_code(code: str, ledger: Ledger | None) -> CodeType:
     if not isinstance(result := _compiled(code), CodeType):
-        line, message = result
-        _fail("syntax_error", f"line {line}: {message}" if line else message)
+        line, message = _syntax_error(result)
+        report = _report("syntax_error", f"line {line}: {message}" if line else message)
+        _fail(report, result if line else None, {_CODE: code}, ledger)
     return result
 
 
-def _compiled(code: str) -> CodeType | tuple[int | None, str]:
-    """The byte code, or the line and text of the error."""
+def _compiled(code: str) -> CodeType | Exception:
     try:
         return compile(code.removeprefix("\ufeff"), _CODE, "exec", dont_inherit=True)
-    except SyntaxError as error:
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        return error
+
+
+def _syntax_error(error: Exception) -> tuple[int | None, str]:
+    """The line and text of what `_compiled` gave."""
+    if isinstance(error, SyntaxError):
         return error.lineno or None, error.msg
-    except ValueError as error:  # A null byte, or half of a surrogate pair.
+    if isinstance(error, ValueError):  # A null byte, or half of a surrogate pair.
         return None, str(error)
-    except (RecursionError, MemoryError):  # The parser raises the second when its stack is full.
-        return None, "too deeply nested or too large to compile"
+    return None, "too deeply nested or too large to compile"  # A full stack is a MemoryError.
 
 
 def _fresh_module(name: str) -> dict[str, Any]:
@@ -205,16 +249,31 @@ def _is_out_of_memory(error: BaseException) -> bool:
     )
 
 
-def _fail_if_out_of_memory(error: BaseException) -> None:
-    if _is_out_of_memory(error):
-        write(REPORT, _OUT_OF_MEMORY)
-        _exit(1)
+def _raised(error: BaseException) -> bytes:
+    return _OUT_OF_MEMORY if _is_out_of_memory(error) else _report("error", _described(error))
 
 
 def _report(verdict: str, detail: str) -> bytes:
     return f"{verdict} {detail}".encode(errors="backslashreplace")
 
 
-def _fail(verdict: str, detail: str) -> NoReturn:
-    write(REPORT, _report(verdict, detail))
+def _decide(
+    report: bytes, error: BaseException | None, files: dict[str, str], ledger: Ledger
+) -> None:
+    """Settles the verdict, and only then words the error, which can run the program's code."""
+    ledger.decide(REPORT, report)
+    try:  # Not `contextlib.suppress`, which a program may have patched.
+        for part in () if error is None else tracebacks.parts(error, files):
+            ledger.add(ERROR, part.encode(errors="backslashreplace"))
+    except BaseException:
+        pass
+
+
+def _fail(
+    report: bytes, error: BaseException | None, files: dict[str, str], ledger: Ledger | None
+) -> NoReturn:
+    if ledger is None:
+        write(REPORT, report)
+    else:
+        _decide(report, error, files, ledger)
     _exit(1)

@@ -15,8 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 from . import child, judge, scratch
 from .jail import Jail
-from .limits import FILE_BYTES
+from .ledger import BEGUN, ERROR, RESULT, Ledger
+from .limits import DETAIL_BYTES, ERROR_CHARACTERS, FILE_BYTES
 from .probe import probe
+from .text import clipped, printable
 
 if TYPE_CHECKING:  # Whatever the worker has imported makes every fork dearer.
     from .jvm import Jvm
@@ -24,6 +26,7 @@ if TYPE_CHECKING:  # Whatever the worker has imported makes every fork dearer.
 
 # What generated programs import most, so that each finds it loaded.
 _WARM = "bisect cmath collections copy datetime functools heapq itertools operator string typing"
+_PASSED = ("passed", "")
 _REPORTED = ("wrong_answer", "error", "syntax_error", "out_of_memory")
 
 
@@ -90,18 +93,50 @@ def _send(message: dict[str, Any]) -> None:
 def _answer(request: dict[str, Any], jail: Jail) -> dict[str, Any]:
     code, setup, is_script = request["code"], request["setup"], "stdin" in request
     token = b"" if is_script else os.urandom(16).hex().encode()
+    tests = request.get("tests", [])
 
     def program() -> None:
         if is_script:
-            judge.run_script(code, setup)
+            judge.run_script(code, setup, ledger)
         else:
-            judge.run_tests(code, setup, request["tests"], token)
+            judge.run_tests(code, setup, tests, token, ledger)
 
     stdin = request.get("stdin", "").encode(errors="replace")
-    ending = child.run(jail, program, stdin, request["output_bytes"])
-    verdict, detail = _verdict(ending, token, jail)
-    output = ending.output.decode(errors="replace") if is_script and verdict == "passed" else ""
-    return {"verdict": verdict, "detail": detail, "seconds": ending.seconds, "output": output}
+    with Ledger(len(tests)) as ledger:
+        most_output = request["output_bytes"]
+        ending = child.run(jail, program, stdin, most_output, is_decided=ledger.is_decided)
+        verdict, detail = _verdict(ending, token, jail)
+        reply = {"verdict": verdict, "detail": detail, "seconds": ending.seconds}
+        if verdict == "passed":
+            return {**reply, "output": ending.output.decode(errors="replace") if is_script else ""}
+        results = _results(ledger, token, (verdict, detail), len(tests), jail)
+        return {**reply, "tests": results, "error": _error(ledger, jail) or detail}
+
+
+def _results(
+    ledger: Ledger, token: bytes, first: tuple[str, str], count: int, jail: Jail
+) -> list[tuple[str, str]]:
+    """The verdict and detail of each test that ran, in a run whose `first` failure is given.
+
+    That goes to the first test not noted as passed, or if a limit was found broken late, the last.
+    """
+    if not count or not ledger.entries(BEGUN):
+        return []
+    noted = ledger.entries(RESULT)[:count]
+    results = [_PASSED if entry == token else _reported(entry, jail) or first for entry in noted]
+    index = next((i for i, entry in enumerate(noted) if entry != token), len(noted))
+    index = min(index, count - 1)
+    return [*results[:index], first, *results[index + 1 :]]
+
+
+def _error(ledger: Ledger, jail: Jail) -> str:
+    """The traceback, in which a library's file is named from its folder in `sys.path`."""
+    text = b"".join(reversed(ledger.entries(ERROR))).decode(errors="replace").rstrip()
+    if os.sep in text:
+        for folder in sorted(filter(os.path.isabs, sys.path), key=len, reverse=True):
+            text = text.replace(folder + os.sep, "")
+        text = text.replace(jail.scratch, ".")
+    return printable(clipped(text, ERROR_CHARACTERS))
 
 
 def _check_syntax(sources: list[str], jail: Jail) -> dict[str, Any]:
@@ -123,7 +158,7 @@ def _run(script: dict[str, str], text: str, jail: Jail, java: Jvm | None) -> dic
         if java:
             java.run(script["jar"], script["main"])
         else:
-            judge.run_script(script["code"], "", seeded=False, keep_output=True)
+            judge.run_script(script["code"], "", seeded=False)
 
     ending = child.run(jail, program, stdin, output_file="output.txt")
     verdict, detail = _verdict(java.explained(ending) if java else ending, b"", jail)
@@ -148,13 +183,20 @@ def _verdict(ending: child.Ending, token: bytes, jail: Jail) -> tuple[str, str]:
     if ending.breach:
         return ending.breach
     if ending.status == 0 and ending.report == token:
-        return "passed", ""
-    verdict, _, detail = ending.report[:500].decode(errors="replace").partition(" ")
-    if verdict == "out_of_memory":
-        return verdict, f"asked for more than {jail.memory_mb} MB"
-    if verdict in _REPORTED:
-        return verdict, "".join(c if c.isprintable() else " " for c in detail)
+        return _PASSED
+    if reported := _reported(ending.report, jail):
+        return reported
     if ending.status < 0:
         return "error", f"ended by signal {-ending.status} ({signal.strsignal(-ending.status)})"
     early = " before the tests had ended" if token else ""
     return "error", f"exited with status {ending.status}{early}"
+
+
+def _reported(report: bytes, jail: Jail) -> tuple[str, str] | None:
+    """The failure that the judge wrote, if it is one."""
+    verdict, _, detail = report[:DETAIL_BYTES].decode(errors="replace").partition(" ")
+    if verdict == "out_of_memory":
+        return verdict, f"asked for more than {jail.memory_mb} MB"
+    if verdict in _REPORTED:
+        return verdict, "".join(c if c.isprintable() else " " for c in detail)
+    return None

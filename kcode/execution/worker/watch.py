@@ -22,10 +22,18 @@ class Watch:
         self._pid, self._jail = pid, jail
         self._looked = time.monotonic()
         self._age = self._asleep = 0.0
+        self._seconds, self._most_asleep = jail.seconds, max(jail.seconds, 1)
+        self._most_unwatched = 3 * jail.seconds + 2
+
+    def allow_only(self, more: float, used: float) -> None:
+        """Leaves `more` seconds of each kind to a program that has `used` that much CPU time."""
+        self._seconds = min(self._seconds, used + more)
+        self._most_asleep = self._asleep + more
+        self._most_unwatched = self._age + 3 * more
 
     def breach(self) -> tuple[str, str] | None:
         """A verdict and its reason, if the program must be stopped."""
-        now, seconds = time.monotonic(), self._jail.seconds
+        now, seconds = time.monotonic(), self._seconds
         if (elapsed := now - self._looked) < INTERVAL:
             return None
         self._looked = now
@@ -34,8 +42,8 @@ class Watch:
             process = _status(f"/proc/{self._pid}")
             threads = os.listdir(f"/proc/{self._pid}/task")
         except OSError:  # No /proc, as on macOS: the wall clock is all there is to go by.
-            if self._age > 3 * seconds + 2:
-                return "timeout", f"still running after {3 * seconds + 2:g} s"
+            if self._age > self._most_unwatched:
+                return "timeout", f"still running after {self._most_unwatched:g} s"
         else:
             if (int(process[11]) + int(process[12])) / os.sysconf("SC_CLK_TCK") > seconds:
                 return out_of_time(seconds)
@@ -43,8 +51,8 @@ class Watch:
                 return "error", f"ran more than {self._jail.threads} threads"
             if not any(self._is_working(thread) for thread in threads):
                 self._asleep += min(elapsed, 2 * INTERVAL)  # A longer gap is the worker's own.
-        if self._asleep > max(seconds, 1):
-            return "timeout", f"slept or waited for more than {max(seconds, 1):g} s"
+        if self._asleep > self._most_asleep:
+            return "timeout", f"slept or waited for more than {self._most_asleep:g} s"
         if self._age > limits.longest_wait(seconds):
             return "timeout", f"still running after {limits.longest_wait(seconds):g} s"
         if is_overfull(self._jail.scratch):
