@@ -1,4 +1,4 @@
-"""The arrays that a generator is trained and scored on.
+"""The packed batch: the arrays that a generator is trained and scored on.
 
 An example has a *context*, which the model only reads, and a *target*, which it predicts. A batch
 holds the two as separate streams, and each row of a stream holds several examples end to end. Two
@@ -30,9 +30,9 @@ class Tokens(NamedTuple):
     """One stream of packed rows. Every field is `[rows, length]`."""
 
     ids: Array
-    segments: Array  # Equal within an example, and 0 on padding.
+    segments: Array  # Segment ids: equal within an example, and 0 on padding.
     positions: Array
-    noise: Array | None = None  # uint32 dropout keys, one for each token. None turns dropout off.
+    dropout_keys: Array | None = None  # uint32, one for each token. None turns dropout off.
 
 
 class Batch(NamedTuple):
@@ -44,5 +44,5 @@ class Batch(NamedTuple):
 
     @property
     def scored(self) -> Array:
-        """`[rows, target_length]`, true where there is a label to predict."""
+        """The loss mask, `[rows, target_length]`: true where there is a label to predict."""
         return (self.target.segments > 0) & (self.labels >= 0)

@@ -1,4 +1,4 @@
-"""Cuts a tokenised corpus into blocks, and deals them into batches.
+"""Packs a tokenised corpus into fixed-length blocks for causal language modelling.
 
 The chosen documents lie end to end after one end-of-text id. Block `i` feeds ids `i·L` to
 `(i + 1)·L − 1`, and predicts the id after each. So every token is predicted exactly once.
@@ -43,12 +43,12 @@ class Stream:
         self.bytes = int(corpus.index["bytes"][self.chosen].sum())
 
     def ids(self, start: int, stop: int) -> np.ndarray:
-        """Place -1 holds the end-of-text id."""
+        """The ids from `start` up to `stop`. Index -1 holds the end-of-text id."""
         places = np.arange(start, min(stop, self.tokens)) % self.tokens
         return self.corpus.ids[places + self._shifts[self._ends.searchsorted(places, "right")]]
 
     def offsets(self, start: int, stop: int) -> np.ndarray:
-        """How far into its document each of these places is."""
+        """The position within its document of each id from `start` up to `stop`."""
         places = np.arange(start, min(stop, self.tokens))
         return places - self._starts[self._ends.searchsorted(places, "right")]
 
@@ -67,7 +67,7 @@ class Stream:
 
 
 def held_out(corpus: TokenizedCorpus, tokens: float, seed: int) -> np.ndarray:
-    """Draws about so many tokens in whole documents: at least one, and never all of them.
+    """A mask of whole documents with about `tokens` tokens: at least one, and never all.
 
     A document's rank is a hash of its text, so the order of the files does not matter.
     """

@@ -1,4 +1,4 @@
-"""Chooses each step's examples and packs them into rows of one fixed shape.
+"""Sequence packing: chooses each step's examples and packs them into rows of one fixed shape.
 
 There are two stages, so that the hardware cannot change what is learned. `Packer.members` picks a
 step's examples from the data, the seed and the step alone. `Packer.batch` lays them out for however
@@ -54,7 +54,7 @@ class Packer:
         self.steps_per_epoch = math.ceil(len(examples) / batch_size)
         # [examples, 2]: the context's length and the target's.
         self._sizes = np.array([(len(e.context), len(e.target)) for e in examples])
-        self._epoch = functools.lru_cache(maxsize=2)(self._deal_epoch)
+        self._epoch = functools.lru_cache(maxsize=2)(self._plan_epoch)
 
         # Many short rows save attention, and few long ones save padding. Try a few counts, from
         # the most that leave room for the longest example.
@@ -89,24 +89,24 @@ class Packer:
         members = self._epoch(seed, epoch)[index]
         return members[members >= 0]
 
-    def _deal_epoch(self, seed: int, epoch: int) -> np.ndarray:
-        """Deals a permutation into `[steps, batch_size]` indices, with -1 for an empty place."""
+    def _plan_epoch(self, seed: int, epoch: int) -> np.ndarray:
+        """An epoch's shuffled batches: `[steps, batch_size]` indices, with -1 for padding."""
         random = np.random.RandomState([seed, epoch])
-        hands = _deal(random.permutation(len(self._sizes)), self.steps_per_epoch)
-        windows = np.array_split(hands, math.ceil(len(hands) / _WINDOW))
-        hands = np.concatenate([_balance(window, self._sizes) for window in windows])
-        return hands[random.permutation(len(hands))]
+        bins = _round_robin(random.permutation(len(self._sizes)), self.steps_per_epoch)
+        windows = np.array_split(bins, math.ceil(len(bins) / _WINDOW))
+        bins = np.concatenate([_balance(window, self._sizes) for window in windows])
+        return bins[random.permutation(len(bins))]
 
     def _lay_out(self, members: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Each member's row, and the context and target lengths that those rows need."""
         sizes = self._sizes[members]
         # Spare places let a row hold many short examples beside a row with one long one.
         order = np.argsort(-sizes.sum(axis=1), kind="stable")
-        hands = _deal(order, count)
-        hands = _balance(np.concatenate([hands, np.full_like(hands, -1)], axis=1), sizes)
+        bins = _round_robin(order, count)
+        bins = _balance(np.concatenate([bins, np.full_like(bins, -1)], axis=1), sizes)
         rows = np.empty(len(members), int)
-        rows[hands[hands >= 0]] = np.nonzero(hands >= 0)[0]
-        return rows, _sizes_of(hands, sizes).sum(axis=1).max(axis=0)
+        rows[bins[bins >= 0]] = np.nonzero(bins >= 0)[0]
+        return rows, _sizes_of(bins, sizes).sum(axis=1).max(axis=0)
 
 
 def pack(
@@ -129,7 +129,7 @@ def pack(
             ids=np.zeros((count, length), np.int32),
             segments=np.zeros((count, length), np.int32),
             positions=np.zeros((count, length), np.int32),
-            noise=None if keys is None else np.zeros((count, length), np.uint32),
+            dropout_keys=None if keys is None else np.zeros((count, length), np.uint32),
         )
         for length in lengths
     )
@@ -144,37 +144,37 @@ def pack(
             stream.ids[span] = ids
             stream.segments[span] = index + 1
             stream.positions[span] = offset + np.arange(len(ids))
-            if random is not None and stream.noise is not None:
-                stream.noise[span] = random.randint(2**32, size=len(ids), dtype=np.uint32)
+            if random is not None and stream.dropout_keys is not None:
+                stream.dropout_keys[span] = random.randint(2**32, size=len(ids), dtype=np.uint32)
             filled[row, side] += len(ids)
         labels[span] = example.target
     return Batch(context, target, labels)
 
 
-def _deal(items: np.ndarray, hands: int) -> np.ndarray:
-    """Deals `items` like cards into `[hands, places]`, with -1 where the last round ran out."""
-    return np.append(items, np.full(-len(items) % hands, -1)).reshape(-1, hands).T
+def _round_robin(items: np.ndarray, bins: int) -> np.ndarray:
+    """Distributes `items` in turn over `[bins, places]`, with -1 where the last round ran out."""
+    return np.append(items, np.full(-len(items) % bins, -1)).reshape(-1, bins).T
 
 
-def _sizes_of(hands: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    return np.where(hands[..., None] >= 0, sizes[hands], 0)
+def _sizes_of(bins: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return np.where(bins[..., None] >= 0, sizes[bins], 0)
 
 
-def _balance(hands: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Evens out the hands' totals by permuting each place's items between the hands.
+def _balance(bins: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Evens out the bins' totals by permuting each place's items between the bins.
 
     With the other places fixed, the permutation with the least sum of squared totals is a linear
-    assignment. Items only ever trade within a place, so the hands stay a random mixture.
+    assignment. Items only ever trade within a place, so the bins stay a random mixture.
     """
-    hands = hands.copy()
-    totals = _sizes_of(hands, sizes).sum(axis=1)
-    for place in 2 * list(range(hands.shape[1])):
-        moving = _sizes_of(hands[:, place], sizes)
+    bins = bins.copy()
+    totals = _sizes_of(bins, sizes).sum(axis=1)
+    for place in 2 * list(range(bins.shape[1])):
+        moving = _sizes_of(bins[:, place], sizes)
         totals -= moving
         _, chosen = linear_sum_assignment(totals @ moving.T)
-        hands[:, place] = hands[chosen, place]
+        bins[:, place] = bins[chosen, place]
         totals += moving[chosen]
-    return hands
+    return bins
 
 
 def _cost(rows: int, length: int) -> float:

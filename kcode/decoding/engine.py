@@ -1,9 +1,9 @@
-"""The one decoding engine: greedy, sampled and beam.
+"""The decoding engine: greedy decoding, sampling and beam search, with continuous batching.
 
-A fixed number of rows decode together in compiled chunks of steps. Between chunks the host looks
-for stop strings and gives finished rows to waiting prompts. Prompts are packed and prefilled a few
-at a time, each once however many samples it has. An output depends on its request, the settings and
-the seed, and never on what else is being decoded.
+A fixed number of rows, each with its KV cache, decode together in compiled chunks of steps. Between
+chunks the host looks for stop strings and gives finished rows to waiting prompts. Prompts are
+packed and prefilled a few at a time, each once however many samples it has. An output depends on
+its request, the settings and the seed, and never on what else is being decoded.
 """
 
 import bisect
@@ -55,7 +55,7 @@ class Request:
     """One prompt to continue."""
 
     prompt: Sequence[int]
-    key: int = 0  # Tells this example's random draws from other examples'. Below 2**32.
+    key: int = 0  # Folded into the sampling key, with the seed. Below 2**32.
     start: Sequence[int] = ()  # The output is made to begin with these ids.
     stop_strings: Sequence[str] = ()
     stop_rule: Callable[[str], int | None] | None = None  # Where else to cut a text, if anywhere.
@@ -81,16 +81,16 @@ class Output(NamedTuple):
 
 
 class _Job(NamedTuple):
-    """What one row, or one group of beams, works on."""
+    """One sample of one request. It takes a row, or a row for each beam."""
 
     request: int
     sample: int
 
 
 class Engine:
-    """Decodes from a model, in a few coarse shapes, so that new prompts seldom compile anything.
+    """Decodes from a model. Shapes are bucketed, so that new prompts seldom cause a compilation.
 
-    Given the `prompt_lengths` of all that it will be asked, it makes room for the longest of those.
+    Given the `prompt_lengths` of all its requests, it sizes the KV cache for the longest of those.
     Then any two calls with as many requests share one compilation.
     """
 
@@ -126,7 +126,7 @@ class Engine:
         return [outputs[index] for index in range(len(requests))]
 
     def _similar_lengths(self, requests: Sequence[Request]) -> Iterator[list[int]]:
-        """Every row's cache is as long as the longest, so a few long prompts decode apart."""
+        """Groups requests by length, since every row's KV cache is as long as the longest."""
         lengths = np.array([self._room_for(len(request.prompt)) for request in requests])
         left = np.arange(len(requests))
         while len(left):
@@ -151,7 +151,7 @@ class Engine:
         weights = self.loop.weights()
         state = self.loop.empty_state(slots * beams, length, new_tokens)
         rows = Rows.idle(slots * beams, length, new_tokens)
-        waiting = _Waiting(self.loop, weights, examples, samples, slots, length, new_tokens)
+        waiting = _PrefillQueue(self.loop, weights, examples, samples, slots, length, new_tokens)
         jobs: dict[int, _Job] = {}
         outputs: dict[_Job, Output] = {}
         steps = _CHUNK if len(requests) * samples > slots else _LONG_CHUNK
@@ -190,11 +190,11 @@ class Engine:
         on_cpu = 32 if jobs * beams >= 128 else 16
         rows = on_cpu if jax.default_backend() == "cpu" else 64 * devices
         most = max(1, (self.settings.decode_batch_size or rows) // beams)
-        return devices * math.ceil(min(_coarse(jobs), most) / devices)
+        return devices * math.ceil(min(_bucket(jobs), most) / devices)
 
     def _room_for(self, length: int) -> int:
         """The context length of a state that holds a prompt of `length`."""
-        return self._known_room or _coarse(max(length, _LEAST_ROOM))
+        return self._known_room or _bucket(max(length, _LEAST_ROOM))
 
     def _start(
         self, rows: Rows, span: slice, request: Request, example: Example, sample: int
@@ -219,7 +219,7 @@ class Engine:
         rows.totals[span.start] = 0
 
     def _ended(self, rows: Rows, row: int, request: Request) -> Output | None:
-        """The output of a row that has ended."""
+        """A row's output, or None while it is still decoding."""
         if not rows.done[row] and not request.reads_text:
             return None
         ids, tokenizer = rows.tokens[row, : rows.lengths[row]].tolist(), self.model.tokenizer
@@ -243,8 +243,8 @@ class Engine:
         )
 
 
-class _Waiting:
-    """The jobs that have no row yet. The next few are prefilled, in a state of their own."""
+class _PrefillQueue:
+    """The jobs that have no row yet. The next few are prefilled, in a KV cache of their own."""
 
     def __init__(
         self,
@@ -307,10 +307,10 @@ class _Waiting:
             yield group
 
 
-def _coarse(size: int) -> int:
-    """The next power of two, or one and a half times one.
+def _bucket(size: int) -> int:
+    """Rounds up to a power of two, or to one and a half times a power of two.
 
-    >>> [_coarse(size) for size in (1, 3, 5, 64, 65, 97, 300)]
+    >>> [_bucket(size) for size in (1, 3, 5, 64, 65, 97, 300)]
     [1, 3, 6, 64, 96, 128, 384]
     """
     step = 1 << max(0, (size - 1).bit_length() - 2)

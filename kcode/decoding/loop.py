@@ -1,4 +1,4 @@
-"""The compiled half of the engine: prefill prompts, move them into rows, and take steps."""
+"""The engine's compiled functions: prefill, copying KV cache rows, and decode steps."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,13 +10,13 @@ import numpy as np
 from kcode.data.batch import Array, Tokens
 from kcode.decoding import sampling
 from kcode.decoding.settings import DecodingSettings
-from kcode.models.arithmetic import on_every_device, shard_rows
+from kcode.models.arithmetic import replicate, shard_rows
 from kcode.models.generator import Generator, State
 from kcode.models.layers import Linear
 
 
 class Rows(NamedTuple):
-    """All that decoding knows of each row, apart from the model's state. It is small."""
+    """Each row's decoding state apart from the KV cache. The host edits it between chunks."""
 
     last: Array  # [rows] int32: the id to feed next.
     tokens: Array  # [rows, max_new_tokens] int32: the output so far, or what is forced on it.
@@ -26,7 +26,7 @@ class Rows(NamedTuple):
     done: Array  # [rows] bool
     totals: Array  # [rows] float32: the output's log-probability, in beam search.
     keys: Array  # [rows, 3] uint32: the seed, and the example's and the sample's number.
-    history: Array  # [rows, context_length + 1] int32: what counts as seen at the start, or -1.
+    history: Array  # [rows, context_length + 1] int32: ids for the repetition penalty, or -1.
 
     @classmethod
     def idle(cls, rows: int, context_length: int, new_tokens: int) -> "Rows":
@@ -71,7 +71,7 @@ class Loop:
         self.run = jax.jit(self._run, donate_argnames="state")
 
     def weights(self) -> list[jax.Array]:
-        """The model's weights of now. Its projections are rounded once, and not in each chunk."""
+        """The current weights, with projections cast to the compute type once for all chunks."""
         model = self._model
         matrices = {one.weight.name for one in model.modules() if isinstance(one, Linear)}
         return [
@@ -95,7 +95,7 @@ class Loop:
     def _run(
         self, weights: Sequence[jax.Array], state: State, rows: Rows, steps: Array
     ) -> tuple[State, Rows]:
-        """Takes so many steps, or fewer if every row ends."""
+        """Takes `steps` decode steps, or fewer if every row ends."""
 
         def unfinished(carry: tuple[Array, State, Rows]) -> Array:
             taken, _, rows = carry
@@ -107,7 +107,7 @@ class Loop:
 
         with self._model.using(weights):
             _, state, rows = jax.lax.while_loop(unfinished, step, (0, state, _sharded(rows)))
-        return _sharded(state), jax.tree.map(on_every_device, rows)
+        return _sharded(state), jax.tree.map(replicate, rows)
 
     def _step(self, state: State, rows: Rows) -> tuple[State, Rows]:
         settings = self._settings
@@ -146,7 +146,7 @@ class Loop:
     def _choose(self, logits: jax.Array, rows: Rows) -> jax.Array:
         settings = self._settings
         if not settings.temperature:
-            return sampling.likeliest(logits)
+            return sampling.greedy(logits)
 
         def uniform(numbers: jax.Array, position: jax.Array) -> jax.Array:
             key = jax.random.key(numbers[0])

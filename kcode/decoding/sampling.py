@@ -1,4 +1,4 @@
-"""From logits to the next ids. Every function works on `[rows, vocab]`, each row by itself."""
+"""Greedy decoding, top-k and top-p sampling, and beam search, on `[rows, vocab]` logits."""
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ _BLOCK = 128
 
 
 def penalize(logits: jax.Array, seen: jax.Array, penalty: float) -> jax.Array:
-    """Moves the logits of `seen` ids away from winning (Keskar et al., arXiv 1909.05858).
+    """The repetition penalty: lowers the logits of `seen` ids (Keskar et al., arXiv 1909.05858).
 
     >>> penalize(jnp.array([[4.0, -1.0, 3.0]]), jnp.array([[True, True, False]]), 2).tolist()
     [[2.0, -2.0, 3.0]]
@@ -18,7 +18,7 @@ def penalize(logits: jax.Array, seen: jax.Array, penalty: float) -> jax.Array:
 
 
 def probabilities(logits: jax.Array, temperature: float, top_k: int, top_p: float) -> jax.Array:
-    """What sampling draws from, not normalised. Ties at a cut are all kept.
+    """Unnormalised probabilities after temperature, top-k and top-p. Ties at a cut are kept.
 
     >>> logits = jnp.log(jnp.array([[0.5, 0.1, 0.25, 0.15]]))
     >>> (probabilities(logits, 1.0, top_k=0, top_p=0.8) > 0).tolist()
@@ -34,14 +34,14 @@ def probabilities(logits: jax.Array, temperature: float, top_k: int, top_p: floa
 
 
 def draw(weights: jax.Array, uniform: jax.Array) -> jax.Array:
-    """The id at which each row's cumulative share of `weights` reaches `uniform: [rows]`."""
+    """Samples an id for each row of `weights`, by inverse CDF at `uniform: [rows]`."""
     blocks, rows = _in_blocks(weights, 0), jnp.arange(len(weights))
     sums = blocks.sum(axis=1).T
     block, rest = _reaching(sums, uniform * sums.sum(axis=-1))
     return block * _BLOCK + _reaching(blocks[block, :, rows], rest)[0]
 
 
-def likeliest(logits: jax.Array) -> jax.Array:
+def greedy(logits: jax.Array) -> jax.Array:
     """Each row's `argmax`."""
     blocks, rows = _in_blocks(logits, -jnp.inf), jnp.arange(len(logits))
     block = blocks.max(axis=1).argmax(axis=0)

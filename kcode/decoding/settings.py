@@ -1,75 +1,46 @@
-"""How outputs are chosen."""
+"""The flags of decoding."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from kcode.config.settings import Settings, flag, setting
 from kcode.errors import InputError
+
+_sticky = partial(setting, free=True, sticky=True)
 
 
 @dataclass(frozen=True)
 class DecodingSettings(Settings):
     """Decoding."""
 
-    max_new_tokens: int = setting(
-        256, "The most tokens in an output.", at_least=1, at_most=2**15, free=True, sticky=True
+    max_new_tokens: int = _sticky(256, "The most tokens in an output.", at_least=1, at_most=2**15)
+    temperature: float = _sticky(
+        0.0, "Samples at this temperature; 0 is greedy decoding.", at_least=0
     )
-    temperature: float = setting(
-        0.0,
-        "Samples at this temperature; 0 takes the likeliest token.",
-        at_least=0,
-        free=True,
-        sticky=True,
+    top_k: int = _sticky(
+        0, "Samples from the k likeliest tokens; 0 for all.", at_least=0, below=2**24
     )
-    top_k: int = setting(
-        0,
-        "Samples from the k likeliest tokens; 0 for all.",
-        at_least=0,
-        below=2**24,
-        free=True,
-        sticky=True,
+    top_p: float = _sticky(
+        1.0, "Nucleus sampling: the likeliest tokens that add up to p.", above=0, at_most=1
     )
-    top_p: float = setting(
-        1.0,
-        "Samples from the likeliest tokens that add up to p.",
-        above=0,
-        at_most=1,
-        free=True,
-        sticky=True,
+    num_samples: int = _sticky(1, "Outputs for each prompt.", at_least=1, at_most=10**4)
+    num_beams: int = _sticky(1, "The width of beam search.", at_least=1, at_most=256)
+    length_penalty: float = _sticky(
+        1.0, "Beams rank by log-probability over length to this power.", at_least=-5, at_most=5
     )
-    num_samples: int = setting(
-        1, "Outputs for each prompt.", at_least=1, at_most=10**4, free=True, sticky=True
+    repetition_penalty: float = _sticky(
+        1.0, "Divides the logits of tokens already seen; 1 for none.", above=0
     )
-    num_beams: int = setting(
-        1, "Searches with so many beams.", at_least=1, at_most=256, free=True, sticky=True
-    )
-    length_penalty: float = setting(
-        1.0,
-        "Beams rank by log-probability over length to this power.",
-        at_least=-5,
-        at_most=5,
-        free=True,
-        sticky=True,
-    )
-    repetition_penalty: float = setting(
-        1.0,
-        "Divides the logits of tokens already seen; 1 for none.",
-        above=0,
-        free=True,
-        sticky=True,
-    )
-    banned_ids: tuple[int, ...] = setting(
-        (), "Token ids that are never generated.", at_least=0, free=True, sticky=True
-    )
-    stop: tuple[str, ...] = setting(
+    banned_ids: tuple[int, ...] = _sticky((), "Token ids that are never generated.", at_least=0)
+    stop: tuple[str, ...] = _sticky(
         (),
         "Cuts an output at this string, in place of the prompt's own. May repeat.",
-        free=True,
-        sticky=True,
         separator=None,
     )
     decode_batch_size: int | None = setting(
         None,
-        "Rows decoded at once. Default: 16 or 32 on a CPU, and 64 for each accelerator.",
+        "Rows of continuous batching, each with a KV cache. Default: 16 or 32 on a CPU, and 64 for "
+        "each accelerator.",
         at_least=1,
         free=True,
     )

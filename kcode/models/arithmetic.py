@@ -67,7 +67,11 @@ log_probs_of.defvjp(_log_probs_forward, _log_probs_backward)
 
 
 def dropout(
-    x: jax.Array, rate: float, noise: jax.Array | None, site: str, units: jax.Array | None = None
+    x: jax.Array,
+    rate: float,
+    dropout_keys: jax.Array | None,
+    site: str,
+    units: jax.Array | None = None,
 ) -> jax.Array:
     """Dropout whose mask is a hash of the token's key, the site and the unit.
 
@@ -77,15 +81,15 @@ def dropout(
     Args:
         x: `[..., units]`.
         rate: the share of units to drop.
-        noise: uint32 keys that broadcast against `x.shape[:-1]`, or None for no dropout.
+        dropout_keys: uint32, broadcast against `x.shape[:-1]`, or None for no dropout.
         site: a name that no other use of dropout in the model has.
         units: what tells apart the values under one key; by default, the index on the last axis.
     """
-    if noise is None or rate == 0:
+    if dropout_keys is None or rate == 0:
         return x
     if units is None:
         units = jnp.arange(x.shape[-1])
-    key = _mix(noise ^ jnp.uint32(zlib.crc32(site.encode())))[..., None]
+    key = _mix(dropout_keys ^ jnp.uint32(zlib.crc32(site.encode())))[..., None]
     bits = _mix(key + units.astype(jnp.uint32) * jnp.uint32(0x9E3779B9))
     return jnp.where(bits >= jnp.uint32(math.floor(rate * 2**32)), x / (1 - rate), 0)
 
@@ -98,7 +102,7 @@ def _mix(x: jax.Array) -> jax.Array:
 
 
 def rematerialized(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.checkpoint`, for a function whose first result is shaped like its first argument.
+    """Gradient checkpointing, for a function whose first result has its first argument's shape.
 
     XLA's CPU scheduler in JAX 0.10 runs all of `jax.checkpoint`'s recomputations early, which saves
     no memory. Here each one's input depends on its cotangent, so none can start before its turn.
@@ -120,12 +124,12 @@ def device_count() -> int:
 
 
 def is_one_cpu() -> bool:
-    """Where the ways round XLA's slow CPU code are taken. They would hinder sharding."""
+    """True on a single CPU device. Workarounds for XLA's slow CPU code would hinder sharding."""
     return jax.default_backend() == "cpu" and device_count() == 1
 
 
-def on_every_device(x: jax.Array) -> jax.Array:
-    """Gives each device all of `x`, so that every host can read it."""
+def replicate(x: jax.Array) -> jax.Array:
+    """Replicates `x` on every device, so that every host can read it."""
     distribution = keras.distribution.distribution()
     if distribution is None:
         return x
@@ -134,7 +138,7 @@ def on_every_device(x: jax.Array) -> jax.Array:
 
 
 def shard_rows(x: jax.Array) -> jax.Array:
-    """Spreads the first axis over the devices, where there are several and it divides.
+    """Shards the first axis over the devices, where there are several and it divides.
 
     With sharded weights, this makes XLA gather the weights instead of moving the activations.
     """

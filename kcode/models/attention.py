@@ -1,4 +1,4 @@
-"""Attention, its masks and its cache."""
+"""Attention, the attention mask and the KV cache."""
 
 import os
 from collections.abc import Sequence
@@ -15,25 +15,25 @@ from kcode.models.products import for_each_row, product, project
 from kcode.models.rotary import Rotation
 
 
-class KeysValues(NamedTuple):
+class KVCache(NamedTuple):
     """One layer's keys and values, each `[rows, kv_heads, length, head_dim]`.
 
-    As a cache, index `i` of `length` holds position `i`. Under `jit` the updates are in place.
+    As a KV cache, index `i` of `length` holds position `i`. Under `jit` the updates are in place.
     """
 
     keys: jax.Array
     values: jax.Array
 
-    def with_step(self, new: "KeysValues", positions: jax.Array) -> "KeysValues":
+    def with_step(self, new: "KVCache", positions: jax.Array) -> "KVCache":
         """Stores one token for each row, at its own position in `positions: [rows, 1]`."""
         return self._store(new, jnp.arange(len(positions))[:, None], positions)
 
-    def with_packed(self, new: "KeysValues", tokens: Tokens) -> "KeysValues":
+    def with_packed(self, new: "KVCache", tokens: Tokens) -> "KVCache":
         """Stores packed `tokens`, where segment `s` goes to row `s - 1`."""
         rows = jnp.where(tokens.segments > 0, tokens.segments - 1, len(self.keys))
         return self._store(new, rows, tokens.positions)
 
-    def _store(self, new: "KeysValues", rows: jax.Array, positions: jax.Array) -> "KeysValues":
+    def _store(self, new: "KVCache", rows: jax.Array, positions: jax.Array) -> "KVCache":
         # Indexing all three leading axes keeps the scatter from transposing the whole cache.
         index = rows[:, None], jnp.arange(self.keys.shape[1])[:, None], positions[:, None]
         return jax.tree.map(
@@ -41,13 +41,13 @@ class KeysValues(NamedTuple):
         )
 
 
-class View(NamedTuple):
-    """What a set of queries may see. The layers of a stack share one."""
+class AttentionMask(NamedTuple):
+    """Which keys each query attends to, and any position bias. The layers of a stack share one."""
 
-    mask: jax.Array  # [rows, queries, keys], true where the query attends to the key.
+    visible: jax.Array  # [rows, queries, keys], true where the query attends to the key.
     key_positions: jax.Array  # [rows or 1, keys]
     bias: jax.Array | None = None  # [rows or 1, heads, queries, keys], added to the scores.
-    pages: Pages | None = None  # The parts of a cache outside which the mask is false.
+    pages: Pages | None = None  # The KV cache's pages that hold a visible key.
 
     @classmethod
     def packed(cls, queries: Tokens, keys: Tokens, causal: bool) -> Self:
@@ -58,7 +58,7 @@ class View(NamedTuple):
         return cls(mask, keys.positions)
 
     @classmethod
-    def cached(cls, lengths: jax.Array, cache: KeysValues) -> Self:
+    def cached(cls, lengths: jax.Array, cache: KVCache) -> Self:
         """Each row's one query sees the first `lengths: [rows]` entries of a cache."""
         positions = jnp.arange(cache.keys.shape[2])[None]
         pages = Pages.filled(lengths, positions.size) if is_paged(cache.keys.shape) else None
@@ -80,7 +80,7 @@ def fused_kernel(
 
 
 class SelfAttention(Module):
-    """Multi-head attention, in which a group of query heads may share a key head."""
+    """Multi-head attention, or grouped-query attention (GQA) with fewer `kv_heads`."""
 
     def __init__(
         self, name: str, out: Linear, kv_heads: int, head_dim: int, scale: float, rate: float
@@ -89,83 +89,85 @@ class SelfAttention(Module):
         self.out, self.kv_heads, self.head_dim = out, kv_heads, head_dim
         self.scale, self.rate = scale, rate
 
-    def projected(self, x: jax.Array, noise: jax.Array | None) -> tuple[jax.Array, KeysValues]:
+    def project_qkv(
+        self, x: jax.Array, dropout_keys: jax.Array | None
+    ) -> tuple[jax.Array, KVCache]:
         """The `[rows, heads, length, head_dim]` queries of `x`, with its keys and values."""
         raise NotImplementedError
 
-    def empty_cache(self, rows: int, length: int) -> KeysValues:
+    def empty_cache(self, rows: int, length: int) -> KVCache:
         shape = rows, self.kv_heads, length + -length % PAGE, self.head_dim
-        return KeysValues(*(jnp.zeros(shape, self._step_dtype) for _ in range(2)))
+        return KVCache(*(jnp.zeros(shape, self._step_dtype) for _ in range(2)))
 
     @property
     def _step_dtype(self) -> str:
-        """A CPU would widen the whole of a bfloat16 cache, and narrow it again, for every token."""
+        """The KV cache's type. A CPU would convert all of a bfloat16 cache for every token."""
         return "float32" if jax.default_backend() == "cpu" else self.compute_dtype
 
     def attend_to_self(
         self,
         x: jax.Array,
         tokens: Tokens,
-        view: View,
-        cache: KeysValues | None,
+        mask: AttentionMask,
+        cache: KVCache | None,
         rotation: Rotation | None = None,
-    ) -> tuple[jax.Array, KeysValues]:
-        """Self-attention over `x` alone, or of one new token over `cache`, which it joins."""
-        queries, memory = self.projected(x, tokens.noise)
+    ) -> tuple[jax.Array, KVCache]:
+        """Self-attention over `x` alone, or of one new token over `cache`, which gains it."""
+        queries, kv = self.project_qkv(x, tokens.dropout_keys)
         if rotation is not None:
             queries = rotation.apply(queries)
-            memory = memory._replace(keys=rotation.apply(memory.keys))
+            kv = kv._replace(keys=rotation.apply(kv.keys))
         if cache is not None:
-            memory = cache.with_step(memory, tokens.positions)
-        return self._mix(queries, tokens.noise, memory, view), memory
+            kv = cache.with_step(kv, tokens.positions)
+        return self._attend(queries, tokens.dropout_keys, kv, mask), kv
 
-    def _mix(
-        self, queries: jax.Array, noise: jax.Array | None, memory: KeysValues, view: View
+    def _attend(
+        self, queries: jax.Array, dropout_keys: jax.Array | None, kv: KVCache, mask: AttentionMask
     ) -> jax.Array:
         rows, _, length, _ = queries.shape
-        kernel = fused_kernel(self.compute_dtype, queries.shape, memory.keys.shape)
-        if kernel and view.bias is None and (noise is None or self.rate == 0):
-            q, k, v = (x.swapaxes(1, 2).astype(self.compute_dtype) for x in (queries, *memory))
-            mixed = jax.nn.dot_product_attention(
-                q, k, v, mask=view.mask[:, None], scale=self.scale, implementation=kernel
+        kernel = fused_kernel(self.compute_dtype, queries.shape, kv.keys.shape)
+        if kernel and mask.bias is None and (dropout_keys is None or self.rate == 0):
+            q, k, v = (x.swapaxes(1, 2).astype(self.compute_dtype) for x in (queries, *kv))
+            y = jax.nn.dot_product_attention(
+                q, k, v, mask=mask.visible[:, None], scale=self.scale, implementation=kernel
             )
         else:
-            mixed = self._mix_in_full(queries, noise, memory, view).swapaxes(1, 2)
-        return self.out(mixed.reshape(rows, length, -1).astype("float32"), noise)
+            y = self._attend_unfused(queries, dropout_keys, kv, mask).swapaxes(1, 2)
+        return self.out(y.reshape(rows, length, -1).astype("float32"), dropout_keys)
 
-    def _mix_in_full(
-        self, queries: jax.Array, noise: jax.Array | None, memory: KeysValues, view: View
+    def _attend_unfused(
+        self, queries: jax.Array, dropout_keys: jax.Array | None, kv: KVCache, mask: AttentionMask
     ) -> jax.Array:
-        """`[rows, heads, length, head_dim]`, by way of the whole matrix of weights."""
+        """`[rows, heads, length, head_dim]`, from the full matrix of attention weights."""
         rows, heads, length, _ = queries.shape
         dtype = self._step_dtype if length == 1 else self.compute_dtype
         # A group's queries lie end to end, so that the shared keys are never repeated.
         grouped = rows, self.kv_heads, -1
         queries = (queries * self.scale).reshape(*grouped, self.head_dim)
-        pages, (keys, values) = view.pages, memory
+        pages, (keys, values) = mask.pages, kv
         scores = pages.scores(queries, keys) if pages else project(queries, keys, dtype)
         scores = scores.reshape(rows, heads, length, -1)
-        if view.bias is not None:
-            scores += for_each_row(view.bias, rows)
-        weights = masked_softmax(scores, view.mask[:, None])
-        if noise is not None:
-            units = view.key_positions[:, None, None] * heads + jnp.arange(heads)[:, None, None]
-            weights = dropout(weights, self.rate, noise[:, None], self.name, units)
+        if mask.bias is not None:
+            scores += for_each_row(mask.bias, rows)
+        weights = masked_softmax(scores, mask.visible[:, None])
+        if dropout_keys is not None:
+            units = mask.key_positions[:, None, None] * heads + jnp.arange(heads)[:, None, None]
+            weights = dropout(weights, self.rate, dropout_keys[:, None], self.name, units)
         weights = weights.reshape(*grouped, weights.shape[-1])
         if pages:
-            mixed = pages.mixed(weights, values)
+            y = pages.weighted_sum(weights, values)
         else:
-            mixed = product("rhqk,rhkd->rhqd", weights, values, dtype)
-        return mixed.reshape(rows, heads, length, -1)
+            y = product("rhqk,rhkd->rhqd", weights, values, dtype)
+        return y.reshape(rows, heads, length, -1)
 
     def _heads(self, x: jax.Array) -> jax.Array:
         return x.reshape(*x.shape[:2], -1, self.head_dim).swapaxes(1, 2)
 
 
 class Attention(SelfAttention):
-    """With a projection each for queries, keys and values, it can attend to another text too.
+    """Self- or cross-attention, with separate projections for queries, keys and values.
 
-    `norms` are those of each query head and each key head, if there are any.
+    `norms` are the QK norms, of each query head and each key head, if there are any.
     """
 
     def __init__(
@@ -181,27 +183,29 @@ class Attention(SelfAttention):
         super().__init__(name, out, key.outputs // head_dim, head_dim, scale, rate)
         self.query, self.key, self.value, self.norms = query, key, value, list(norms)
 
-    def projected(self, x: jax.Array, noise: jax.Array | None) -> tuple[jax.Array, KeysValues]:
-        return self._queries(x, noise), self.keys_values(x, noise)
+    def project_qkv(
+        self, x: jax.Array, dropout_keys: jax.Array | None
+    ) -> tuple[jax.Array, KVCache]:
+        return self._queries(x, dropout_keys), self.project_kv(x, dropout_keys)
 
-    def keys_values(self, x: jax.Array, noise: jax.Array | None) -> KeysValues:
-        """Projects `x: [rows, length, width]` to what queries attend to."""
-        keys, values = self._heads(self.key(x, noise)), self._heads(self.value(x, noise))
-        return KeysValues(self.norms[1](keys) if self.norms else keys, values)
+    def project_kv(self, x: jax.Array, dropout_keys: jax.Array | None) -> KVCache:
+        """Projects `x: [rows, length, width]` to keys and values."""
+        keys, values = (self._heads(linear(x, dropout_keys)) for linear in (self.key, self.value))
+        return KVCache(self.norms[1](keys) if self.norms else keys, values)
 
     def call(
-        self, x: jax.Array, noise: jax.Array | None, memory: KeysValues, view: View
+        self, x: jax.Array, dropout_keys: jax.Array | None, kv: KVCache, mask: AttentionMask
     ) -> jax.Array:
-        """Attends from `x: [rows, queries, width]` to `memory`."""
-        return self._mix(self._queries(x, noise), noise, memory, view)
+        """Cross-attention from `x: [rows, queries, width]` to `kv`."""
+        return self._attend(self._queries(x, dropout_keys), dropout_keys, kv, mask)
 
-    def _queries(self, x: jax.Array, noise: jax.Array | None) -> jax.Array:
-        queries = self._heads(self.query(x, noise))
+    def _queries(self, x: jax.Array, dropout_keys: jax.Array | None) -> jax.Array:
+        queries = self._heads(self.query(x, dropout_keys))
         return self.norms[0](queries) if self.norms else queries
 
 
 class FusedAttention(SelfAttention):
-    """One projection, whose outputs are `[shards, 3, heads / shards, head_dim]`.
+    """Self-attention with a fused QKV projection to `[shards, 3, heads / shards, head_dim]`.
 
     `order` says which of the three is which, such as "qkv".
     """
@@ -220,7 +224,9 @@ class FusedAttention(SelfAttention):
         super().__init__(name, out, heads, head_dim, head_dim**-0.5, rate)
         self.fused, self.order, self.shards = fused, order, shards
 
-    def projected(self, x: jax.Array, noise: jax.Array | None) -> tuple[jax.Array, KeysValues]:
-        parts = self.fused(x, noise).reshape(*x.shape[:2], self.shards, 3, -1)
-        queries, *memory = (self._heads(parts[..., self.order.index(part), :]) for part in "qkv")
-        return queries, KeysValues(*memory)
+    def project_qkv(
+        self, x: jax.Array, dropout_keys: jax.Array | None
+    ) -> tuple[jax.Array, KVCache]:
+        parts = self.fused(x, dropout_keys).reshape(*x.shape[:2], self.shards, 3, -1)
+        queries, *kv = (self._heads(parts[..., self.order.index(part), :]) for part in "qkv")
+        return queries, KVCache(*kv)

@@ -1,4 +1,4 @@
-"""What every causal model shares: the block, the stack and its cache."""
+"""What every decoder-only model shares: the Transformer block, the stack and its KV cache."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from kcode.data.batch import Example, Tokens
 from kcode.models.arithmetic import dropout, shard_rows
-from kcode.models.attention import KeysValues, SelfAttention, View
+from kcode.models.attention import AttentionMask, KVCache, SelfAttention
 from kcode.models.generator import Generator, context_lengths, next_tokens
 from kcode.models.layers import FeedForward, Module
 from kcode.models.rotary import Rotation
@@ -16,7 +16,7 @@ from kcode.models.rotary import Rotation
 
 class DecoderState(NamedTuple):
     positions: jax.Array  # [rows]: where the next id goes.
-    caches: list[KeysValues]
+    caches: list[KVCache]
 
 
 class Block(Module):
@@ -39,19 +39,19 @@ class Block(Module):
         self,
         x: jax.Array,
         tokens: Tokens,
-        view: View,
+        mask: AttentionMask,
         rotation: Rotation | None,
-        cache: KeysValues | None,
-    ) -> tuple[jax.Array, KeysValues]:
-        normed, noise = self.attention_norm(x), tokens.noise
-        mixed, memory = self.attention.attend_to_self(normed, tokens, view, cache, rotation)
-        x += dropout(mixed, self.rate, noise, f"{self.name} attended")
-        fed = self.mlp(normed if self.mlp_norm is None else self.mlp_norm(x), noise)
-        return shard_rows(x + dropout(fed, self.rate, noise, f"{self.name} fed")), memory
+        cache: KVCache | None,
+    ) -> tuple[jax.Array, KVCache]:
+        normed, dropout_keys = self.attention_norm(x), tokens.dropout_keys
+        y, kv = self.attention.attend_to_self(normed, tokens, mask, cache, rotation)
+        x += dropout(y, self.rate, dropout_keys, f"{self.name} attended")
+        fed = self.mlp(normed if self.mlp_norm is None else self.mlp_norm(x), dropout_keys)
+        return shard_rows(x + dropout(fed, self.rate, dropout_keys, f"{self.name} fed")), kv
 
 
 class Decoder(Generator):
-    """A family makes the `embedding`, the `blocks`, the last `norm` and the `head`."""
+    """A decoder-only model. A subclass makes the `embedding`, the `blocks`, `norm` and `head`."""
 
     is_encoder_decoder = False
     blocks: list[Block]
@@ -72,7 +72,7 @@ class Decoder(Generator):
     def hidden(self, context: Tokens, target: Tokens) -> jax.Array:
         # The mask goes by segment and position, so a target need not touch its context in the row.
         tokens = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), context, target)
-        x, _ = self._run(tokens, View.packed(tokens, tokens, causal=True))
+        x, _ = self._run(tokens, AttentionMask.packed(tokens, tokens, causal=True))
         return self.norm(x[:, context.ids.shape[1] :])
 
     def empty_state(self, rows: int, context_length: int, new_tokens: int) -> DecoderState:
@@ -81,30 +81,28 @@ class Decoder(Generator):
         return DecoderState(jnp.zeros(rows, jnp.int32), caches)
 
     def prefill(self, state: DecoderState, context: Tokens) -> DecoderState:
-        _, memories = self._run(context, View.packed(context, context, causal=True))
+        _, kvs = self._run(context, AttentionMask.packed(context, context, causal=True))
         return DecoderState(
             context_lengths(context, len(state.positions)),
-            [
-                old.with_packed(new, context)
-                for old, new in zip(state.caches, memories, strict=True)
-            ],
+            [old.with_packed(new, context) for old, new in zip(state.caches, kvs, strict=True)],
         )
 
     def step(self, state: DecoderState, ids: jax.Array) -> tuple[jax.Array, DecoderState]:
-        view = View.cached(state.positions + 1, state.caches[0])
-        x, caches = self._run(next_tokens(ids, state.positions), view, state.caches)
+        mask = AttentionMask.cached(state.positions + 1, state.caches[0])
+        x, caches = self._run(next_tokens(ids, state.positions), mask, state.caches)
         return self.logits(self.norm(x[:, 0])), DecoderState(state.positions + 1, caches)
 
     def idling(self, state: DecoderState, idle: jax.Array) -> DecoderState:
         return state._replace(positions=jnp.where(idle, 0, state.positions))
 
     def _run(
-        self, tokens: Tokens, view: View, caches: list[KeysValues] | None = None
-    ) -> tuple[jax.Array, list[KeysValues]]:
-        x = dropout(self.embed(tokens), self.embedding_dropout, tokens.noise, self.embedding_name)
-        x, rotation, memories = shard_rows(x), self.rotation(tokens.positions), []
+        self, tokens: Tokens, mask: AttentionMask, caches: list[KVCache] | None = None
+    ) -> tuple[jax.Array, list[KVCache]]:
+        x = self.embed(tokens)
+        x = dropout(x, self.embedding_dropout, tokens.dropout_keys, self.embedding_name)
+        x, rotation, kvs = shard_rows(x), self.rotation(tokens.positions), []
         for index, block in enumerate(self.blocks):
             cache = caches[index] if caches else None
-            x, memory = self.run_block(block, x, tokens, view, rotation, cache)
-            memories.append(memory)
-        return x, memories
+            x, kv = self.run_block(block, x, tokens, mask, rotation, cache)
+            kvs.append(kv)
+        return x, kvs

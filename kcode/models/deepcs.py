@@ -16,7 +16,7 @@ import numpy as np
 from kcode.data.batch import Tokens
 from kcode.data.functions.function import Function
 from kcode.data.functions.words import query_words
-from kcode.data.trays import Encoded, Shape
+from kcode.data.packed_texts import Encoded, RowShape
 from kcode.data.vocabularies import WordVocabulary, write_vocabularies
 from kcode.metrics.similarity import MEASURES
 from kcode.models.arithmetic import dropout
@@ -75,7 +75,7 @@ class WordEncoder(Module):
         self.lstm = BiLSTM(f"{name}.lstm", width, units) if units else None
 
     def call(self, tokens: Tokens) -> jax.Array:
-        x = dropout(self.embedding(tokens.ids), self.rate, tokens.noise, self.name)
+        x = dropout(self.embedding(tokens.ids), self.rate, tokens.dropout_keys, self.name)
         real = tokens.segments > 0
         if self.lstm:
             return self.lstm(x, real)
@@ -104,10 +104,8 @@ class JointEmbedder(Embedder):
         object.__setattr__(self, "vocabularies", dict(vocabularies))
         read = ConfigReader(config)
         size, units = read.size("embedding_size"), read.size("lstm_dims")
-        self.width, self.measure = (
-            read.size("n_hidden"),
-            read.choice("sim_measure", "cos", MEASURES),
-        )
+        self.width = read.size("n_hidden")
+        self.measure = read.choice("sim_measure", "cos", MEASURES)
         parts = {"name": "name", "api": "apiseq", "tok": "tokens", "desc": "desc"}
         self.encoders, self.maps = [], []
         for part, field in parts.items():
@@ -137,8 +135,8 @@ class JointEmbedder(Embedder):
     def knows_a_word_of(self, query: str) -> bool:
         return any(word in self.vocabularies["desc"].ids for word in query_words(query))
 
-    def shape(self, texts: Sequence[Encoded], is_code: bool) -> Shape:
-        return Shape((NAME, API, TOKENS) if is_code else (DESCRIPTION,), slots=1)
+    def shape(self, texts: Sequence[Encoded], is_code: bool) -> RowShape:
+        return RowShape((NAME, API, TOKENS) if is_code else (DESCRIPTION,), slots=1)
 
     def embed(self, streams: tuple[Tokens, ...], slots: int, is_code: bool) -> jax.Array:
         if not is_code:

@@ -12,8 +12,8 @@ import numpy as np
 
 from kcode.data.batch import Tokens
 from kcode.data.functions.function import Function
-from kcode.data.trays import Encoded, Shape, best_fit, fill
-from kcode.models.arithmetic import device_count, on_every_device, shard_rows
+from kcode.data.packed_texts import Encoded, RowShape, best_fit, pack_texts
+from kcode.models.arithmetic import device_count, replicate, shard_rows
 from kcode.models.storable import Storable
 
 _CHUNK = 4096  # Texts are laid out so many at a time.
@@ -40,8 +40,8 @@ class Embedder(Storable):
     def queries(self, texts: Sequence[str]) -> list[Encoded]:
         raise NotImplementedError
 
-    def shape(self, texts: Sequence[Encoded], is_code: bool) -> Shape:
-        """Of a row that could hold any of them. There are few shapes, since each one compiles."""
+    def shape(self, texts: Sequence[Encoded], is_code: bool) -> RowShape:
+        """The shape of a row that holds any of `texts`. It is bucketed, since each one compiles."""
         raise NotImplementedError
 
     def embed(self, streams: tuple[Tokens, ...], slots: int, is_code: bool) -> jax.Array:
@@ -49,10 +49,10 @@ class Embedder(Storable):
         raise NotImplementedError
 
     def spelled(self, text: Encoded, is_code: bool) -> str:
-        """What it reads of a text, for a person to check."""
+        """Decodes `text`, to show a person what the model reads."""
         raise NotImplementedError
 
-    # What follows from that.
+    # Shared by all architectures.
 
     def codes(self, functions: Sequence[Function]) -> list[Encoded]:
         return [windows[0] for windows in self.windows(functions)]
@@ -66,11 +66,11 @@ class Embedder(Storable):
         is_cpu = jax.default_backend() == "cpu"
 
         def of_rows(
-            shape: Shape, count: int, rows: list[list[int]]
+            shape: RowShape, count: int, rows: list[list[int]]
         ) -> tuple[np.ndarray, np.ndarray]:
-            tray = fill(texts, rows, shape, count)
-            vectors = np.asarray(self._compiled(weights, tray.streams, shape.slots, is_code))
-            return tray.places[tray.places >= 0], vectors[tray.places >= 0]
+            packed = pack_texts(texts, rows, shape, count)
+            vectors = np.asarray(self._compiled(weights, packed.streams, shape.slots, is_code))
+            return packed.indices[packed.indices >= 0], vectors[packed.indices >= 0]
 
         # A small call leaves cores idle, so two run at once. A shape's first is alone, to compile.
         with ThreadPoolExecutor(2) as threads:
@@ -80,16 +80,16 @@ class Embedder(Storable):
                 count = device_count() * (1 if len(rows) <= device_count() else own)
                 first, *rest = (rows[start : start + count] for start in range(0, len(rows), count))
                 embed = functools.partial(of_rows, shape, count)
-                for places, vectors in itertools.chain([embed(first)], spread(embed, rest)):
-                    found[places] = vectors
-                    for _ in places:
+                for indices, vectors in itertools.chain([embed(first)], spread(embed, rest)):
+                    found[indices] = vectors
+                    for _ in indices:
                         advance()
         return found
 
     def _layouts(
         self, texts: Sequence[Encoded], is_code: bool
-    ) -> Iterator[tuple[Shape, list[list[int]]]]:
-        """Long rows are begun only for long texts, and short texts fill what those leave."""
+    ) -> Iterator[tuple[RowShape, list[list[int]]]]:
+        """Packs texts by shape. Only long texts start long rows, and short ones fill the gaps."""
         for start in range(0, len(texts), _CHUNK):
             left = list(range(start, min(start + _CHUNK, len(texts))))
             while left:
@@ -107,4 +107,4 @@ class Embedder(Storable):
         self, weights: Sequence[jax.Array], streams: tuple[Tokens, ...], slots: int, is_code: bool
     ) -> jax.Array:
         with keras.StatelessScope(list(zip(self.variables, weights, strict=True))):
-            return on_every_device(self.embed(jax.tree.map(shard_rows, streams), slots, is_code))
+            return replicate(self.embed(jax.tree.map(shard_rows, streams), slots, is_code))

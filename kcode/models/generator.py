@@ -14,7 +14,7 @@ from kcode.models.arithmetic import device_count, log_probs_of, rematerialized
 from kcode.models.layers import Embedding, Module
 from kcode.models.products import project
 
-# A pytree of arrays whose first axis is the row. Only the generator that made it looks inside.
+# The KV cache and positions: a pytree whose first axis is the row. Only its generator looks inside.
 State = Any
 
 # The most logits that `log_probs` holds at a time on one device: 256 MB.
@@ -64,18 +64,18 @@ class Generator(keras.Model):
         raise NotImplementedError
 
     def empty_state(self, rows: int, context_length: int, new_tokens: int) -> State:
-        """A decoding state with room for such contexts and continuations."""
+        """An empty KV cache for `rows` contexts and continuations of these lengths."""
         raise NotImplementedError
 
     def prefill(self, state: State, context: Tokens) -> State:
-        """Starts every row of `state` anew, reusing its memory.
+        """Fills the KV cache of every row of `state` from its prompt, reusing its memory.
 
         `context` is packed in rows of its own: its segment `s` is the context of row `s - 1`.
         """
         raise NotImplementedError
 
     def step(self, state: State, ids: jax.Array) -> tuple[jax.Array, State]:
-        """Feeds each row one of `ids: [rows]`, and returns the `[rows, vocab]` next logits."""
+        """One decode step: feeds `ids: [rows]`, and returns the `[rows, vocab]` next logits."""
         raise NotImplementedError
 
     def idling(self, state: State, idle: jax.Array) -> State:
@@ -100,7 +100,7 @@ class Generator(keras.Model):
         """The `config.json` from which transformers computes what this model does."""
         return {**self.config, "tie_word_embeddings": self.head is None}
 
-    # What follows from that.
+    # Shared by all architectures.
 
     @property
     def vocab_size(self) -> int:
@@ -154,7 +154,7 @@ class Generator(keras.Model):
             layer.dtype_policy = "mixed_bfloat16" if precision == "bfloat16" else precision
 
     def run_block(self, block: Module, x: jax.Array, *others: Any) -> tuple[jax.Array, Any]:
-        """Calls a block; under `remat`, its activations are computed again instead of kept."""
+        """Calls a block; under `remat`, with gradient checkpointing."""
         if not self.remat:
             return block(x, *others)
 

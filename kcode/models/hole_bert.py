@@ -1,7 +1,7 @@
 """BenchPress's BERT, which predicts the first token that a hole hides, and BenchDirect's features.
 
 As a generator, it takes a row with a hole as its prompt and puts each new token before the hole.
-Every position sees every other, so there is no cache: the state is the row, and each step reads it.
+Every position sees every other, so there is no KV cache: each step reads the whole row again.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ import numpy as np
 
 from kcode.data.batch import Example, Tokens
 from kcode.models.arithmetic import ACTIVATIONS, dropout, shard_rows
-from kcode.models.attention import Attention, KeysValues, View
+from kcode.models.attention import Attention, AttentionMask, KVCache
 from kcode.models.config import ConfigReader
 from kcode.models.generator import Generator, context_lengths
 from kcode.models.layers import Embedding, FeedForward, LayerNorm, Linear, Module
@@ -26,10 +26,10 @@ VALUES = 529
 _STD, _EPSILON = 0.02, 1e-12
 
 
-class Row(NamedTuple):
+class HoleState(NamedTuple):
     ids: jax.Array  # [rows, length]
     lengths: jax.Array  # [rows]
-    wishes: jax.Array  # [rows, SLOTS or 0]: what the feature encoder made of the slots.
+    condition: jax.Array  # [rows, SLOTS or 0]: the feature encoder's output.
 
 
 class EncoderBlock(Module):
@@ -51,17 +51,17 @@ class EncoderBlock(Module):
         self.mlp, self.rate = FeedForward(f"{name}.mlp", None, up, down, activation), rate
         self.mlp_norm = LayerNorm(f"{name}.output.LayerNorm", width, _EPSILON)
 
-    def call(self, x: jax.Array, tokens: Tokens, view: View) -> tuple[jax.Array, KeysValues]:
-        mixed, memory = self.attention.attend_to_self(x, tokens, view, None)
-        x = self.attention_norm(
-            x + dropout(mixed, self.rate, tokens.noise, f"{self.name} attended")
-        )
-        fed = dropout(self.mlp(x, tokens.noise), self.rate, tokens.noise, f"{self.name} fed")
-        return shard_rows(self.mlp_norm(x + fed)), memory
+    def call(self, x: jax.Array, tokens: Tokens, mask: AttentionMask) -> tuple[jax.Array, KVCache]:
+        y, kv = self.attention.attend_to_self(x, tokens, mask, None)
+        y = dropout(y, self.rate, tokens.dropout_keys, f"{self.name} attended")
+        x = self.attention_norm(x + y)
+        y = self.mlp(x, tokens.dropout_keys)
+        y = dropout(y, self.rate, tokens.dropout_keys, f"{self.name} fed")
+        return shard_rows(self.mlp_norm(x + y)), kv
 
 
 class FeatureEncoder(Module):
-    """One scalar for each of the slots. Those that are padding are neither seen nor passed on."""
+    """Encodes the target features as one scalar for each slot. Padding is masked, and gives 0."""
 
     def __init__(self, name: str, width: int, rate: float) -> None:
         super().__init__(name)
@@ -72,17 +72,17 @@ class FeatureEncoder(Module):
         self.norm = LayerNorm(f"{name}.LayerNorm", width, _EPSILON)
         self.out = Linear(f"{name}.out", width, 1, _STD, use_bias=True)
 
-    def call(self, ids: jax.Array, noise: jax.Array | None) -> jax.Array:
-        """`[rows, SLOTS]` both ways."""
+    def call(self, ids: jax.Array, dropout_keys: jax.Array | None) -> jax.Array:
+        """`[rows, SLOTS]` value ids to `[rows, SLOTS]` scalars."""
         width = self.embedding.weight.shape[1]
         angles = np.arange(SLOTS)[:, None] / 10_000 ** (np.arange(0, width, 2) / width)
         waves = np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(SLOTS, width)
         x = self.embedding(ids) * width**0.5 + waves.astype(np.float32)
         places = jnp.broadcast_to(jnp.arange(SLOTS), ids.shape)
-        tokens = Tokens(ids, (ids > 0).astype(jnp.int32), places, noise)
+        tokens = Tokens(ids, (ids > 0).astype(jnp.int32), places, dropout_keys)
         for block in self.blocks:
-            x, _ = block(x, tokens, View.packed(tokens, tokens, causal=False))
-        return jnp.where(ids > 0, self.out(self.norm(x), noise)[..., 0], 0)
+            x, _ = block(x, tokens, AttentionMask.packed(tokens, tokens, causal=False))
+        return jnp.where(ids > 0, self.out(self.norm(x), dropout_keys)[..., 0], 0)
 
 
 @keras.saving.register_keras_serializable("kcode")
@@ -127,30 +127,29 @@ class HoleBert(Generator):
         row = jax.tree.map(lambda x: x[:, self.slots :], context)
         row = row._replace(positions=jnp.maximum(row.positions - self.slots, 0))
         # [rows, targets, length]: true at the holes of the target's example, and then at its own.
-        holes = (target.segments[..., None] == row.segments[:, None]) & (row.ids == self.hole)[
-            :, None
-        ]
+        is_hole = (row.ids == self.hole)[:, None]
+        holes = (target.segments[..., None] == row.segments[:, None]) & is_hole
         holes &= holes.cumsum(axis=-1) == target.positions[..., None] + 1
         states = jnp.take_along_axis(self._encoded(row), holes.argmax(axis=-1)[..., None], axis=1)
-        return self._transformed(states, self._wishes(slots.ids, slots.noise))
+        return self._transformed(states, self._condition(slots.ids, slots.dropout_keys))
 
     def logits(self, hidden: jax.Array) -> jax.Array:
         return super().logits(hidden) + self.bias.value
 
-    def empty_state(self, rows: int, context_length: int, new_tokens: int) -> Row:
+    def empty_state(self, rows: int, context_length: int, new_tokens: int) -> HoleState:
         length = min(self.length, context_length - self.slots + new_tokens)
         ids = jnp.zeros((rows, length), jnp.int32)
-        return Row(ids, ids[:, 0], jnp.zeros((rows, self.slots)))
+        return HoleState(ids, ids[:, 0], jnp.zeros((rows, self.slots)))
 
-    def prefill(self, state: Row, context: Tokens) -> Row:
+    def prefill(self, state: HoleState, context: Tokens) -> HoleState:
         rows, length = state.ids.shape
         places = jnp.where(context.segments > 0, context.segments - 1, rows), context.positions
         ids = jnp.zeros((rows, self.slots + length), jnp.int32)
         ids = ids.at[places].set(context.ids, mode="drop")
         lengths = context_lengths(context, rows) - self.slots
-        return Row(ids[:, self.slots :], lengths, self._wishes(ids[:, : self.slots], None))
+        return HoleState(ids[:, self.slots :], lengths, self._condition(ids[:, : self.slots], None))
 
-    def step(self, state: Row, ids: jax.Array) -> tuple[jax.Array, Row]:
+    def step(self, state: HoleState, ids: jax.Array) -> tuple[jax.Array, HoleState]:
         """The first hole is the one that is filled. A hole's own id puts nothing before it."""
         places = jnp.broadcast_to(jnp.arange(state.ids.shape[1]), state.ids.shape)
         hole, grows = (state.ids == self.hole).argmax(axis=1)[:, None], (ids != self.hole)[:, None]
@@ -159,21 +158,22 @@ class HoleBert(Generator):
         lengths = state.lengths + grows[:, 0]
         states = self._encoded(Tokens(row, (places < lengths[:, None]).astype(jnp.int32), places))
         states = jnp.take_along_axis(states, (hole + grows)[..., None], axis=1, mode="clip")
-        logits = self.logits(self._transformed(states, state.wishes))[:, 0]
-        return logits, Row(row, lengths, state.wishes)
+        logits = self.logits(self._transformed(states, state.condition))[:, 0]
+        return logits, HoleState(row, lengths, state.condition)
 
     def _encoded(self, tokens: Tokens) -> jax.Array:
         x = self.norm(self.embedding(tokens.ids) + self.positions(tokens.positions))
-        x = shard_rows(dropout(x, self.rate, tokens.noise, self.embedding_name))
+        x = shard_rows(dropout(x, self.rate, tokens.dropout_keys, self.embedding_name))
         for block in self.blocks:
-            x, _ = self.run_block(block, x, tokens, View.packed(tokens, tokens, causal=False))
+            mask = AttentionMask.packed(tokens, tokens, causal=False)
+            x, _ = self.run_block(block, x, tokens, mask)
         return x
 
-    def _wishes(self, ids: jax.Array, noise: jax.Array | None) -> jax.Array:
-        return self.features(ids, noise) if self.slots else jnp.zeros(ids.shape)
+    def _condition(self, ids: jax.Array, dropout_keys: jax.Array | None) -> jax.Array:
+        return self.features(ids, dropout_keys) if self.slots else jnp.zeros(ids.shape)
 
-    def _transformed(self, states: jax.Array, wishes: jax.Array) -> jax.Array:
-        """`[rows, holes, width]`, with each row's `wishes` joined on."""
-        wishes = jnp.broadcast_to(wishes[:, None], (*states.shape[:2], self.slots))
-        x = self.dense(jnp.concatenate([states, wishes], axis=-1), None)
+    def _transformed(self, states: jax.Array, condition: jax.Array) -> jax.Array:
+        """`[rows, holes, width]`, with each row's `condition` concatenated."""
+        condition = jnp.broadcast_to(condition[:, None], (*states.shape[:2], self.slots))
+        x = self.dense(jnp.concatenate([states, condition], axis=-1), None)
         return self.head_norm(ACTIVATIONS["gelu"](x))

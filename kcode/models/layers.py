@@ -66,8 +66,8 @@ class Adapter(Module):
         self.down.assign(random.uniform(-bound, bound, self.down.shape))
         self.up.assign(np.zeros(self.up.shape))
 
-    def call(self, x: jax.Array, noise: jax.Array | None) -> jax.Array:
-        x = dropout(x, self.rate, noise, self.down.name)
+    def call(self, x: jax.Array, dropout_keys: jax.Array | None) -> jax.Array:
+        x = dropout(x, self.rate, dropout_keys, self.down.name)
         low = self.scale * project(x, self.down.value, self.compute_dtype)
         return project(low, self.up.value, self.compute_dtype)
 
@@ -101,7 +101,7 @@ class Linear(Module):
         self.weight.assign(random.normal(0, self.std, self.weight.shape))
 
     def merged_weight(self) -> jax.Array:
-        """The weight with which it would compute the same without its adapter."""
+        """The weight with any LoRA adapter merged in."""
         delta = self.adapter.delta() if self.adapter else jnp.zeros(())
         return self.weight.value + (delta.T if self.transposed else delta)
 
@@ -112,13 +112,13 @@ class Linear(Module):
             self._tracker.untrack(self.adapter)  # Keras has no public way to forget a sublayer.
             self.adapter = None
 
-    def call(self, x: jax.Array, noise: jax.Array | None) -> jax.Array:
+    def call(self, x: jax.Array, dropout_keys: jax.Array | None) -> jax.Array:
         weight = self.weight.value
         y = project(x, weight.T if self.transposed else weight, self.compute_dtype)
         if self.bias is not None:
             y += self.bias.value
         if self.adapter is not None:
-            y += self.adapter(x, noise)
+            y += self.adapter(x, dropout_keys)
         return y
 
 
@@ -136,7 +136,7 @@ class RMSNorm(Module):
 
 
 class LayerNorm(RMSNorm):
-    """The same of `x - mean(x)`, plus a bias."""
+    """The RMS norm of `x - mean(x)`, plus a bias."""
 
     def __init__(self, name: str, width: int, epsilon: float) -> None:
         super().__init__(name, width, epsilon)
@@ -147,7 +147,7 @@ class LayerNorm(RMSNorm):
 
 
 class FeedForward(Module):
-    """`down(activation(gate·x) ⊙ up·x)`, or `down(activation(up·x))` without a gate."""
+    """The MLP: `down(activation(gate·x) ⊙ up·x)`, or `down(activation(up·x))` without a gate."""
 
     def __init__(
         self,
@@ -162,11 +162,11 @@ class FeedForward(Module):
         self.gate, self.up, self.down = gate, up, down
         self.activation, self.rate = ACTIVATIONS[activation], rate
 
-    def call(self, x: jax.Array, noise: jax.Array | None) -> jax.Array:
+    def call(self, x: jax.Array, dropout_keys: jax.Array | None) -> jax.Array:
         @jax.checkpoint  # Cheaper to compute again than to store.
         def activated(up: jax.Array, gate: jax.Array | None) -> jax.Array:
             inner = self.activation(up) if gate is None else up * self.activation(gate)
-            return dropout(inner, self.rate, noise, self.name)
+            return dropout(inner, self.rate, dropout_keys, self.name)
 
-        gate = None if self.gate is None else self.gate(x, noise)
-        return self.down(activated(self.up(x, noise), gate), noise)
+        gate = None if self.gate is None else self.gate(x, dropout_keys)
+        return self.down(activated(self.up(x, dropout_keys), gate), dropout_keys)

@@ -1,4 +1,4 @@
-"""Llama-type decoders: RMS norms, rotary grouped-query attention and a gated MLP."""
+"""Llama-type decoders: RMSNorm, RoPE, grouped-query attention and a gated MLP (SwiGLU)."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -118,7 +118,7 @@ class Qwen3(Llama):
 def qwen2_as_llama(
     config: Mapping[str, Any], weights: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The same function as a Llama, whose output projections also have a bias: zero."""
+    """A Qwen2's config and weights as an equal Llama's, with zero biases on `o_proj`."""
     windows = "sliding_window", "use_sliding_window", "max_window_layers", "layer_types"
     same = {key: value for key, value in config.items() if key not in windows and value is not None}
     defaults = {"max_position_embeddings": _QWEN_POSITIONS, "bos_token_id": None}
@@ -128,10 +128,8 @@ def qwen2_as_llama(
         for name, value in weights.items()
         if name.endswith("o_proj.weight")
     }
-    return defaults | same | llama | {"attention_bias": True, "mlp_bias": False}, {
-        **weights,
-        **zeros,
-    }
+    biases = {"attention_bias": True, "mlp_bias": False}
+    return defaults | same | llama | biases, {**weights, **zeros}
 
 
 def _refuse_windows(reader: ConfigReader) -> None:

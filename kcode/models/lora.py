@@ -1,4 +1,4 @@
-"""Low-rank adaptation: add adapters to a generator, and fold them back into its weights."""
+"""Low-rank adaptation (LoRA): adds adapters to a generator, and merges them into its weights."""
 
 import jax
 import numpy as np
@@ -56,7 +56,7 @@ def train_only(model: Generator, adapters: bool) -> None:
 
 
 def restart_adapters(model: Generator, seed: int, phase: int) -> None:
-    """Folds each adapter into its projection and draws it afresh, which changes no output."""
+    """Merges each adapter into its projection and reinitialises it, which changes no output."""
     random = np.random.RandomState([seed, 1, phase])
     for linear, adapter in adapted(model):
         linear.weight.assign(linear.merged_weight())
@@ -78,7 +78,7 @@ def merged_weights(model: Generator) -> dict[str, jax.Array]:
 
 
 def merge_adapters(model: Generator) -> None:
-    """Folds each adapter into its projection and removes it, which changes no output."""
+    """Merges each adapter into its projection and removes it, which changes no output."""
     for linear, _ in adapted(model):
         linear.merge_adapter()
     for variable in model.variables:
@@ -86,7 +86,7 @@ def merge_adapters(model: Generator) -> None:
 
 
 def settings_of(model: Generator) -> LoraSettings:
-    """Those that would give another such model the same adapters."""
+    """The LoRA settings that describe the adapters of `model`."""
     if not (pairs := adapted(model)):
         return LoraSettings()
     adapter, names = pairs[0][1], tuple(linear.name for linear, _ in pairs)

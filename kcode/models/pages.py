@@ -1,7 +1,7 @@
-"""A decoding step's two products with its cache, over the pages that are filled and no others.
+"""Paged attention for a decode step: reads only the filled pages of the KV cache.
 
-On a CPU they are bound by reading the cache, most of which is empty. XLA copies any slice that it
-multiplies, so pages are gathered a few at a time, and the copy stays in the processor's own cache.
+On a CPU a step is bound by reading the KV cache, most of which is empty. XLA copies any slice that
+it multiplies, so pages are gathered a few at a time, and the copy stays in the processor's cache.
 """
 
 import math
@@ -36,7 +36,7 @@ class Pages(NamedTuple):
 
     @classmethod
     def filled(cls, lengths: jax.Array, room: int) -> Self:
-        """Those that hold the first `lengths: [rows]` of each row's `room` positions."""
+        """The pages that hold the first `lengths: [rows]` of each row's `room` positions."""
         used = jnp.arange(0, room, PAGE) < lengths[:, None]
         size = used.size + -used.size % _AT_ONCE
         rows, numbers = jnp.nonzero(used, size=size, fill_value=(len(used), 0))
@@ -45,7 +45,7 @@ class Pages(NamedTuple):
 
     @jax.jit
     def scores(self, queries: jax.Array, keys: jax.Array) -> jax.Array:
-        """`[rows, kv_heads, group, head_dim]` by the keys, with 0 on the other pages."""
+        """Scores of `[rows, kv_heads, group, head_dim]` queries, with 0 on empty pages."""
 
         def take_turn(turn: jax.Array, scores: jax.Array) -> jax.Array:
             rows, numbers = self.rows[turn], self.numbers[turn]
@@ -57,8 +57,8 @@ class Pages(NamedTuple):
         return jnp.moveaxis(scores, 1, 3).reshape(*queries.shape[:3], -1)
 
     @jax.jit
-    def mixed(self, weights: jax.Array, values: jax.Array) -> jax.Array:
-        """`[rows, kv_heads, group, length]` by the values."""
+    def weighted_sum(self, weights: jax.Array, values: jax.Array) -> jax.Array:
+        """Sums the values under `[rows, kv_heads, group, length]` attention weights."""
         by_page = jnp.moveaxis(weights.reshape(*weights.shape[:3], -1, PAGE), 3, 1)
 
         def take_turn(turn: jax.Array, sums: jax.Array) -> jax.Array:

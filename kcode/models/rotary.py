@@ -1,4 +1,4 @@
-"""Rotary positions (Su et al., arXiv 2104.09864), and the ways of stretching them."""
+"""Rotary position embeddings (RoPE; Su et al., arXiv 2104.09864), and RoPE scaling."""
 
 import math
 from typing import Any, NamedTuple, Self
@@ -13,7 +13,7 @@ from kcode.models.config import ConfigReader
 
 
 class Rotation(NamedTuple):
-    """Turns a whole head, pairing each channel of its first half with one of its second."""
+    """Rotates a whole head, pairing each channel of its first half with one of its second."""
 
     cos: jax.Array  # [rows, 1, length, pairs]
     sin: jax.Array
@@ -40,7 +40,7 @@ class Rotation(NamedTuple):
 
 
 class AdjacentRotation(Rotation):
-    """Turns neighbouring channels, as far as there are frequencies. The rest pass through."""
+    """Interleaved, partial RoPE: rotates neighbouring channels, while there are frequencies."""
 
     def apply(self, x: jax.Array) -> jax.Array:
         end = 2 * self.cos.shape[-1]
@@ -54,7 +54,7 @@ def plain_frequencies(channels: int, theta: float) -> np.ndarray:
 
 
 def read_frequencies(reader: ConfigReader, head_dim: int) -> np.ndarray:
-    """Those of a Llama-type config: plain, `linear` (DeepSeek-Coder) or `llama3`."""
+    """The RoPE frequencies of a Llama-type config: plain, `linear` (DeepSeek-Coder) or `llama3`."""
     if head_dim % 2:
         raise InputError(f"`head_dim` is {head_dim}; rotary positions need an even one.")
     # transformers 5 gathers under `rope_parameters` what used to be top-level keys.

@@ -31,7 +31,7 @@ class ModelSettings(Settings):
     )
     precision: str = setting(
         "float32",
-        "The type that matrix products take. Weights stay float32.",
+        "The type that matrix products take. bfloat16 is mixed precision: weights stay float32.",
         choices=("float32", "bfloat16"),
     )
     fp16: bool = setting(False, "Stands for --precision bfloat16.", free=True)

@@ -16,23 +16,23 @@ NAMES = "names"  # Among the stored weights, a digest of all their names.
 
 
 class Storable(keras.Model):
-    """A model with all that turns text into its ids.
+    """A model that is saved together with its tokenizer or vocabularies.
 
     Keras files a weight under the attributes and classes that lead to it, so their names are part
     of the format. A test pins them.
     """
 
     def described(self) -> dict[str, Any]:
-        """All but the weights, ready for JSON."""
+        """The model's description, which is all but its weights, as JSON values."""
         raise NotImplementedError
 
     @classmethod
     def rebuilt(cls, description: dict[str, Any]) -> Self:
-        """With weights that are yet to be loaded."""
+        """Builds a model from its description, with weights that are yet to be loaded."""
         raise NotImplementedError
 
     def write_files(self, folder: Path) -> None:
-        """With several processes, all call it together."""
+        """Writes the exported folder. With several processes, all call it together."""
         raise NotImplementedError
 
     def export_to(self, folder: str | os.PathLike[str]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from kcode.data.batch import Example, Tokens
 from kcode.errors import InputError
 from kcode.models.arithmetic import ACTIVATIONS, dropout, shard_rows
-from kcode.models.attention import Attention, KeysValues, View
+from kcode.models.attention import Attention, AttentionMask, KVCache
 from kcode.models.config import ConfigReader
 from kcode.models.generator import Generator, context_lengths, next_tokens
 from kcode.models.layers import Embedding, FeedForward, Linear, Module, RMSNorm
@@ -74,8 +74,8 @@ class T5Config(NamedTuple):
 class T5State(NamedTuple):
     positions: jax.Array  # [rows]: where the decoder's next id goes.
     context_lengths: jax.Array  # [rows]
-    caches: list[KeysValues]  # The decoder's own keys and values.
-    contexts: list[KeysValues]  # The encoder's output, as each decoder layer projects it.
+    caches: list[KVCache]  # The decoder's own keys and values.
+    contexts: list[KVCache]  # The encoder's output, as each decoder layer projects it.
 
 
 class RelativeBias(Embedding):
@@ -95,11 +95,11 @@ class RelativeBias(Embedding):
         self.buckets = np.where(distance < exact, distance, np.minimum(far, count - 1))
         self.buckets += bidirectional * count * (offsets > 0)
 
-    def add_to(self, view: View, queries: jax.Array) -> View:
-        """Gives `view` the bias for queries at `[rows or 1, queries]`, with key `i` at `i`."""
-        offsets = jnp.arange(view.mask.shape[-1]) - queries[:, :, None]
+    def add_to(self, mask: AttentionMask, queries: jax.Array) -> AttentionMask:
+        """Gives `mask` the bias for queries at `[rows or 1, queries]`, with key `i` at `i`."""
+        offsets = jnp.arange(mask.visible.shape[-1]) - queries[:, :, None]
         offsets = jnp.clip(offsets, -self.max_distance, self.max_distance) + self.max_distance
-        return view._replace(bias=jnp.moveaxis(self(jnp.asarray(self.buckets)[offsets]), -1, 1))
+        return mask._replace(bias=jnp.moveaxis(self(jnp.asarray(self.buckets)[offsets]), -1, 1))
 
 
 class T5Block(Module):
@@ -130,18 +130,19 @@ class T5Block(Module):
         self,
         x: jax.Array,
         tokens: Tokens,
-        view: View,
-        cache: KeysValues | None,
-        context: tuple[KeysValues, View] | None,
-    ) -> tuple[jax.Array, KeysValues]:
-        noise = tokens.noise
-        mixed, memory = self.attention.attend_to_self(self.norms[0](x), tokens, view, cache)
-        x += dropout(mixed, self.rate, noise, self.norms[0].name)
+        mask: AttentionMask,
+        cache: KVCache | None,
+        context: tuple[KVCache, AttentionMask] | None,
+    ) -> tuple[jax.Array, KVCache]:
+        dropout_keys = tokens.dropout_keys
+        y, kv = self.attention.attend_to_self(self.norms[0](x), tokens, mask, cache)
+        x += dropout(y, self.rate, dropout_keys, self.norms[0].name)
         if context is not None:
-            mixed = self.cross_attention(self.norms[1](x), noise, *context)
-            x += dropout(mixed, self.rate, noise, self.norms[1].name)
-        x += dropout(self.mlp(self.norms[-1](x), noise), self.rate, noise, self.norms[-1].name)
-        return shard_rows(x), memory
+            y = self.cross_attention(self.norms[1](x), dropout_keys, *context)
+            x += dropout(y, self.rate, dropout_keys, self.norms[1].name)
+        y = self.mlp(self.norms[-1](x), dropout_keys)
+        x += dropout(y, self.rate, dropout_keys, self.norms[-1].name)
+        return shard_rows(x), kv
 
 
 def _attention(name: str, c: T5Config) -> Attention:
@@ -168,10 +169,11 @@ class T5Stack(Module):
         self.blocks = [T5Block(f"{name}.block.{index}", c, is_decoder) for index in range(depth)]
         self.norm = RMSNorm(f"{name}.final_layer_norm", c.width, c.epsilon)
 
-    def packed_view(self, tokens: Tokens) -> View:
+    def packed_mask(self, tokens: Tokens) -> AttentionMask:
         # An example's ids are adjacent, so distances in the row are distances in the example.
         indices = jnp.arange(tokens.ids.shape[1])[None]
-        return self.bias.add_to(View.packed(tokens, tokens, causal=self.is_decoder), indices)
+        mask = AttentionMask.packed(tokens, tokens, causal=self.is_decoder)
+        return self.bias.add_to(mask, indices)
 
 
 @keras.saving.register_keras_serializable("kcode")
@@ -208,9 +210,9 @@ class T5(Generator):
         return Example(list(prompt), start, list(target), offset=0)
 
     def hidden(self, context: Tokens, target: Tokens) -> jax.Array:
-        cross_view = View.packed(target, context, causal=False)
-        contexts = [(memory, cross_view) for memory in self._encode(context)]
-        return self._run(self.decoder, target, self.decoder.packed_view(target), None, contexts)[0]
+        cross_mask = AttentionMask.packed(target, context, causal=False)
+        contexts = [(kv, cross_mask) for kv in self._encode(context)]
+        return self._run(self.decoder, target, self.decoder.packed_mask(target), None, contexts)[0]
 
     def logits(self, hidden: jax.Array) -> jax.Array:
         return super().logits(hidden * self.output_scale)
@@ -225,21 +227,21 @@ class T5(Generator):
         )
 
     def prefill(self, state: T5State, context: Tokens) -> T5State:
-        memories = zip(state.contexts, self._encode(context), strict=True)
+        kvs = zip(state.contexts, self._encode(context), strict=True)
         return T5State(
             jnp.zeros_like(state.positions),
             context_lengths(context, len(state.positions)),
             state.caches,
-            [old.with_packed(new, context) for old, new in memories],
+            [old.with_packed(new, context) for old, new in kvs],
         )
 
     def step(self, state: T5State, ids: jax.Array) -> tuple[jax.Array, T5State]:
         tokens = next_tokens(ids, state.positions)
-        view = View.cached(state.positions + 1, state.caches[0])
-        view = self.decoder.bias.add_to(view, tokens.positions)
-        cross_view = View.cached(state.context_lengths, state.contexts[0])
-        contexts = [(memory, cross_view) for memory in state.contexts]
-        x, caches = self._run(self.decoder, tokens, view, state.caches, contexts)
+        mask = AttentionMask.cached(state.positions + 1, state.caches[0])
+        mask = self.decoder.bias.add_to(mask, tokens.positions)
+        cross_mask = AttentionMask.cached(state.context_lengths, state.contexts[0])
+        contexts = [(kv, cross_mask) for kv in state.contexts]
+        x, caches = self._run(self.decoder, tokens, mask, state.caches, contexts)
         state = state._replace(positions=state.positions + 1, caches=caches)
         return self.logits(x[:, 0]), state
 
@@ -249,24 +251,25 @@ class T5(Generator):
             context_lengths=jnp.where(idle, 0, state.context_lengths),
         )
 
-    def _encode(self, context: Tokens) -> list[KeysValues]:
-        """What each decoder layer attends to in `context`."""
-        x, _ = self._run(self.encoder, context, self.encoder.packed_view(context), None, None)
-        return [b.cross_attention.keys_values(x, context.noise) for b in self.decoder.blocks]
+    def _encode(self, context: Tokens) -> list[KVCache]:
+        """Encodes `context` into each decoder layer's cross-attention keys and values."""
+        x, _ = self._run(self.encoder, context, self.encoder.packed_mask(context), None, None)
+        return [b.cross_attention.project_kv(x, context.dropout_keys) for b in self.decoder.blocks]
 
     def _run(
         self,
         stack: T5Stack,
         tokens: Tokens,
-        view: View,
-        caches: list[KeysValues] | None,
-        contexts: list[tuple[KeysValues, View]] | None,
-    ) -> tuple[jax.Array, list[KeysValues]]:
-        x = dropout(shard_rows(self.embedding(tokens.ids)), self.rate, tokens.noise, stack.name)
-        memories = []
+        mask: AttentionMask,
+        caches: list[KVCache] | None,
+        contexts: list[tuple[KVCache, AttentionMask]] | None,
+    ) -> tuple[jax.Array, list[KVCache]]:
+        x = shard_rows(self.embedding(tokens.ids))
+        x = dropout(x, self.rate, tokens.dropout_keys, stack.name)
+        kvs = []
         for index, block in enumerate(stack.blocks):
             cache = caches[index] if caches else None
             context = contexts[index] if contexts else None
-            x, memory = self.run_block(block, x, tokens, view, cache, context)
-            memories.append(memory)
-        return dropout(stack.norm(x), self.rate, tokens.noise, stack.norm.name), memories
+            x, kv = self.run_block(block, x, tokens, mask, cache, context)
+            kvs.append(kv)
+        return dropout(stack.norm(x), self.rate, tokens.dropout_keys, stack.norm.name), kvs

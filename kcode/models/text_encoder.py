@@ -15,8 +15,8 @@ import numpy as np
 
 from kcode.data.batch import Tokens
 from kcode.data.functions.function import Function
+from kcode.data.packed_texts import Encoded, RowShape
 from kcode.data.tokenizer import Tokenizer
-from kcode.data.trays import Encoded, Shape
 from kcode.errors import InputError
 from kcode.models.arithmetic import ACTIVATIONS
 from kcode.models.config import ConfigReader
@@ -114,10 +114,10 @@ class TextEncoder(Embedder):
     def queries(self, texts: Sequence[str]) -> list[Encoded]:
         return [pieces[0] for pieces in self._pieces(texts, self.sentence.query_prompt)]
 
-    def shape(self, texts: Sequence[Encoded], is_code: bool) -> Shape:
+    def shape(self, texts: Sequence[Encoded], is_code: bool) -> RowShape:
         longest = max(_SHORTEST_ROW, *(len(ids) for (ids,) in texts))
         length = min(1 << (longest - 1).bit_length(), max(self.max_tokens, _SHORTEST_ROW))
-        return Shape((length,), length // _TOKENS_FOR_A_SLOT)
+        return RowShape((length,), length // _TOKENS_FOR_A_SLOT)
 
     def embed(self, streams: tuple[Tokens, ...], slots: int, is_code: bool) -> jax.Array:
         (tokens,) = streams

@@ -2,7 +2,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from kcode.decoding.sampling import draw, likeliest, probabilities
+from kcode.decoding.sampling import draw, greedy, probabilities
 from tests.toys import assert_close
 
 
@@ -42,4 +42,4 @@ def test_choosing_by_blocks_is_choosing_from_the_whole_row(vocab):
         for row, share in zip(weights, uniform, strict=True)
     ]
     assert draw(jnp.array(weights, float), uniform).tolist() == expected
-    assert likeliest(jnp.array(weights - 20.0)).tolist() == weights.argmax(axis=1).tolist()
+    assert greedy(jnp.array(weights - 20.0)).tolist() == weights.argmax(axis=1).tolist()

@@ -9,8 +9,8 @@ from tests.toys import assert_close
 
 
 def test_dropout_drops_its_share_independently():
-    noise, ones = np.arange(400, dtype=np.uint32), jnp.ones((400, 500))
-    first, second = (np.asarray(dropout(ones, 0.25, noise, site)) for site in "ab")
+    dropout_keys, ones = np.arange(400, dtype=np.uint32), jnp.ones((400, 500))
+    first, second = (np.asarray(dropout(ones, 0.25, dropout_keys, site)) for site in "ab")
     assert np.unique(first).tolist() == pytest.approx([0, 4 / 3])
     dropped = first == 0
     # Five standard errors of 200,000 draws.

@@ -9,7 +9,7 @@ ROOM = 4 * PAGE
 
 def products(lengths, queries, weights, cache):
     pages, cache = Pages.filled(jnp.array(lengths), ROOM), jnp.array(cache)
-    return np.array(pages.scores(queries, cache)), np.array(pages.mixed(weights, cache))
+    return np.array(pages.scores(queries, cache)), np.array(pages.weighted_sum(weights, cache))
 
 
 def operands():
@@ -20,10 +20,10 @@ def operands():
 def test_the_products_are_numpys_and_no_empty_page_is_read():
     queries, weights, cache = operands()
     is_read = (np.arange(ROOM) // PAGE * PAGE < LENGTHS[:, None])[:, None, :, None]
-    scores, mixed = products(LENGTHS, queries, weights, np.where(is_read, cache, np.nan))
+    scores, weighted_sum = products(LENGTHS, queries, weights, np.where(is_read, cache, np.nan))
     cache *= is_read
     np.testing.assert_allclose(scores, queries @ cache.swapaxes(2, 3), atol=1e-5)
-    np.testing.assert_allclose(mixed, weights @ cache, atol=1e-4)
+    np.testing.assert_allclose(weighted_sum, weights @ cache, atol=1e-4)
 
 
 def test_a_rows_bits_do_not_depend_on_the_other_rows():

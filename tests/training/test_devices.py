@@ -11,7 +11,7 @@ from kcode.data.packing import Packer
 from kcode.decoding.engine import Engine, Request
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError, KcodeError
-from kcode.models.arithmetic import device_count, on_every_device, shard_rows
+from kcode.models.arithmetic import device_count, replicate, shard_rows
 from kcode.training.devices.mesh import using_devices
 from kcode.training.settings import DeviceSettings, OptimizerSettings, TrainingSettings
 from kcode.training.sft import loss_validation, supervised_phase
@@ -50,7 +50,7 @@ def measure_model(model):
     @jax.jit
     def compute(weights, batch):
         result = objective.loss_and_gradients(weights, [], jax.tree.map(shard_rows, batch))
-        return jax.tree.map(on_every_device, result)
+        return jax.tree.map(replicate, result)
 
     batch = Packer(examples, 16, device_count(), seed=0).batch(0)
     loss, gradients = compute([variable.value for variable in generator.variables], batch)

@@ -31,10 +31,10 @@ def examples_of(model, pairs=PAIRS):
     return [model.example(*pair) for pair in pairs]
 
 
-def gradients(model, parts):
-    batch = Packer(examples_of(model), len(PAIRS), parts, seed=0).batch(0)
+def gradients(model, microbatches):
+    batch = Packer(examples_of(model), len(PAIRS), microbatches, seed=0).batch(0)
     weights = [variable.value for variable in model.variables]
-    return jax.jit(Supervised(model, parts).loss_and_gradients)(weights, [], batch)
+    return jax.jit(Supervised(model, microbatches).loss_and_gradients)(weights, [], batch)
 
 
 @pytest.mark.slow
@@ -42,11 +42,11 @@ def gradients(model, parts):
 def test_saving_memory_changes_neither_loss_nor_gradients(name, monkeypatch):
     """With dropout on. Eight parts of seven examples leave one part all padding."""
     model = toys.toy_generator(name)
-    expected = gradients(model, parts=1)
-    jax.tree.map(assert_close, gradients(model, parts=8), expected)
+    expected = gradients(model, microbatches=1)
+    jax.tree.map(assert_close, gradients(model, microbatches=8), expected)
     model.remat = True
     monkeypatch.setattr(generator_module, "MAX_LOGITS", 5000)
-    jax.tree.map(assert_close, gradients(model, parts=3), expected)
+    jax.tree.map(assert_close, gradients(model, microbatches=3), expected)
 
 
 def test_validation_counts_each_token_once():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kcode.data.functions.function import Function, Words
-from kcode.data.trays import Encoded, Shape, best_fit, fill
+from kcode.data.packed_texts import Encoded, RowShape, best_fit, pack_texts
 from kcode.models.embedder import Embedder
 from kcode.tasks.code_search.settings import LossSettings
 from kcode.training.objectives.contrastive import Pairs, Side
@@ -110,14 +110,19 @@ class PairBatches:
         return _Texts(descriptions, kinds[:left]), _Texts(codes[:right], kinds[:right])
 
     def _side(
-        self, texts: _Texts, shape: Shape, count: int, is_code: bool, random: np.random.RandomState
+        self,
+        texts: _Texts,
+        shape: RowShape,
+        count: int,
+        is_code: bool,
+        random: np.random.RandomState,
     ) -> Side:
         shape = max(shape, self._model.shape(texts.encoded, is_code))
         rows = best_fit(texts.encoded, shape)
         while count < len(rows):  # Rare, and coarse, because a new shape compiles.
             count = math.ceil(count * 1.2)
-        tray = fill(texts.encoded, rows, shape, count + -count % self._multiple, random)
-        return Side(tray, texts.kinds[tray.places])
+        packed = pack_texts(texts.encoded, rows, shape, count + -count % self._multiple, random)
+        return Side(packed, texts.kinds[packed.indices])
 
 
 def _kinds(texts: Sequence[Encoded]) -> np.ndarray:

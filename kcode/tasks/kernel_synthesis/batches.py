@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kcode.data.batch import Batch
+from kcode.data.packed_texts import RowShape, best_fit
 from kcode.data.packing import pack
-from kcode.data.trays import Shape, best_fit
 from kcode.errors import InputError
 from kcode.execution.opencl.lexer import lex
 from kcode.metrics.features import Features
@@ -105,7 +105,7 @@ class HoleBatches:
         """With the draw that each segment is. With no step, there is no dropout."""
         _, context, target = self._shape
         sizes = [(range(_size(draw.lesson)),) for draw in draws]
-        rows = best_fit(sizes, Shape((context or target,), self._slots))[: self._rows]
+        rows = best_fit(sizes, RowShape((context or target,), self._slots))[: self._rows]
         chosen = [number for row in rows for number in row]
         lessons = [draws[number].lesson for number in chosen]
         places = [place for place, row in enumerate(rows) for _ in row]

@@ -16,7 +16,7 @@ from kcode.config.settings import MASK
 from kcode.config.user_functions import import_function
 from kcode.data.batch import Batch
 from kcode.errors import InputError
-from kcode.models.arithmetic import log_probs_of, on_every_device, shard_rows
+from kcode.models.arithmetic import log_probs_of, replicate, shard_rows
 from kcode.tasks.kernel_synthesis.batches import HoleBatches
 from kcode.tasks.kernel_synthesis.stores import Store
 from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
@@ -44,7 +44,7 @@ class Validator:
                     generator.hidden(batch.context, batch.target),
                     batch,
                 )
-            return jax.tree.map(on_every_device, both)
+            return jax.tree.map(replicate, both)
 
         self._scores = jax.jit(scores)
         self._rows: list[dict[str, Any]] = []

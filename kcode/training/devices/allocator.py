@@ -12,9 +12,9 @@ _FEW_CORES = 8
 
 
 def share_one_arena() -> None:
-    """Other arenas map large blocks whatever is set. It must precede the libraries' threads.
+    """Limits malloc to one arena, since the others map large blocks whatever is set.
 
-    On many cores, those would wait for each other instead.
+    Call it before libraries start threads. On many cores it does nothing: they would contend.
     """
     if platform.libc_ver()[0] == "glibc" and len(os.sched_getaffinity(0)) <= _FEW_CORES:
         ctypes.CDLL(None).mallopt(_ARENA_MAX, 1)

@@ -1,4 +1,4 @@
-"""Keeps compiled programs on disk, so that a second run of a command compiles nothing."""
+"""JAX's persistent compilation cache, so that a second run of a command compiles nothing."""
 
 import logging
 import os
@@ -43,7 +43,7 @@ def keep_compiled(cache_dir: Path | None) -> None:
 
 
 def _fault_of(folder: Path) -> str | None:
-    """Makes the folder. Its entries are run as machine code, so it must be the user's alone."""
+    """Makes the folder, and says why it is unusable. It holds machine code, so must be private."""
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -1,4 +1,4 @@
-"""Which devices and hosts compute, and how rows and weights are laid out on them."""
+"""The device mesh: data parallelism or FSDP, on one host or several."""
 
 import contextlib
 import time
@@ -26,8 +26,8 @@ _INSTALL = {"gpu": "`pip install '.[cuda]'`", "tpu": "`pip install -r requiremen
 _PEER_SIGNS = ("gloo", "nccl", "coordination", "connection", "heartbeat", "socket closed")
 
 
-class ShardedDataParallel(keras.distribution.DataParallel):
-    """Data parallelism in which every variable is split along its longest axis that divides.
+class FullyShardedDataParallel(keras.distribution.DataParallel):
+    """FSDP (ZeRO-3): every variable is sharded along its longest axis that divides evenly.
 
     For both T5 and Llama, that splits an embedding by vocabulary where it can and by width where
     it cannot (CodeT5 has 32,100 rows), a feed-forward matrix by its inner width, an attention
@@ -45,10 +45,10 @@ class ShardedDataParallel(keras.distribution.DataParallel):
 
 @contextlib.contextmanager
 def using_devices(settings: DeviceSettings, cache_dir: Path | None = None) -> Iterator[None]:
-    """Joins the other hosts, and spreads all that is built inside the block over every device."""
+    """Joins the other hosts, and distributes the models built in the block over every device."""
     require_jax()
     _start(settings)
-    kind = ShardedDataParallel if settings.shard_weights else keras.distribution.DataParallel
+    kind = FullyShardedDataParallel if settings.shard_weights else keras.distribution.DataParallel
     console.quiet = jax.process_index() > 0  # One host speaks for all.
     keep_compiled(cache_dir)
     try:
@@ -96,7 +96,7 @@ def for_training(given: Mapping[str, Any]) -> contextlib.AbstractContextManager[
 
 
 def describe() -> str:
-    """Such as "8 × TPU v4 on 2 hosts"."""
+    """The hardware in words, such as "8 × TPU v4 on 2 hosts"."""
     hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
     return f"{jax.device_count()} × {jax.devices()[0].device_kind}{hosts}"
 

@@ -1,7 +1,7 @@
-"""The two objectives of an embedder: a margin against drawn descriptions, and InfoNCE.
+"""The contrastive objectives of an embedder: a margin ranking loss, and InfoNCE.
 
-A step sees the whole batch however it is spread over devices or accumulated, so every code in it is
-a negative for every description.
+A step sees the whole batch however it is split over devices or microbatches, so every code in it is
+an in-batch negative for every description.
 """
 
 from collections.abc import Sequence
@@ -13,11 +13,11 @@ import keras
 import optax
 
 from kcode.data.batch import Array
-from kcode.data.trays import Tray
+from kcode.data.packed_texts import PackedTexts
 from kcode.metrics.similarity import similarities
-from kcode.models.arithmetic import on_every_device
+from kcode.models.arithmetic import replicate
 from kcode.models.embedder import Embedder
-from kcode.training.objectives.sft import KerasState, in_parts
+from kcode.training.objectives.sft import KerasState, split_microbatches
 
 FLOOR = 1e-6  # The original's margin loss is never less.
 
@@ -25,10 +25,8 @@ FLOOR = 1e-6  # The original's margin loss is never less.
 class Side(NamedTuple):
     """The codes of a batch, or its descriptions. The pairs come first, and then any negatives."""
 
-    tray: Tray
-    kinds: (
-        Array  # [rows, slots, 2]: equal where two texts' pairs have the same code, or description.
-    )
+    packed: PackedTexts
+    kinds: Array  # [rows, slots, 2]: equal where two pairs have the same code, or description.
 
 
 class Pairs(NamedTuple):
@@ -63,8 +61,8 @@ class Contrastive(keras.Model):
         embedder: the model to train.
         loss: `margin_loss` or `info_nce`, with its constant.
         counts: how many descriptions and codes a batch has.
-        accumulation: the parts to embed a side in. Each device's rows must divide by it.
-        remat: whether to embed twice, even in one part.
+        accumulation: the microbatches to embed a side in. Each device's rows must divide by it.
+        remat: whether to recompute activations in the backward pass, even with one microbatch.
     """
 
     def __init__(
@@ -84,12 +82,12 @@ class Contrastive(keras.Model):
         self, trainable: Sequence[jax.Array], pairs: Pairs
     ) -> tuple[jax.Array, list[jax.Array]]:
         sides = list(zip((pairs.descriptions, pairs.codes), self.counts, strict=True))
-        left, right = (_in_order(side.kinds, side.tray, count) for side, count in sides)
+        left, right = (_in_order(side.kinds, side.packed, count) for side, count in sides)
         alike = (left[:, None] == right).any(axis=-1)
 
         def loss(trainable: Sequence[jax.Array]) -> jax.Array:
             vectors = [
-                self._vectors(trainable, side.tray, count, is_code=bool(number))
+                self._vectors(trainable, side.packed, count, is_code=bool(number))
                 for number, (side, count) in enumerate(sides)
             ]
             return self.loss_of(similarities(self.embedder.measure, *vectors), alike)
@@ -102,24 +100,26 @@ class Contrastive(keras.Model):
         trainable, moments = self.optimizer.stateless_apply(moments, gradients, trainable)
         metrics = self.metrics[0].stateless_update_state(metrics, loss)
         logs = {"loss": loss, "gradient_norm": optax.tree.norm(gradients)}
-        return jax.tree.map(on_every_device, logs), (trainable, frozen, moments, metrics)
+        return jax.tree.map(replicate, logs), (trainable, frozen, moments, metrics)
 
     def _vectors(
-        self, trainable: Sequence[jax.Array], tray: Tray, count: int, is_code: bool
+        self, trainable: Sequence[jax.Array], packed: PackedTexts, count: int, is_code: bool
     ) -> jax.Array:
-        """`[count, width]`. Under `remat`, a part is embedded again once its gradient is known."""
+        """`[count, width]`. Under `remat`, each microbatch is embedded again for its gradient."""
 
-        def of_part(part: Tray) -> jax.Array:
+        def embed(microbatch: PackedTexts) -> jax.Array:
+            slots = microbatch.indices.shape[1]
             with keras.StatelessScope(list(zip(self.trainable_variables, trainable, strict=True))):
-                vectors = self.embedder.embed(part.streams, part.places.shape[1], is_code)
-            return _in_order(vectors, part, count)
+                vectors = self.embedder.embed(microbatch.streams, slots, is_code)
+            return _in_order(vectors, microbatch, count)
 
         if not self.remat:
-            return of_part(tray)
-        return jax.lax.map(jax.checkpoint(of_part), in_parts(tray, self.accumulation)).sum(axis=0)
+            return embed(packed)
+        microbatches = split_microbatches(packed, self.accumulation)
+        return jax.lax.map(jax.checkpoint(embed), microbatches).sum(axis=0)
 
 
-def _in_order(values: jax.Array, tray: Tray, count: int) -> jax.Array:
+def _in_order(values: jax.Array, packed: PackedTexts, count: int) -> jax.Array:
     """`[rows, slots, n]` to `[count, n]` on every device, with zeros for texts that are absent."""
     flat = values.reshape(-1, values.shape[-1])
-    return on_every_device(jax.ops.segment_sum(flat, tray.places.ravel(), count))
+    return replicate(jax.ops.segment_sum(flat, packed.indices.ravel(), count))

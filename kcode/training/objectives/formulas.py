@@ -21,7 +21,7 @@ def last_actions(segments: jax.Array) -> jax.Array:
 def generalized_advantages(
     rewards: jax.Array, values: jax.Array, segments: jax.Array, gamma: float, decay: float
 ) -> jax.Array:
-    """`Aₜ = δₜ + γλAₜ₊₁`, where `δₜ = Rₜ + γVₜ₊₁ − Vₜ`, and both are 0 past a rollout's end."""
+    """GAE: `Aₜ = δₜ + γλAₜ₊₁`, where `δₜ = Rₜ + γVₜ₊₁ − Vₜ`. Both are 0 past a rollout's end."""
     goes_on = (segments > 0) & ~last_actions(segments)
     deltas = jnp.where(segments > 0, rewards + gamma * goes_on * _next(values) - values, 0)
 
@@ -34,18 +34,18 @@ def generalized_advantages(
     return jnp.moveaxis(advantages, 0, -1)
 
 
-def mean(x: jax.Array, real: jax.Array) -> jax.Array:
-    """Over the places where `real` is true, and 0 if there are none."""
-    return jnp.where(real, x, 0).sum() / jnp.maximum(real.sum(), 1)
+def mean(x: jax.Array, mask: jax.Array) -> jax.Array:
+    """The mean of `x` where `mask` is true, or 0 if it is nowhere true."""
+    return jnp.where(mask, x, 0).sum() / jnp.maximum(mask.sum(), 1)
 
 
-def variance(x: jax.Array, real: jax.Array) -> jax.Array:
-    """With n − 1."""
-    return jnp.where(real, (x - mean(x, real)) ** 2, 0).sum() / jnp.maximum(real.sum() - 1, 1)
+def variance(x: jax.Array, mask: jax.Array) -> jax.Array:
+    """The sample variance (n − 1) of `x` where `mask` is true."""
+    return jnp.where(mask, (x - mean(x, mask)) ** 2, 0).sum() / jnp.maximum(mask.sum() - 1, 1)
 
 
-def whitened(x: jax.Array, real: jax.Array) -> jax.Array:
-    return jnp.where(real, (x - mean(x, real)) * jax.lax.rsqrt(variance(x, real) + 1e-8), 0)
+def whitened(x: jax.Array, mask: jax.Array) -> jax.Array:
+    return jnp.where(mask, (x - mean(x, mask)) * jax.lax.rsqrt(variance(x, mask) + 1e-8), 0)
 
 
 def group_advantages(rewards: np.ndarray) -> np.ndarray:
@@ -61,25 +61,25 @@ def group_advantages(rewards: np.ndarray) -> np.ndarray:
 
 
 def policy_loss(ratios: jax.Array, advantages: jax.Array, clip: float) -> jax.Array:
-    """`max(−Aρ, −A·clip(ρ, 1 − ε, 1 + ε))`."""
+    """The clipped surrogate loss, `max(−Aρ, −A·clip(ρ, 1 − ε, 1 + ε))`."""
     return jnp.maximum(-advantages * ratios, -advantages * jnp.clip(ratios, 1 - clip, 1 + clip))
 
 
 def value_loss(values: jax.Array, old: jax.Array, returns: jax.Array, clip: float) -> jax.Array:
-    """`½·max((V − G)², (clip(V, old − ε, old + ε) − G)²)`."""
+    """The clipped value loss, `½·max((V − G)², (clip(V, old − ε, old + ε) − G)²)`."""
     clipped = jnp.clip(values, old - clip, old + clip)
     return 0.5 * jnp.maximum((values - returns) ** 2, (clipped - returns) ** 2)
 
 
 def kl_penalty(log_probs: jax.Array, reference: jax.Array) -> jax.Array:
-    """GRPO's estimate of the KL divergence, `r − log r − 1` for `r = π_ref / π`. Never negative."""
+    """The k3 estimate of the KL divergence, `r − log r − 1` for `r = π_ref / π`. Never negative."""
     return jnp.expm1(reference - log_probs) - (reference - log_probs)
 
 
 def adapted_kl_weight(
     weight: jax.Array, kl: jax.Array, target: float, share_of_horizon: jax.Array
 ) -> jax.Array:
-    """`β·(1 + clip(KL / target − 1, −0.2, 0.2)·batch / horizon)` (arXiv 1909.08593)."""
+    """Adaptive KL: `β·(1 + clip(KL / target − 1, ±0.2)·batch / horizon)` (arXiv 1909.08593)."""
     return weight * (1 + jnp.clip(kl / target - 1, -0.2, 0.2) * share_of_horizon)
 
 

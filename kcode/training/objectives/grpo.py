@@ -1,4 +1,4 @@
-"""Group relative policy optimisation: no value head, and the KL penalty in the loss."""
+"""Group relative policy optimisation (GRPO): no value head, and the KL penalty in the loss."""
 
 import jax
 

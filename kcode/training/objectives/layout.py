@@ -1,7 +1,7 @@
-"""Lays a step's rollouts out in arrays whose shape never changes, so that a phase compiles once.
+"""Packs a step's rollouts into arrays whose shape never changes, so that a phase compiles once.
 
-An update takes a minibatch, and computes it a part at a time. There is room for a row for each
-rollout, but short ones share rows, and the parts that stay empty are never computed.
+An update takes a minibatch, and accumulates its gradient over microbatches. There is a row for each
+rollout, but short ones share rows, and the microbatches that stay empty are never computed.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ from kcode.training.rl_settings import RlSettings
 
 
 class Rollouts(NamedTuple):
-    """Every array is `[rows, minibatches, parts, length]`, since devices split the first axis."""
+    """Every array is `[rows, minibatches, microbatches, length]`. Devices split the first axis."""
 
     batch: Batch
     scores: Array  # On each action, its rollout's reward (PPO) or advantage (GRPO).
@@ -29,7 +29,7 @@ class Rollouts(NamedTuple):
 class Layout:
     minibatch_size: int
     minibatches: int
-    parts: int
+    microbatches: int
     rows: int
     lengths: tuple[int, int]  # Of the context and of the target.
 
@@ -43,18 +43,18 @@ class Layout:
         return cls(size, math.ceil(settings.rollouts / size), math.ceil(size / rows), rows, lengths)
 
     def arrange(self, examples: Sequence[Example], scores: Sequence[float]) -> Rollouts:
-        """Deals the examples evenly into as few minibatches as hold them."""
-        count, rows = math.ceil(len(examples) / self.minibatch_size), self.parts * self.rows
+        """Packs the examples evenly into as few minibatches as hold them."""
+        count, rows = math.ceil(len(examples) / self.minibatch_size), self.microbatches * self.rows
         places = np.zeros(len(examples), int)
         for minibatch in range(count):
             places[minibatch::count] = minibatch * rows + self._rows(examples[minibatch::count])
         batch = pack(examples, places, (self.minibatches * rows, *self.lengths))
         rollouts = Rollouts(batch, np.array([0, *scores], np.float32)[batch.target.segments])
-        shape = self.minibatches, self.parts, self.rows, -1
+        shape = self.minibatches, self.microbatches, self.rows, -1
         return jax.tree.map(lambda x: x.reshape(shape).transpose(2, 0, 1, 3), rollouts)
 
     def _rows(self, examples: Sequence[Example]) -> np.ndarray:
-        """Each example's row: the first with room, from the longest example down."""
+        """Each example's row, by first-fit decreasing bin packing."""
         sizes = np.array([(len(example.context), len(example.target)) for example in examples])
         room, rows = np.tile(self.lengths, (len(sizes), 1)), np.zeros(len(sizes), int)
         for index in np.argsort(-(sizes / self.lengths).max(axis=1), kind="stable"):

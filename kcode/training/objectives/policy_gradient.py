@@ -1,8 +1,8 @@
 """What PPO and GRPO share: one `train_step` that takes a step's rollouts through every update.
 
-The step first records what the policy and the reference make of each action. The reference is the
-same model with its adapters switched off. Dropout is off, and both score the very distribution that
-was sampled from: the same temperature, and the same banned ids.
+The step first records each action's log-probability under the policy and under the reference model,
+which is the same model with its adapters switched off. Dropout is off, and both score the very
+distribution that was sampled from: the same temperature, and the same banned ids.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ import numpy as np
 import optax
 
 from kcode.data.batch import Batch
-from kcode.models.arithmetic import log_probs_of, on_every_device
+from kcode.models.arithmetic import log_probs_of, replicate
 from kcode.models.generator import Generator
 from kcode.models.lora import adapter_outputs
 from kcode.training.objectives import formulas
@@ -26,11 +26,11 @@ from kcode.training.rl_settings import RlSettings
 Arrays = dict[str, jax.Array]
 Weights = Sequence[jax.Array]
 
-_WILD_RATIO = 10  # A minibatch whose mean ratio is above this gives no gradient.
+_MAX_RATIO = 10  # A minibatch whose mean ratio is above this gives no gradient.
 
 
 class Actions(NamedTuple):
-    """What a model makes of each action. All are `[..., length]`, and 0 on padding."""
+    """A model's outputs for each sampled token. All are `[..., length]`, and 0 on padding."""
 
     log_probs: jax.Array
     entropies: jax.Array
@@ -62,19 +62,19 @@ class PolicyGradient(keras.Model):
     def targets(
         self, rollouts: Rollouts, old: Actions, reference: jax.Array, frozen: Weights
     ) -> tuple[Arrays, Arrays, Weights]:
-        """What `penalty` needs of each action, with `advantages`; logs; the next frozen weights."""
+        """Returns each action's targets, `advantages` among them; logs; the next frozen weights."""
         raise NotImplementedError
 
     def penalty(self, new: Actions, targets: Arrays) -> tuple[jax.Array, Arrays]:
-        """What each action adds to its policy loss, and terms to log."""
+        """Each action's loss beside the policy loss (KL or value loss), and terms to log."""
         raise NotImplementedError
 
-    # What follows from that. Arrays lead with `[minibatches, parts, rows]`, or with the last two.
+    # Shared code. Arrays lead with `[minibatches, microbatches, rows]`, or with the last two.
 
     def record(
         self, trainable: Weights, frozen: Weights, batch: Batch
     ) -> tuple[Actions, jax.Array]:
-        """The policy's view of every action, and the reference's log-probabilities."""
+        """The old policy's outputs for every action, and the reference's log-probabilities."""
         outputs = adapter_outputs(self.generator)
 
         def with_adapters(on: jax.Array) -> Actions:
@@ -82,12 +82,12 @@ class PolicyGradient(keras.Model):
             weights = [value * on if v.name in outputs else value for v, value in named]
 
             def of_minibatch(minibatch: Batch) -> Actions:
-                def fill(index: jax.Array, part: Batch, so_far: Actions) -> Actions:
-                    actions = self._actions(weights, frozen, part)
+                def fill(index: jax.Array, microbatch: Batch, so_far: Actions) -> Actions:
+                    actions = self._actions(weights, frozen, microbatch)
                     return jax.tree.map(lambda x, new: x.at[index].set(new), so_far, actions)
 
                 empty = Actions(*[jnp.zeros(minibatch.labels.shape)] * 3)
-                return _over_parts(fill, minibatch, minibatch, empty)
+                return _fold_microbatches(fill, minibatch, minibatch, empty)
 
             return jax.lax.map(of_minibatch, batch)
 
@@ -101,35 +101,37 @@ class PolicyGradient(keras.Model):
         """Means over the minibatch's real actions, the `loss` among them, and its gradient."""
         count, clip = (minibatch.target.segments > 0).sum(), self.settings.policy_clip
 
-        def share(trainable: Weights, part: Batch, targets: Arrays) -> tuple[jax.Array, Arrays]:
-            new = self._actions(trainable, frozen, part)
+        def share(
+            trainable: Weights, microbatch: Batch, targets: Arrays
+        ) -> tuple[jax.Array, Arrays]:
+            new = self._actions(trainable, frozen, microbatch)
             ratios = jnp.exp(new.log_probs - targets["log_probs"])
             policy = formulas.policy_loss(ratios, targets["advantages"], clip)
             penalty, terms = self.penalty(new, targets)
             terms |= {"loss": policy + penalty, "policy_loss": policy, "ratio": ratios}
             terms["clip_fraction"] = (ratios - 1) * jnp.sign(targets["advantages"]) > clip
-            real = part.target.segments > 0
-            means = {name: jnp.where(real, x, 0).sum() / count for name, x in terms.items()}
+            mask = microbatch.target.segments > 0
+            means = {name: jnp.where(mask, x, 0).sum() / count for name, x in terms.items()}
             return means["loss"], means
 
-        def add(_: jax.Array, part: tuple[Batch, Arrays], total: Any) -> Any:
-            gradients, means = jax.grad(share, has_aux=True)(trainable, *part)
+        def add(_: jax.Array, microbatch: tuple[Batch, Arrays], total: Any) -> Any:
+            gradients, means = jax.grad(share, has_aux=True)(trainable, *microbatch)
             return jax.tree.map(jnp.add, total, (means, gradients))
 
         zeros = jax.tree.map(jnp.zeros_like, (dict.fromkeys(self.terms, 0.0), trainable))
-        means, gradients = _over_parts(add, minibatch, (minibatch, targets), zeros)
-        is_wild = means["ratio"] > _WILD_RATIO
-        means = {name: jnp.where(is_wild, 0, x) for name, x in means.items()}
-        return means | {"skipped": 1.0 * is_wild}, [jnp.where(is_wild, 0, g) for g in gradients]
+        means, gradients = _fold_microbatches(add, minibatch, (minibatch, targets), zeros)
+        skip = means["ratio"] > _MAX_RATIO
+        means = {name: jnp.where(skip, 0, x) for name, x in means.items()}
+        return means | {"skipped": 1.0 * skip}, [jnp.where(skip, 0, g) for g in gradients]
 
     def train_step(self, state: KerasState, data: tuple[Rollouts]) -> tuple[Any, KerasState]:
         trainable, frozen, moments, metrics = state
         rollouts = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 2), data[0])
-        batch, real = rollouts.batch, rollouts.batch.target.segments > 0
+        batch, mask = rollouts.batch, rollouts.batch.target.segments > 0
         old, reference = self.record(trainable, frozen, batch)
         targets, logs, next_frozen = self.targets(rollouts, old, reference, frozen)
         targets |= {"log_probs": old.log_probs}
-        used = real.any(axis=(1, 2, 3)).sum()  # The empty minibatches come last.
+        used = mask.any(axis=(1, 2, 3)).sum()  # The empty minibatches come last.
         updates = self.settings.rl_passes * used
 
         def update(index: jax.Array, carry: Any) -> Any:
@@ -146,13 +148,13 @@ class PolicyGradient(keras.Model):
 
         logs |= totals | {
             "kl": rollout_kl(old.log_probs, reference, batch.target.segments),
-            "entropy": formulas.mean(old.entropies, real),
-            "tokens": real.sum(),
+            "entropy": formulas.mean(old.entropies, mask),
+            "tokens": mask.sum(),
         }
         metrics = self.metrics[0].stateless_update_state(metrics, logs["loss"])
-        return jax.tree.map(on_every_device, logs), (trainable, list(next_frozen), moments, metrics)
+        return jax.tree.map(replicate, logs), (trainable, list(next_frozen), moments, metrics)
 
-    def _actions(self, trainable: Weights, frozen: Weights, part: Batch) -> Actions:
+    def _actions(self, trainable: Weights, frozen: Weights, microbatch: Batch) -> Actions:
         def of_logits(logits: jax.Array, labels: jax.Array) -> tuple[jax.Array, jax.Array]:
             # A finite floor, since padding has labels too, and 0 · ∞ has no value.
             logits = jnp.where(self.allowed, logits / self.settings.rollout_temperature, -1e30)
@@ -161,9 +163,9 @@ class PolicyGradient(keras.Model):
 
         variables = self.trainable_variables + self.non_trainable_variables
         with keras.StatelessScope(list(zip(variables, [*trainable, *frozen], strict=True))):
-            hidden = self.generator.hidden(part.context, part.target)
-            values = jnp.where(part.target.segments > 0, self.values(hidden), 0)
-            log_probs, entropies = self.generator.from_logits(of_logits, hidden, part)
+            hidden = self.generator.hidden(microbatch.context, microbatch.target)
+            values = jnp.where(microbatch.target.segments > 0, self.values(hidden), 0)
+            log_probs, entropies = self.generator.from_logits(of_logits, hidden, microbatch)
         return Actions(log_probs, entropies, values)
 
 
@@ -172,8 +174,8 @@ def rollout_kl(log_probs: jax.Array, reference: jax.Array, segments: jax.Array) 
     return (log_probs - reference).sum() / jnp.maximum(formulas.last_actions(segments).sum(), 1)
 
 
-def _over_parts(step: Callable[..., Any], minibatch: Batch, arrays: Any, start: Any) -> Any:
-    """Folds `step(index, arrays[index], so_far)` over the parts that hold a rollout."""
+def _fold_microbatches(step: Callable[..., Any], minibatch: Batch, arrays: Any, start: Any) -> Any:
+    """Folds `step(index, arrays[index], so_far)` over the microbatches that hold a rollout."""
     used = (minibatch.target.segments > 0).any(axis=(1, 2)).sum()
     return jax.lax.fori_loop(
         0, used, lambda i, so_far: step(i, jax.tree.map(lambda x: x[i], arrays), so_far), start

@@ -1,4 +1,4 @@
-"""Proximal policy optimisation, with a value head and an adaptive KL penalty in the reward."""
+"""Proximal policy optimisation (PPO): a value head, and an adaptive KL penalty in the reward."""
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ from kcode.training.rl_settings import RlSettings
 
 
 class PPO(PolicyGradient):
-    """The value head and the KL weight are its own, so each phase starts them afresh."""
+    """The PPO objective. It owns the value head and the KL weight, so each phase resets them."""
 
     terms = (*PolicyGradient.terms, "value_loss")
 
@@ -32,7 +32,7 @@ class PPO(PolicyGradient):
         self.kl_weight = self.add_weight((), start, trainable=False, name="kl_weight")
 
     def expect(self, reward: float) -> None:
-        """Makes a new head predict this everywhere. Random values would drown the advantages."""
+        """Initialises the value head to `reward`. Random values would drown the advantages."""
         assert self.value_head.bias is not None
         self.value_head.bias.assign([reward])
 
@@ -43,7 +43,7 @@ class PPO(PolicyGradient):
         self, rollouts: Rollouts, old: Actions, reference: jax.Array, frozen: Weights
     ) -> tuple[Arrays, Arrays, Weights]:
         settings, segments = self.settings, rollouts.batch.target.segments
-        real, last = segments > 0, formulas.last_actions(segments)
+        mask, last = segments > 0, formulas.last_actions(segments)
         place = [variable.name for variable in self.non_trainable_variables].index("kl_weight")
         weight, frozen = frozen[place], list(frozen)
 
@@ -52,15 +52,15 @@ class PPO(PolicyGradient):
             rewards, old.values, segments, settings.gamma, settings.gae_lambda
         )
         returns = advantages + old.values
-        targets = {"advantages": formulas.whitened(advantages, real), "returns": returns}
+        targets = {"advantages": formulas.whitened(advantages, mask), "returns": returns}
 
         if settings.kl_target:
             kl, share = rollout_kl(old.log_probs, reference, segments), 1 / settings.kl_horizon
             frozen[place] = formulas.adapted_kl_weight(
                 weight, kl, settings.kl_target, last.sum() * share
             )
-        unexplained = formulas.variance(advantages, real) / (
-            formulas.variance(returns, real) + 1e-8
+        unexplained = formulas.variance(advantages, mask) / (
+            formulas.variance(returns, mask) + 1e-8
         )
         logs = {"kl_weight": weight, "explained_variance": 1 - unexplained}
         return targets | {"values": old.values}, logs, frozen

@@ -1,4 +1,4 @@
-"""The supervised objective: the mean negative log-likelihood of real target tokens."""
+"""Supervised fine-tuning (SFT): the mean negative log-likelihood of the target tokens."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ import optax
 from kcode.console import progress_bar
 from kcode.data.batch import Batch
 from kcode.data.packing import Batches
-from kcode.models.arithmetic import on_every_device, shard_rows
+from kcode.models.arithmetic import replicate, shard_rows
 from kcode.models.generator import Generator
 
 Tree = TypeVar("Tree")
@@ -25,7 +25,7 @@ class Supervised(keras.Model):
 
     Args:
         generator: the model to train.
-        accumulation: the parts to compute a batch in. Each device's rows must divide by it.
+        accumulation: microbatches of gradient accumulation. Each device's rows must divide by it.
     """
 
     def __init__(self, generator: Generator, accumulation: int = 1) -> None:
@@ -36,24 +36,24 @@ class Supervised(keras.Model):
     def loss_and_gradients(
         self, trainable: Sequence[jax.Array], frozen: Sequence[jax.Array], batch: Batch
     ) -> tuple[jax.Array, list[jax.Array]]:
-        """Sums are divided once, by the whole batch's tokens, however it is split."""
+        """The mean loss over the whole batch's tokens, however it is split, and its gradient."""
         # Examples that are only read have a loss of 0. A batch with no token is a fault, and NaN.
         tokens = jnp.maximum(batch.scored.sum(), (batch.target.segments > 0).any())
 
         @jax.value_and_grad
-        def share(trainable: Sequence[jax.Array], part: Batch) -> jax.Array:
+        def share(trainable: Sequence[jax.Array], microbatch: Batch) -> jax.Array:
             variables = self.trainable_variables + self.non_trainable_variables
             with keras.StatelessScope(list(zip(variables, [*trainable, *frozen], strict=True))):
-                return -self.generator.log_probs(part).sum() / tokens
+                return -self.generator.log_probs(microbatch).sum() / tokens
 
         if self.accumulation == 1:
             return share(trainable, batch)
 
-        def add(total: Any, part: Batch) -> tuple[Any, None]:
-            return jax.tree.map(jnp.add, total, share(trainable, part)), None
+        def add(total: Any, microbatch: Batch) -> tuple[Any, None]:
+            return jax.tree.map(jnp.add, total, share(trainable, microbatch)), None
 
         zeros = jax.tree.map(jnp.zeros_like, (0.0, trainable))
-        return jax.lax.scan(add, zeros, in_parts(batch, self.accumulation))[0]
+        return jax.lax.scan(add, zeros, split_microbatches(batch, self.accumulation))[0]
 
     def train_step(self, state: KerasState, data: tuple[Batch]) -> tuple[Any, KerasState]:
         (trainable, frozen, moments, metrics), (batch,) = state, data
@@ -62,19 +62,19 @@ class Supervised(keras.Model):
         tokens = batch.scored.sum()
         metrics = self.metrics[0].stateless_update_state(metrics, loss, sample_weight=tokens)
         logs = {"loss": loss, "gradient_norm": optax.tree.norm(gradients), "tokens": tokens}
-        return jax.tree.map(on_every_device, logs), (trainable, frozen, moments, metrics)
+        return jax.tree.map(replicate, logs), (trainable, frozen, moments, metrics)
 
 
 class MeanLoss:
-    """The loss over a whole data set, without dropout: each example once, weighted by tokens."""
+    """The validation loss: the mean over every target token of a data set, without dropout."""
 
     def __init__(self, generator: Generator, batches: Batches, accumulation: int = 1) -> None:
         self._generator, self._batches = generator, batches
 
         def total(weights: Sequence[jax.Array], batch: Batch) -> jax.Array:
-            parts = in_parts(jax.tree.map(shard_rows, batch), accumulation)
+            microbatches = split_microbatches(jax.tree.map(shard_rows, batch), accumulation)
             with generator.using(weights):
-                return on_every_device(jax.lax.map(generator.log_probs, parts).sum())
+                return replicate(jax.lax.map(generator.log_probs, microbatches).sum())
 
         self._total = jax.jit(total)
 
@@ -89,7 +89,7 @@ class MeanLoss:
         return -sum(map(float, totals)) / tokens
 
 
-def in_parts(batch: Tree, count: int) -> Tree:
+def split_microbatches(batch: Tree, count: int) -> Tree:
     """`[count, rows / count, …]`, taking every `count`-th row so that none changes device."""
     return jax.tree.map(
         lambda x: x.reshape(len(x) // count, count, *x.shape[1:]).swapaxes(0, 1), batch

@@ -12,7 +12,7 @@ import pytest
 
 from kcode.data.packing import pack
 from kcode.models import lora
-from kcode.models.arithmetic import device_count, on_every_device, shard_rows
+from kcode.models.arithmetic import device_count, replicate, shard_rows
 from kcode.training.devices.mesh import using_devices
 from kcode.training.objectives.grpo import GRPO
 from kcode.training.objectives.layout import Layout
@@ -54,7 +54,7 @@ def take_step(objective, longest=LONGEST):
     @jax.jit
     def step(state, rollouts):
         result = objective.train_step(state, (jax.tree.map(shard_rows, rollouts),))
-        return jax.tree.map(on_every_device, result)
+        return jax.tree.map(replicate, result)
 
     logs, state = step([[v.value for v in group] for group in groups], rollouts)
     weights = zip(groups[0] + groups[1], state[0] + state[1], strict=True)
@@ -210,7 +210,7 @@ def test_eight_devices_agree_with_one():
                 toys.assert_close(ours, theirs, 1e-5)
 
 
-def test_a_layout_holds_each_rollout_once_and_fills_its_first_parts():
+def test_a_layout_holds_each_rollout_once_and_fills_its_first_microbatches():
     model = policy("llama").generator
     examples = [model.example(*pair) for pair in toys.random_pairs(23, longest=30)]
     settings = dataclasses.replace(settings_of("ppo"), rollouts=32, minibatch_size=8, part_tokens=9)

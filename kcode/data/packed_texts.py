@@ -1,4 +1,4 @@
-"""Lays texts out for an embedder: several to a row, each in a slot whose vector is its own."""
+"""The packed batch of an embedder: several texts to a row, each in a slot that gets one vector."""
 
 import bisect
 from collections.abc import Sequence
@@ -12,18 +12,18 @@ from kcode.data.batch import Array, Tokens
 Encoded = tuple[Sequence[int], ...]
 
 
-class Shape(NamedTuple):
+class RowShape(NamedTuple):
     lengths: tuple[int, ...]  # Of a row in each stream. With several streams, there is one slot.
     slots: int
 
 
-class Tray(NamedTuple):
+class PackedTexts(NamedTuple):
     streams: tuple[Tokens, ...]  # A token's segment is its slot, from 1.
-    places: Array  # [rows, slots]: the number of the text in each slot, or -1.
+    indices: Array  # [rows, slots]: the index of the text in each slot, or -1.
 
 
-def best_fit(texts: Sequence[Encoded], shape: Shape) -> list[list[int]]:
-    """The texts of each row. From the longest down, each goes where it leaves the least room."""
+def best_fit(texts: Sequence[Encoded], shape: RowShape) -> list[list[int]]:
+    """Best-fit decreasing bin packing. Returns the indices of the texts of each row."""
     rows: list[list[int]] = []
     rooms: list[tuple[int, int]] = []  # Sorted, of the rows that have a free slot.
     for index in sorted(range(len(texts)), key=lambda index: -len(texts[index][0])):
@@ -39,14 +39,14 @@ def best_fit(texts: Sequence[Encoded], shape: Shape) -> list[list[int]]:
     return rows
 
 
-def fill(
+def pack_texts(
     texts: Sequence[Encoded],
     rows: Sequence[Sequence[int]],
-    shape: Shape,
+    shape: RowShape,
     row_count: int,
     random: np.random.RandomState | None = None,
-) -> Tray:
-    """`random` draws dropout keys, in the order of the texts, so that they follow the text."""
+) -> PackedTexts:
+    """Packs `rows` of texts. Dropout keys come from `random` in text order, whatever the layout."""
 
     def zeros(length: int, dtype: type = np.int32) -> np.ndarray:
         return np.zeros((row_count, length), dtype)
@@ -55,15 +55,15 @@ def fill(
         Tokens(zeros(n), zeros(n), zeros(n), None if random is None else zeros(n, np.uint32))
         for n in shape.lengths
     )
-    places, filled = zeros(shape.slots) - 1, zeros(len(streams))
+    indices, filled = zeros(shape.slots) - 1, zeros(len(streams))
     slots = [(i, row, slot) for row, members in enumerate(rows) for slot, i in enumerate(members)]
     for index, row, slot in sorted(slots):
-        places[row, slot] = index
+        indices[row, slot] = index
         for side, (stream, ids) in enumerate(zip(streams, texts[index], strict=True)):
             span = row, slice(filled[row, side], filled[row, side] + len(ids))
             stream.ids[span], stream.segments[span] = ids, slot + 1
             stream.positions[span] = np.arange(len(ids))
-            if random is not None and stream.noise is not None:
-                stream.noise[span] = random.randint(2**32, size=len(ids), dtype=np.uint32)
+            if random is not None and stream.dropout_keys is not None:
+                stream.dropout_keys[span] = random.randint(2**32, size=len(ids), dtype=np.uint32)
             filled[row, side] += len(ids)
-    return Tray(streams, places)
+    return PackedTexts(streams, indices)
