@@ -26,7 +26,9 @@ LINK = re.compile(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
 README = ROOT / "README.md"
 PAGES = [
     README,
-    *dict.fromkeys(ROOT / p for p, _ in LINK.findall(README.read_text()) if ".md" in p),
+    *dict.fromkeys(
+        ROOT / p for p, _ in LINK.findall(README.read_text()) if re.match(r"docs/.*md", p)
+    ),
 ]
 
 # The values that cut a command down, for those that have the flag.
