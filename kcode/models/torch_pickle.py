@@ -16,6 +16,7 @@ from typing import IO, Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+from kcode.data.archives import check_zip
 from kcode.errors import InputError
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
@@ -45,7 +46,7 @@ def read_torch_file(path: Path) -> Any:
         file.seek(0)
         if not is_zip:
             return _read_legacy(file, path.stat().st_size)
-        with _open_zip(file) as (pickled, fetch):
+        with _open_zip(path) as (pickled, fetch):
             return _Unpickler(pickled, fetch).load()
 
 
@@ -202,9 +203,10 @@ def _outline(path: Path, pickled: IO[bytes]) -> dict[str, _Unread]:
 
 
 @contextmanager
-def _open_zip(file: Path | IO[bytes]) -> Iterator[tuple[IO[bytes], Callable[[str, int], bytes]]]:
+def _open_zip(path: Path) -> Iterator[tuple[IO[bytes], Callable[[str, int], bytes]]]:
     """The archive holds `NAME/data.pkl`, and each storage as `NAME/data/KEY`."""
-    with zipfile.ZipFile(file) as archive:
+    with zipfile.ZipFile(path) as archive:
+        check_zip(archive, path)
         names = archive.namelist()
         root = names[0].partition("/")[0]
         if f"{root}/byteorder" in names and archive.read(f"{root}/byteorder") != b"little":
