@@ -28,6 +28,7 @@ def model_card(run: Run, is_adapter: bool = False) -> str:
         "Started from": _named(base) or "random weights",
         "Trained on": _named(config["settings"].get("data")),
         "Scored on": _named(run.measured_on()),
+        "Contaminated": run.contamination(),
         "Steps": f"{run.results['steps']}, of which this is {run.results['best_step']}",
         "Inputs": "; ".join(f"{name}: {_named(value)}" for name, value in inputs.items()),
         "Versions": ", ".join(f"{name} {number}" for name, number in config["versions"].items()),

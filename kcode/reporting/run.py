@@ -61,6 +61,11 @@ class Run(NamedTuple):
         pool = [f"among {results['pool']:,} functions"] if "pool" in results else []
         return [*filter(None, names), *sizes, *pool]
 
+    def contamination(self) -> str:
+        """How many of the scored examples were trained on, if any. Their names may be private."""
+        count = len(self.results.get("seen_in_training") or ())
+        return f"{count:,} of the scored examples were seen in training" if count else ""
+
     def examples(self) -> list[Example]:
         return [_example(row, number) for number, row in enumerate(self.samples, 1)]
 

@@ -137,9 +137,9 @@ class Provenance(Generic[T]):
             return
         self._runs[-1].settings, runs = _settings(read_config(str(run.path)) or {}), []
         for one in self._runs:
-            marks = self._marks(one)
-            packed = marks and {s: base64.b64encode(t.data).decode() for s, t in marks.items()}
-            runs.append(vars(one) | {"marks": packed})
+            tables = (self._marks(one) or {}).items()
+            packed = {split: base64.b64encode(table.data).decode() for split, table in tables}
+            runs.append(vars(one) | {"marks": packed or None})
         content = {"format_version": FORMAT_VERSION, "added_later": self._added_later}
         run.write_json(FILE, content | {"runs": runs})
 
@@ -161,7 +161,8 @@ class Provenance(Generic[T]):
                 f"The data of {last.folder} has changed since the run, which kept no record of it, "
                 f"so a {split} split drawn now could hold what it trained on. Put that data back "
                 "as it was (running the training command once more then records it), or give "
-                f"data that you know to be held out, with its split marked or {data.on_purpose}."
+                f"data whose split is marked, and that you know to be held out. {data.on_purpose} "
+                "gives a score that is not held out."
             )
         others = [one for one in self._runs if not one.is_of(data) and self._marks(one)]
         if not others or not examples:

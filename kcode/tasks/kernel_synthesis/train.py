@@ -103,8 +103,8 @@ class _Run:
         run.check(settings, inputs)
         remembered = memory.examples_of(splits, inputs["data"])
         provenance = Provenance.of_run(run, source.name if source else None, remembered)
-        for name in "validation", "test":
-            splits[name] = list(provenance.held_out(name, splits[name]).examples)
+        kept = {name: provenance.held_out(name, splits[name]) for name in ("validation", "test")}
+        splits |= {name: list(one.examples) for name, one in kept.items()}
         batches = phases.batches_of(model, splits, corpus, settings)
         steps = settings.training.steps(batches["train"].steps_per_epoch)
         total = steps + (settings.examples.pretrain_steps or 0)
@@ -146,6 +146,7 @@ class _Run:
         known += memory.trained_on(source.name, [s.text for s in drawn]) if source else []
         results = self.trainer.results() | {
             **scores,
+            **provenance.notes(kept["validation"]),
             "data": list(settings.data.data),
             **samples.summary(drawn, known),
         }

@@ -89,6 +89,8 @@ def test_training_learns_and_reports(finished):
     assert values["train_loss"] < 0.5
     assert json.loads((folder / "results.json").read_text()) == values
     assert f"<td>{values['pass@1']:.3f} <small>" in (folder / "report.html").read_text()
+    for name in "report.html", "model/README.md":
+        assert "4 of the scored examples were seen in training" in (folder / name).read_text()
     codes = [row["completion"] for row in read_rows(folder / "samples.jsonl")]
     assert sorted(codes) == sorted(row["code"] for row in task_rows()[:4])
     assert "0.000 (0.000 to 0.490)    1.000 (0.510 to 1.000)" in text
