@@ -261,9 +261,10 @@ def _write_results(
     }
     run.write_json("trainer_state.json", state)
     run.write_json("train_results.json", trained)
-    run.write_json("all_results.json", trained)
     if "perplexity" in results:
         _write_evaluation(run, results)
+    else:
+        run.write_json("all_results.json", trained)
 
 
 def _evaluated(scores: Mapping[str, float]) -> dict[str, float]:

@@ -34,12 +34,13 @@ def plan(job: Job[TrainSettings]) -> Plan:
     fingerprint = digest([[kernel.text for kernel in split] for split in splits.values()])[:16]
     provenance = job.remember(memory.examples_of(splits, fingerprint))
     job.depend_on({"model": model.fingerprint})
-    for name in "validation", "test":
-        splits[name] = list(provenance.held_out(name, splits[name]).examples)
+    kept = {name: provenance.held_out(name, splits[name]) for name in ("validation", "test")}
+    splits |= {name: list(one.examples) for name, one in kept.items()}
 
     # Examples: kernels with holes, drawn anew at each step.
     batches = phases.batches_of(model, splits, shop.corpus, settings)
-    sampling = Sampling(job, shop, model, splits, batches["validation"])
+    notes = functools.partial(provenance.notes, kept["validation"])
+    sampling = Sampling(job, shop, model, splits, batches["validation"], notes)
 
     # Pre-training, and then fine-tuning, which may pass over holes that are filled well already.
     planned, validate = [], sampling.validate

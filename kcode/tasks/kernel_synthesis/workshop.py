@@ -3,9 +3,9 @@
 import dataclasses
 import logging
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from kcode.config.command import Result
 from kcode.execution.opencl.toolchain import Toolchain
@@ -66,7 +66,9 @@ class Sampling(Evaluation, Hooks):
         model: Synthesizer,
         splits: Mapping[str, list[Kernel]],
         validation: HoleBatches,
+        notes: Callable[[], dict[str, Any]],
     ) -> None:
+        self._notes = notes
         self._job, self._shop, self._settings, self._splits = job, shop, job.settings, splits
         self.store = Store(shop.folder / samples.FILE, samples.TABLES)  # Open once the run starts.
         self._row, self._validator = prompt_row(model, EMPTY_PROMPT), Validator(model, validation)
@@ -95,7 +97,7 @@ class Sampling(Evaluation, Hooks):
         return scores
 
     def score(self) -> Judgement:
-        scores, source = self._validator(), self._job.source
+        scores, source = self._validator() | self._notes(), self._job.source
         self._validator.store(self.store, self._job.progress.step)
         self._drawn = drawn = self._sample(self._settings.count.count)
         self._known += memory.trained_on(source.name, [s.text for s in drawn]) if source else []
