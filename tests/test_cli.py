@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from kcode.cli import catalog, main
-from kcode.config.flags import read_flags
+from kcode.config.command_line import read_flags
 from kcode.config.settings import flag
 from kcode.tasks.mbpp.commands import VERBS
 from kcode.training.defaults import training_values

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from kcode.cli import main
-from kcode.config.flags import OLD_FLAG_USED, read_flags
+from kcode.config.command_line import read_flags
+from kcode.config.flags import OLD_FLAG_USED
 from kcode.errors import InputError
 from kcode.runs.folder import RunFolder
 from kcode.tasks.causal_lm.commands import VERBS as CAUSAL_VERBS

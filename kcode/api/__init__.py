@@ -13,7 +13,7 @@ from kcode.cli import catalog
 from kcode.cli.execute import execute
 from kcode.config.call import Call, calling
 from kcode.config.command import Result, Verb
-from kcode.config.flags import REPEATED_RUN, keywords_as_flags, read_flags
+from kcode.config.flags import REPEATED_RUN, read_keywords
 from kcode.config.settings import flag
 from kcode.console import printable, showing_messages
 from kcode.errors import InputError
@@ -142,8 +142,7 @@ def load_model(
 def _run(command: str, settings: Mapping[str, Any], **objects: Any) -> Results:
     name, _, word = command.strip().partition(" ")
     program, verb = catalog.find(name, word.strip())
-    flags = keywords_as_flags(verb.settings, settings)
-    given = read_flags(verb.settings, flags, program, "", verb.old_flags)
+    given = read_keywords(verb.settings, settings, verb.old_flags, program)
     values, text, _ = execute(program, verb, call := Call(given, **objects))
     results = Results(json.loads(json.dumps(values)))
     results.rows, results._text = call.samples, printable(str(text))

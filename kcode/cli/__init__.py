@@ -13,7 +13,8 @@ from kcode.cli import catalog
 from kcode.cli.execute import execute
 from kcode.config.call import Call
 from kcode.config.command import Verb
-from kcode.config.flags import SWITCH_WORDS, read_flags
+from kcode.config.command_line import read_flags
+from kcode.config.flags import SWITCH_WORDS
 from kcode.console import console, print_result, printable
 from kcode.errors import KcodeError
 from kcode.training.devices.allocator import share_one_arena

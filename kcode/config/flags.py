@@ -1,14 +1,13 @@
-"""Reads a command line into the flat mapping that `Settings.from_flat` takes."""
+"""Reads keywords and `--config` files into the flat mapping that `Settings.from_flat` takes."""
 
-import argparse
 import dataclasses
 import difflib
 import numbers
 import os
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, NoReturn
+from typing import Any
 
 from kcode.config.files import read_config_file
 from kcode.config.settings import Settings, flag
@@ -20,117 +19,46 @@ REPEATED_RUN = "repeated run"  # Under this name, the content of a run's `config
 SWITCH_WORDS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See `{self.prog} --help`.")
-
-    def _get_values(self, action: argparse.Action, arg_strings: list[str]) -> Any:
-        if action.option_strings and arg_strings == ["--"]:  # Python 3.11 would drop this value.
-            return self._get_value(action, "--")
-        return super()._get_values(action, arg_strings)
-
-
-def read_flags(
+def read_keywords(
     settings: type[Settings],
-    arguments: Sequence[str],
-    program: str,
-    description: str,
+    keywords: Mapping[str, Any],
     old_flags: Mapping[str, str] = MappingProxyType({}),
+    program: str = "kcode",
 ) -> dict[str, Any]:
-    """The settings that `arguments` give, and no others. `--help` prints and exits.
+    """The settings that a function's keyword arguments give, and no others. None leaves one out.
 
     `old_flags` maps other names to settings. If one is used, the result has `OLD_FLAG_USED` too.
-    The settings in a `--config` file count as given. A run's own are its `REPEATED_RUN`.
+    `config` names settings files. An error refers to the help of `program`.
     """
-    parser = _Parser(
-        program,
-        usage="%(prog)s [flags]",
-        description=description,
-        allow_abbrev=False,
-        argument_default=argparse.SUPPRESS,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    groups, fields = {}, {}
-    for owner, field in settings.leaves():
-        if owner not in groups:
-            groups[owner] = parser.add_argument_group(_title(owner))
-        _add(groups[owner], field)
-        fields[field.name] = field
-        if field.metadata["positional"]:
-            parser.usage = f"{parser.usage} {field.name.upper()}"
-    parser.add_argument(
-        "--config",
-        metavar="FILE",
-        action="append",
-        help="Settings in a .toml or .json file, or a run's config.json. Flags override them.",
-    )
-
-    def parsed(arguments: Sequence[str]) -> dict[str, Any]:
-        end = arguments.index("--") if "--" in arguments else len(arguments)
-        arguments, text = arguments[:end], arguments[end:]
-        renamed = [_renamed(word, old_flags) for word in arguments]
-        words = [_spelled(word, fields) for word in _joined(renamed, fields)]
-        given, unknown = parser.parse_known_args([*words, *text])
-        if unknown:
-            word, known = unknown[0].partition("=")[0], map(flag, [*fields, "config"])
-            close = difflib.get_close_matches(word, known, n=1, cutoff=0.75)
-            parser.error(f"{word} is not known" + (f"; did you mean {close[0]}" if close else ""))
-        return vars(given) | ({OLD_FLAG_USED: True} if renamed != list(arguments) else {})
-
-    typed, saved = parsed(arguments), dict[str, Any]()
-    for name in typed.pop("config", ()):
-        content = read_config_file(name)
-        if {"format_version", "recipe"} <= content.keys():
-            saved[REPEATED_RUN] = content | {"file": name}
-            continue
-        try:
-            saved = overridden(saved, parsed(_as_flags(content, fields)))
-        except InputError as error:
-            raise InputError(f"--config={name}: {error}") from None
-    return overridden(saved, typed)
-
-
-def keywords_as_flags(settings: type[Settings], keywords: Mapping[str, Any]) -> list[str]:
-    """The command line that a function's keyword arguments stand for. None leaves a flag out."""
     content = {k: list(v) if isinstance(v, tuple) else v for k, v in keywords.items()}
     for name, value in content.items():
-        for item in value if isinstance(value, list) else [value]:
+        for item in _listed(value):
             if not isinstance(item, str | numbers.Real | os.PathLike | None):
                 way_out = "export it with `export_to`, and give the folder"
                 raise InputError(
                     f"{name} cannot be of the type {type(item).__name__}; "
                     f"{way_out if name == 'model' else 'give text, a number or a path'}."
                 )
-    files = content.pop("config", None) or []
-    files = [f"--config={file}" for file in (files if isinstance(files, list) else [files])]
-    return files + _as_flags(content, {field.name: field for _, field in settings.leaves()})
+    files = map(_text, _listed(content.pop("config", None) or None))
+    given = _read(settings, content, old_flags, program)
+    return overridden(read_files(settings, files, old_flags, program), given)
 
 
-def _as_flags(
-    content: Mapping[str, Any], fields: Mapping[str, dataclasses.Field[Any]]
-) -> list[str]:
-    """The command line that a file stands for, so that its values get the same checks."""
-    flags, words, seen = list[str](), list[str](), set[str]()
-    for key, value in content.items():
-        field = fields.get(name := key.strip().lstrip("-").lower().replace("-", "_"))
-        items = value if isinstance(value, list) else [] if value is None else [value]
-        takes_list = field is not None and typing.get_origin(field.type) is tuple
-        if name in seen:
-            raise InputError(f"`{key}` is given twice; keep one.")
-        if name in ("config", "help"):
-            raise InputError(f"`{key}` belongs on the command line.")
-        if any(isinstance(item, dict | list) for item in items):
-            raise InputError(f"`{key}` is nested; put every setting at the top level.")
-        if isinstance(value, list) and field and not takes_list:
-            raise InputError(f"`{key}` takes one value, not a list.")
-        seen.add(name)
-        if field and field.metadata["positional"]:
-            words += map(str, items)
-        elif value == [] and field and field.metadata["separator"]:
-            flags.append(f"{flag(name)}=")
-        else:
-            flags += [f"{flag(name)}={item}" for item in items]
-    return [*flags, "--", *words] if words else flags
+def read_files(
+    settings: type[Settings], names: Iterable[str], old_flags: Mapping[str, str], program: str
+) -> dict[str, Any]:
+    """The settings of `--config` files, of which the last wins. A run's are its `REPEATED_RUN`."""
+    saved: dict[str, Any] = {}
+    for name in names:
+        content = read_config_file(name)
+        if {"format_version", "recipe"} <= content.keys():
+            saved[REPEATED_RUN] = content | {"file": name}
+            continue
+        try:
+            saved = overridden(saved, _read(settings, content, old_flags, program))
+        except InputError as error:
+            raise InputError(f"--config={name}: {error}") from None
+    return saved
 
 
 def overridden(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
@@ -139,68 +67,92 @@ def overridden(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
     return kept | above
 
 
-def _title(group: type[Settings]) -> str:
-    """A dataclass without a docstring of its own has its signature as one."""
-    own = (group.__doc__ or "").splitlines()[0].rstrip(".")
-    return group.__name__.removesuffix("Settings") if own.startswith(group.__name__) else own
+def item_type(field: dataclasses.Field[Any]) -> Any:
+    """`int` for a field of the type `int`, `int | None` or `tuple[int, ...]`."""
+    return next(iter(typing.get_args(field.type)), field.type)
 
 
-def _add(group: argparse._ArgumentGroup, field: dataclasses.Field[Any]) -> None:
-    kind: Any = next(iter(typing.get_args(field.type)), field.type)
-    text, choices = field.metadata["help"], field.metadata["choices"]
-    if field.default and kind is not bool:
-        shown = ",".join(field.default) if isinstance(field.default, tuple) else field.default
-        text += f" [{shown}]"
-    options: dict[str, Any] = {"help": text.replace("%", "%%")}
-    if field.metadata["positional"]:
-        count = "*" if typing.get_origin(field.type) is tuple else "?"
-        group.add_argument(field.name, nargs=count, metavar=field.name.upper(), **options)
-        return
-    if kind is bool:
-        options["action"] = argparse.BooleanOptionalAction
-    elif typing.get_origin(field.type) is tuple:
-        options |= {"action": "extend", "type": _items(kind, field.metadata["separator"])}
-    else:
-        options["type"] = (lambda word: word.lower().replace("_", "-")) if choices else kind
-    if kind is not bool:
-        options["metavar"] = "|".join(choices) if choices else {int: "N", float: "X"}.get(kind, "S")
-    group.add_argument(flag(field.name), **options)
+def takes_list(field: dataclasses.Field[Any]) -> bool:
+    return typing.get_origin(field.type) is tuple
 
 
-def _items(kind: Any, separator: str | None) -> Callable[[str], list[Any]]:
-    def read(word: str) -> list[Any]:
-        if separator is None:
-            return [word]
-        return [kind(part.strip()) for part in word.split(separator) if part.strip()]
+def text_reader(field: dataclasses.Field[Any]) -> Callable[[str], Any]:
+    """What turns text into the field's value, or raises ValueError. Errors show its name."""
+    kind, separator = item_type(field), field.metadata["separator"]
 
-    read.__name__ = f"list of {kind.__name__}"  # argparse puts this in its message.
-    return read
+    def items(text: str) -> list[Any]:
+        if not _splits(field):
+            return [text]
+        return [kind(part.strip()) for part in text.split(separator) if part.strip()]
 
+    def switch(text: str) -> bool:
+        if text.lower() not in SWITCH_WORDS:
+            raise ValueError(text)
+        return SWITCH_WORDS[text.lower()]
 
-def _renamed(word: str, old_flags: Mapping[str, str]) -> str:
-    name, equals, value = word.partition("=")
-    new = old_flags.get(name.replace("-", "_").removeprefix("__")) if name[:2] == "--" else None
-    return flag(new) + equals + value if new else word
-
-
-def _joined(words: Sequence[str], fields: dict[str, dataclasses.Field[Any]]) -> list[str]:
-    """`--remat True` as `--remat=True`, unless the second word could be the command's own."""
-    joined: list[str] = []
-    takes_words = any(field.metadata["positional"] for field in fields.values())
-    for word in words:
-        field = fields.get("".join(joined[-1:]).replace("-", "_").removeprefix("__"))
-        if field and field.type is bool and word.lower() in SWITCH_WORDS and not takes_words:
-            word = f"{joined.pop()}={word}"
-        joined.append(word)
-    return joined
+    items.__name__, switch.__name__ = f"list of {kind.__name__}", "true or false"
+    if takes_list(field):
+        return items
+    if field.metadata["choices"]:
+        return lambda text: text.lower().replace("_", "-")
+    return switch if kind is bool else kind
 
 
-def _spelled(word: str, fields: dict[str, dataclasses.Field[Any]]) -> str:
-    """`--max_steps` as `--max-steps`, and `--remat=false` as `--no-remat`."""
-    name, equals, value = word.partition("=")
-    field = fields.get(name.replace("-", "_").removeprefix("__").removeprefix("no_"))
-    if not name.startswith("--") or field is None:
-        return word
-    if field.type is bool and value.lower() in SWITCH_WORDS and not name.startswith("--no"):
-        return flag(field.name if SWITCH_WORDS[value.lower()] else f"no_{field.name}")
-    return name.replace("_", "-") + equals + value
+def not_known(word: str, names: Iterable[str]) -> str:
+    """The message for a flag that is none of the settings in `names`."""
+    close = difflib.get_close_matches(word, map(flag, [*names, "config"]), n=1, cutoff=0.75)
+    return f"{word} is not known" + (f"; did you mean {close[0]}" if close else "")
+
+
+def _read(
+    settings: type[Settings], content: Mapping[str, Any], old_flags: Mapping[str, str], program: str
+) -> dict[str, Any]:
+    fields = {field.name: field for _, field in settings.leaves()}
+    renamed = {old.lower(): new for old, new in old_flags.items()}
+    given, seen, see_help = dict[str, Any](), set[str](), f"See `{program} --help`."
+    for key, value in content.items():
+        name, items = key.strip().lstrip("-").lower().replace("-", "_"), _listed(value)
+        field = fields.get(renamed.get(name, name))
+        if name in seen:
+            raise InputError(f"`{key}` is given twice; keep one.")
+        if name in ("config", "help"):
+            raise InputError(f"`{key}` belongs on the command line.")
+        if any(isinstance(item, dict | list) for item in items):
+            raise InputError(f"`{key}` is nested; put every setting at the top level.")
+        if isinstance(value, list) and field and not takes_list(field):
+            raise InputError(f"`{key}` takes one value, not a list.")
+        seen.add(name)
+        if field is None:
+            if items:
+                raise InputError(f"{not_known(flag(name), fields)}. {see_help}")
+            continue
+        if isinstance(value, list) and _splits(field):
+            given.setdefault(field.name, [])
+        for item in items:
+            typed = _typed(field, item, see_help)
+            given[field.name] = given.get(field.name, []) + typed if takes_list(field) else typed
+            given |= {OLD_FLAG_USED: True} if name in renamed else {}
+    return given
+
+
+def _typed(field: dataclasses.Field[Any], item: Any, see_help: str) -> Any:
+    """A value of another type than the field's counts as its text, so 0.5 is no `int`."""
+    if type(item) is (read := text_reader(field)):
+        return item
+    try:
+        return read(_text(item))
+    except ValueError:
+        fault = f"invalid {read.__name__} value: {_text(item)!r}"
+        raise InputError(f"argument {flag(field.name)}: {fault}. {see_help}") from None
+
+
+def _splits(field: dataclasses.Field[Any]) -> bool:
+    return bool(field.metadata["separator"]) and not field.metadata["positional"]
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _text(item: Any) -> str:
+    return os.fsdecode(item) if isinstance(item, os.PathLike) else f"{item}"

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import keras
 
-from kcode.config.flags import keywords_as_flags, read_flags
+from kcode.config.flags import read_keywords
 from kcode.data.batch import Tokens
 from kcode.data.tokenizer import Tokenizer
 from kcode.decoding.engine import LONGEST_PROMPT, Engine, Request, key_of
@@ -45,8 +45,7 @@ class TextModel(Storable):
             seed: with the prompt, decides a sample.
             decoding: the decoding flags, such as `max_new_tokens`, `temperature` and `stop`.
         """
-        flags = keywords_as_flags(DecodingSettings, decoding)
-        given = read_flags(DecodingSettings, flags, "kcode causal_lm generate", "")
+        given = read_keywords(DecodingSettings, decoding, program="kcode causal_lm generate")
         settings, model = DecodingSettings.from_flat(given), self._model
         if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**32:
             raise InputError(

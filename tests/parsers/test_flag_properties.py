@@ -3,12 +3,15 @@
 import dataclasses
 import json
 import math
+from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kcode.config.flags import read_flags
+from kcode.config.command_line import read_flags
+from kcode.config.flags import OLD_FLAG_USED, read_keywords
 from kcode.config.settings import Settings, setting
 from kcode.environments.python.prompts import render, shortened
 from kcode.errors import InputError
@@ -57,6 +60,58 @@ def test_flags_toml_and_json_give_the_same_settings(tmp_path_factory, values, da
     for name, text in ("a.toml", toml), ("a.json", json.dumps(named)):
         (path := tmp_path_factory.getbasetemp() / name).write_text(text)
         assert read(f"--config={path}") == values
+
+
+@dataclasses.dataclass(frozen=True)
+class MoreKinds(Kinds):
+    may_be: bool | None = setting(None, "")
+    one_way: str = setting("a-b", "", choices=("a-b", "c"))
+    last_word: str | None = setting(None, "", positional=True)
+
+
+OLD_NAMES = {"oldSteps": "max_steps", "old_stop": "stop_at"}
+SCALARS = st.sampled_from(
+    [3, -1, 0.5, 2.0, True, False, np.int64(1), np.float32(0.5), Path("a/b")]
+) | st.sampled_from(["7", "1e-3", "1, 2,", "No", "A_B", "", "--is-on"])
+KEYWORDS = st.sampled_from([*vars(MoreKinds()), *OLD_NAMES, "max_step"]).flatmap(
+    lambda name: st.tuples(
+        st.just(name),
+        st.none() | SCALARS | VALUES.get(name, SCALARS),
+    )
+)
+
+
+def result(reader, *arguments):
+    """With each value's `repr`, so that 1, 1.0 and True differ."""
+    try:
+        return {name: repr(value) for name, value in reader(MoreKinds, *arguments).items()}
+    except InputError:
+        return "refused"
+
+
+@settings(max_examples=300)
+@given(st.lists(KEYWORDS, max_size=3).map(dict))
+def test_keywords_give_what_the_equal_command_line_does(keywords):
+    lists = {k: v if isinstance(v, list) else [v] for k, v in keywords.items() if v is not None}
+    last = [f"{word}" for word in lists.pop("last_word", [])]
+    words = [f"--{name}={item}" for name in lists for item in lists[name]]
+    words += ["--", *last] if last else []
+    expected = result(read_flags, words, "kcode", "", OLD_NAMES)
+    assert result(read_keywords, keywords, OLD_NAMES) == expected
+
+
+def test_keywords_take_the_forms_that_flags_do():
+    keywords = {"oldSteps": np.int64(3), "top_rate": "1e-3", "own_text": Path("a"), "is_on": None}
+    keywords |= {"all_ks": ("1, 2", 3), "may_be": False, "one_way": "A_B"}
+    assert read_keywords(MoreKinds, keywords, OLD_NAMES) == {
+        "max_steps": 3,
+        "top_rate": 0.001,
+        "own_text": "a",
+        "all_ks": [1, 2, 3],
+        "may_be": False,
+        "one_way": "a-b",
+        OLD_FLAG_USED: True,
+    }
 
 
 def assert_is_typed_or_refused(*words):

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from kcode.cli import main
-from kcode.config.flags import read_flags
+from kcode.config.command_line import read_flags
 from kcode.models.sources import locate
 from kcode.tasks.translate import recipe
 from kcode.tasks.translate.commands import VERBS

@@ -10,7 +10,7 @@ import pytest
 
 pytest.importorskip("sklearn", reason="install the `opencl` extra")
 
-from kcode.config.flags import read_flags
+from kcode.config.command_line import read_flags
 from kcode.errors import InputError
 from kcode.execution.timing import list_devices
 from kcode.tasks.kernel_synthesis.active.explore import explore
