@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from kcode import tasks
 from kcode.config.command import Verb
 from kcode.errors import InputError
+from kcode.tasks.translate import compat  # noqa: F401  (any --model may be one of its baselines)
 
 
 def recipes() -> dict[str, str]:

@@ -14,7 +14,7 @@ from tokenizers import decoders, models, pre_tokenizers, trainers
 
 from kcode.data.tokenizer_files import HAS_WORDS, read_tokenizer, write_tokenizer
 from kcode.data.tokenizer_repair import is_byte_level, missing_bytes, repair, split_patterns
-from kcode.data.tokenizer_words import add_words, swallow_spaces
+from kcode.data.tokenizer_words import add_words
 from kcode.errors import InputError
 
 _TRAINED_SPECIALS = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>"}
@@ -62,7 +62,7 @@ class Tokenizer:
         special_ids: The ids that stand for no text.
         sentinel_ids: The added tokens that separate files or mark a hole, special or not.
         is_byte_level: Whether the pieces spell bytes, as GPT-2's do.
-        has_words: Whether it came from `with_words` or `swallowing_spaces`.
+        has_words: Whether its added tokens are whole words, as after `with_words`.
     """
 
     def __init__(self, pipeline: dict[str, Any], config: dict[str, Any]) -> None:
@@ -222,10 +222,6 @@ class Tokenizer:
     def with_words(self, words: Sequence[str]) -> Self:
         """A repaired tokenizer with a new id for each word, as `tokenizer_words` describes."""
         return type(self)(add_words(self._pipeline, words), self._config | {HAS_WORDS: True})
-
-    def swallowing_spaces(self) -> Self:
-        """The same ids, with added tokens that are whole words and take the spaces beside them."""
-        return type(self)(swallow_spaces(self._pipeline), self._config | {HAS_WORDS: True})
 
     def _shared(self, ids: list[int]) -> list[int]:
         """With one object for each id, a data set's tokens take 8 bytes each instead of 40."""

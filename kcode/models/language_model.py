@@ -16,8 +16,7 @@ from kcode.models import hugging_face, vocabulary
 from kcode.models.generator import Generator
 from kcode.models.prompt_format import PromptFormat
 from kcode.models.settings import ModelSettings
-from kcode.models.sources import BASELINE_TOKENIZER, BASELINE_WEIGHTS, Source, locate
-from kcode.models.weight_files import read_lightning_weights, read_weights
+from kcode.models.sources import Source, locate
 
 logger = logging.getLogger(__name__)
 
@@ -117,10 +116,7 @@ def load_model(
         generator, digest = hugging_face.build(config, source.name, seed), f"seed {seed}"
         sources = None
     else:
-        if source.is_baseline:
-            weights = read_lightning_weights(source.folder / BASELINE_WEIGHTS)
-        else:
-            weights = kind.renamed(read_weights(source.with_weights()))
+        weights = kind.renamed(source.read_weights())
         config = hugging_face.untied_if_different(config, weights, source.name)
         sources = vocabulary.row_sources(own, chosen, tokenizer.vocab_size, config)
         if sources is not None:
@@ -145,7 +141,7 @@ def load_model(
         prompt,
         fingerprint=hashlib.sha256(content).hexdigest()[:16],
         has_new_rows=sources is not None and bool((sources < 0).any()),
-        base=source if source.folder and not source.is_baseline and sources is None else None,
+        base=source if source.folder and source.opens_in_transformers and sources is None else None,
     )
 
 
@@ -160,16 +156,13 @@ def _tokenizers(
             f"--vocab-size={settings.vocab_size} does nothing without --tokenizer train."
         )
     if folder and not name:
-        kept = _own_tokenizer(source)
+        kept = source.read_tokenizer()
         return kept, kept
 
-    own = None
-    files = ("tokenizer.json", "vocab.json")
-    if source.is_baseline or (folder and any((folder / file).exists() for file in files)):
-        own = _own_tokenizer(source)
+    own = source.read_tokenizer() if source.has_tokenizer() else None
     other = None if name == "train" else locate(str(name), None, source.cache_dir, "--tokenizer")
     if other and other.folder:
-        chosen = _own_tokenizer(dataclasses.replace(other, reading=source.reading))
+        chosen = dataclasses.replace(other, reading=source.reading).read_tokenizer()
     elif texts is None:
         raise InputError(
             f"{source.name} would need a tokenizer trained on data, which only `train` does. "
@@ -183,23 +176,6 @@ def _tokenizers(
     else:
         chosen = Tokenizer.train(texts, settings.vocab_size)
     return own or chosen, chosen
-
-
-def _own_tokenizer(source: Source) -> Tokenizer:
-    assert source.folder is not None
-    if not source.is_baseline:
-        return Tokenizer.load(source.folder, adds_ends=source.reading > 1)
-    folder = source.folder / BASELINE_TOKENIZER
-    tokenizer = Tokenizer.load(folder)
-    if tokenizer.vocab_size > (rows := source.read_json("config.json")["vocab_size"]):
-        fault = f"has {tokenizer.vocab_size} ids, but {BASELINE_WEIGHTS} has rows for {rows}"
-    elif not tokenizer.is_byte_level or tokenizer.decode(tokenizer.encode("a")) != "a":
-        fault = "is not CodeT5's kind of tokenizer, a byte-level one that adds no space"
-    elif tokenizer.vocab_size < rows and tokenizer.token_id("NEW_LINE") is None:
-        fault = f"lacks the added tokens that {BASELINE_WEIGHTS} has rows for (added_tokens.json)"
-    else:
-        return tokenizer.swallowing_spaces()
-    raise InputError(f"{folder} {fault}. Put the one that the model was trained with there.")
 
 
 def _end_ids(source: Source, candidates: list[Any]) -> tuple[int, ...]:

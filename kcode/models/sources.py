@@ -1,4 +1,4 @@
-"""What `--model` stands for: a hub repository, a folder, a run, a baseline or a scratch model.
+"""What `--model` stands for: a hub repository, a folder, a run or a scratch model.
 
 Imports no JAX.
 """
@@ -8,9 +8,14 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from kcode.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from kcode.data.tokenizer import Tokenizer
 
 # Small enough to learn something from the starter tasks in seconds. The vocabulary is filled in.
 SCRATCH: dict[str, dict[str, Any]] = {
@@ -36,10 +41,6 @@ SCRATCH: dict[str, dict[str, Any]] = {
     },
 }
 
-# A baseline is a CodeT5 that PyTorch Lightning saved, in a folder that holds these and no config.
-BASELINE_WEIGHTS = "bestModel.ckpt"
-BASELINE_TOKENIZER = "tokenizer"
-
 # A run or an index records how it read its model, and goes on so. One that has no record used 1.
 # 2 adds: `add_bos_token` and `add_eos_token` beside a `tokenizer.json`, a BOS before every block,
 # sentinels as stop ids, and the settings that sentence-transformers 6 saves.
@@ -52,13 +53,23 @@ _WEIGHTS = (["model.safetensors", "model-*.safetensors"], ["pytorch_model*.bin"]
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """A model's small files. The weights are fetched only by `with_weights`."""
+    """A model's small files. The weights are fetched only by `with_weights`.
+
+    A subclass reads another layout than Hugging Face's. Once it is imported, `locate` gives it
+    every local folder that it `recognizes`.
+    """
+
+    opens_in_transformers: ClassVar[bool] = True
 
     name: str  # As the user gave it.
     folder: Path | None  # None for a model from scratch.
     commit: str | None = None  # Set for a hub repository.
     cache_dir: Path | None = None
     reading: int = READING
+
+    @staticmethod
+    def recognizes(folder: Path) -> bool:
+        raise NotImplementedError
 
     def as_read_by(self, record: Mapping[str, Any] | None) -> Self:
         """For a stored run's `inputs` or index's `model`, or for None if there is none yet."""
@@ -67,21 +78,10 @@ class Source:
             raise InputError(f"A newer kcode read {self.name} for this folder. Upgrade kcode.")
         return dataclasses.replace(self, reading=int(reading))
 
-    @property
-    def is_baseline(self) -> bool:
-        """Whether the folder holds a Lightning checkpoint in place of a Hugging Face model."""
-        return (
-            self.folder is not None
-            and os.path.lexists(self.folder / BASELINE_WEIGHTS)
-            and not (self.folder / "config.json").exists()
-        )
-
     def read_json(self, name: str) -> dict[str, Any]:
         """One of the folder's JSON objects, or an empty one if there is no such file."""
         if self.folder is None:
             return dict(SCRATCH[self.name]) if name == "config.json" else {}
-        if name == "config.json" and self.is_baseline:
-            return _baseline_config(self.folder / BASELINE_WEIGHTS)
         path = self.folder / name
         try:
             content = json.loads(path.read_bytes()) if path.exists() else {}
@@ -90,6 +90,21 @@ class Source:
         if not isinstance(content, dict):
             raise InputError(f"{path} is not a JSON object. Copy the model again.")
         return content
+
+    def has_tokenizer(self) -> bool:
+        files = ("tokenizer.json", "vocab.json")
+        return self.folder is not None and any((self.folder / file).exists() for file in files)
+
+    def read_tokenizer(self) -> "Tokenizer":
+        from kcode.data.tokenizer import Tokenizer
+
+        assert self.folder is not None
+        return Tokenizer.load(self.folder, adds_ends=self.reading > 1)
+
+    def read_weights(self) -> Mapping[str, "np.ndarray"]:
+        from kcode.models.weight_files import read_weights
+
+        return read_weights(self.with_weights())
 
     def with_weights(self) -> Path:
         """The folder, after downloading the weights in one format if they are on the hub."""
@@ -120,7 +135,8 @@ def locate(
     if name.startswith("gs://"):
         raise InputError(f"{flag}={name} is in a bucket. Copy it to a local folder, and give that.")
     if is_folder:
-        return Source(name, _model_folder(Source(name, path)), None, cache_dir)
+        kind = next((kind for kind in Source.__subclasses__() if kind.recognizes(path)), Source)
+        return kind(name, _model_folder(kind(name, path)), None, cache_dir)
     if name.endswith(".keras"):
         raise InputError(f"{flag} takes a folder. Make one with kcode.load_model(…).export_to(…).")
     if os.path.exists(path) or name.startswith(("/", ".", "~")) or name.count("/") > 1:
@@ -147,47 +163,6 @@ def _model_folder(source: Source) -> Path:
             "command again to finish it."
         )
     return source.folder / "model"
-
-
-def _baseline_config(path: Path) -> dict[str, Any]:
-    """The sizes that the tensors show, and CodeT5's values for everything else."""
-    from kcode.models.weight_files import lightning_shapes
-
-    shapes = lightning_shapes(path)
-
-    def matrix(name: str) -> tuple[int, ...]:
-        if len(shape := shapes.get(name, ())) != 2 or 0 in shape:
-            raise InputError(
-                f"{path} has no matrix model.{name}, so it is not a CodeT5. Save the model with "
-                "transformers' `save_pretrained`, and give that folder as --model."
-            )
-        return shape
-
-    def depth(stack: str) -> int:
-        return len({name.split(".")[2] for name in shapes if name.startswith(f"{stack}.block.")})
-
-    rows, width = matrix("shared.weight")
-    layer = "encoder.block.0.layer"
-    buckets, heads = matrix(f"{layer}.0.SelfAttention.relative_attention_bias.weight")
-    return {
-        "model_type": "t5",
-        "vocab_size": rows,
-        "d_model": width,
-        "d_ff": matrix(f"{layer}.1.DenseReluDense.wi.weight")[0],
-        "d_kv": matrix(f"{layer}.0.SelfAttention.q.weight")[0] // heads,
-        "num_heads": heads,
-        "num_layers": depth("encoder"),
-        "num_decoder_layers": depth("decoder"),
-        "relative_attention_num_buckets": buckets,
-        "relative_attention_max_distance": 128,
-        "feed_forward_proj": "relu",
-        "layer_norm_epsilon": 1e-6,
-        "dropout_rate": 0.1,
-        "decoder_start_token_id": 0,
-        "pad_token_id": 0,
-        "bos_token_id": 1,
-        "eos_token_id": 2,
-    }
 
 
 def _download(

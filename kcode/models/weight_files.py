@@ -1,4 +1,4 @@
-"""The tensors of a Hugging Face folder or a Lightning checkpoint, by name, as NumPy arrays."""
+"""The tensors of a Hugging Face folder, by name, as NumPy arrays."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from kcode.errors import InputError
-from kcode.models.torch_pickle import read_state_dict, read_torch_file, state_dict_shapes
+from kcode.models.torch_pickle import read_torch_file
 
 _Loaders = dict[str, Callable[[], np.ndarray]]
 
@@ -46,7 +46,7 @@ def read_weights(folder: Path) -> Mapping[str, np.ndarray]:
 
 def read_flat_state_dict(path: Path) -> dict[str, np.ndarray]:
     """The tensors of a file that `torch.save` wrote of a `state_dict()`."""
-    _refuse_pointer(path)
+    refuse_pointer(path)
     content = read_torch_file(path)
     if not isinstance(content, dict) or not all(
         isinstance(value, np.ndarray) for value in content.values()
@@ -55,18 +55,6 @@ def read_flat_state_dict(path: Path) -> dict[str, np.ndarray]:
             f"{path} is not a flat dictionary of tensors. Save the model's `state_dict()` alone."
         )
     return content
-
-
-def read_lightning_weights(path: Path) -> Mapping[str, np.ndarray]:
-    """The tensors of a Lightning module, named from within its attribute `model`."""
-    _refuse_pointer(path)
-    return {name.removeprefix("model."): value for name, value in read_state_dict(path).items()}
-
-
-def lightning_shapes(path: Path) -> dict[str, tuple[int, ...]]:
-    """The shapes of `read_lightning_weights`, without reading a tensor."""
-    _refuse_pointer(path)
-    return {name.removeprefix("model."): shape for name, shape in state_dict_shapes(path).items()}
 
 
 class _LazyWeights(Mapping[str, np.ndarray]):
@@ -87,7 +75,7 @@ class _LazyWeights(Mapping[str, np.ndarray]):
 
 
 def _open_shards(index: Path, open_file: Callable[[Path], _Loaders]) -> _Loaders:
-    _refuse_pointer(index)
+    refuse_pointer(index)
     try:
         weight_map = json.loads(index.read_bytes())["weight_map"]
         shard_names = {shard: PurePath(shard) for shard in weight_map.values()}
@@ -119,7 +107,7 @@ def _open_shards(index: Path, open_file: Callable[[Path], _Loaders]) -> _Loaders
 
 
 def _open_safetensors(path: Path) -> _Loaders:
-    _refuse_pointer(path)
+    refuse_pointer(path)
     try:
         file = safe_open(path, framework="numpy")
     except SafetensorError as error:
@@ -141,7 +129,7 @@ def _open_torch(path: Path) -> _Loaders:
     return {name: partial(content.__getitem__, name) for name in content}
 
 
-def _refuse_pointer(path: Path) -> None:
+def refuse_pointer(path: Path) -> None:
     """A clone made without Git LFS holds a few lines of text in place of each large file."""
     try:
         with path.open("rb") as file:

@@ -12,9 +12,10 @@ from kcode.models.sources import Source, locate
 from kcode.runs.evaluations import save_evaluation
 from kcode.runs.provenance import Provenance
 from kcode.tasks.translate import summary
+from kcode.tasks.translate.compat import baseline_folder
 from kcode.tasks.translate.data import load_pairs
 from kcode.tasks.translate.data_settings import DataSettings
-from kcode.tasks.translate.loading import baseline_folder, load_translator
+from kcode.tasks.translate.loading import load_translator
 from kcode.tasks.translate.memory import examples_of
 from kcode.tasks.translate.presets import PRESETS
 from kcode.tasks.translate.settings import EvaluateSettings, GeneralSettings

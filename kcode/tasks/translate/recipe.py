@@ -20,9 +20,10 @@ from kcode.runs.folder import RunFolder, read_config
 from kcode.runs.provenance import Provenance
 from kcode.runs.reports.files import finish
 from kcode.tasks.translate import summary
+from kcode.tasks.translate.compat import baseline_folder, is_baseline
 from kcode.tasks.translate.data import load_pairs
 from kcode.tasks.translate.data_settings import DataSettings
-from kcode.tasks.translate.loading import baseline_folder, load_translator
+from kcode.tasks.translate.loading import load_translator
 from kcode.tasks.translate.memory import examples_of
 from kcode.tasks.translate.method import plan_phases
 from kcode.tasks.translate.presets import PRESETS, is_wide, suited_values
@@ -104,7 +105,7 @@ def _settings(
 
 
 def _is_translator(source: Source) -> bool:
-    return source.is_baseline or trained_direction(source) is not None
+    return is_baseline(source) or trained_direction(source) is not None
 
 
 def _train(

@@ -14,6 +14,7 @@ from kcode.judging.rewards import Completion
 from kcode.models.language_model import LanguageModel
 from kcode.models.prompt_format import PromptFormat
 from kcode.models.sources import Source
+from kcode.tasks.translate.compat import baseline_direction
 from kcode.tasks.translate.loading import banned_ids
 
 logger = logging.getLogger(__name__)
@@ -23,13 +24,11 @@ _DIRECTIONS = Direction(*LANGUAGES), Direction(*reversed(LANGUAGES))
 
 def trained_direction(source: Source) -> Direction | None:
     """The way that a model translates, if its template or a baseline folder's name says."""
-    prompt, folder = PromptFormat.load(source), source.folder
+    prompt = PromptFormat.load(source)
     for direction in _DIRECTIONS:
         if prompt and prompt.template.rstrip() == f"{{{direction.source}}}":
             return direction
-        if folder and source.is_baseline and folder.resolve().name == "2".join(direction):
-            return direction
-    return None
+    return baseline_direction(source)
 
 
 def check_direction(source: Source, direction: Direction) -> None:

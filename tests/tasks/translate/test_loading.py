@@ -4,6 +4,8 @@ import json
 import os
 import pathlib
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -13,9 +15,9 @@ from kcode.data.tokenizer import Tokenizer
 from kcode.environments.translation.problem import Direction
 from kcode.errors import InputError
 from kcode.models.settings import ModelSettings
-from kcode.models.sources import locate
 from kcode.models.torch_pickle import read_state_dict
-from kcode.tasks.translate.loading import banned_ids, baseline_folder, load_translator
+from kcode.tasks.translate.compat import baseline_direction, baseline_folder, is_baseline, locate
+from kcode.tasks.translate.loading import banned_ids, load_translator
 from tests import toys
 from tests.data import tokenizer_folders
 
@@ -85,7 +87,7 @@ def test_a_baseline_and_its_export_keep_the_ids_it_was_trained_on(trained, tmp_p
     ids += [word["NEW_LINE"], word["DEDENT"], 2]
     first = load(folder)
     first.save(tmp_path)
-    assert (locate(str(folder)).is_baseline, locate(str(tmp_path)).is_baseline) == (True, False)
+    assert (is_baseline(locate(str(folder))), is_baseline(locate(str(tmp_path)))) == (True, False)
     for model in first, load(tmp_path):
         tokenizer = model.tokenizer
         assert model.encode_prompt(PROGRAM) == model.encode_target(PROGRAM) == ids
@@ -97,6 +99,13 @@ def test_a_baseline_and_its_export_keep_the_ids_it_was_trained_on(trained, tmp_p
         assert tokenizer.vocab_size == plain.vocab_size + len(ADDED)
         assert not model.has_new_rows
     assert transformers.AutoTokenizer.from_pretrained(tmp_path).encode(PROGRAM) == ids
+
+
+@pytest.mark.parametrize("entry", ["kcode.cli", "kcode.api"])
+def test_every_command_and_function_takes_a_baseline(trained, entry):
+    program = f"import {entry}, sys; from kcode.models.sources import locate; "
+    program += "assert locate(sys.argv[1]).read_json('config.json')['d_ff'] == 24"
+    subprocess.run([sys.executable, "-c", program, trained[0]], check=True)
 
 
 def test_a_baselines_fingerprint_follows_its_weights_alone(trained, baseline, torch):
@@ -148,6 +157,8 @@ def test_a_checkpoint_of_something_else_is_refused(baseline, torch):
 def test_the_baseline_folder_is_named_for_the_direction(baseline):
     root, direction = str(baseline.parent), Direction("java", "python")
     assert baseline_folder(root, direction) == str(baseline)
+    assert baseline_direction(locate(str(baseline)).as_read_by({})) == direction
+    assert baseline_direction(locate(str(shutil.copytree(baseline, f"{root}/java2java")))) is None
     with pytest.raises(InputError, match=r"no Python to Java baseline.*python2java is not a fold"):
         baseline_folder(root, Direction("python", "java"))
     shutil.rmtree(baseline / "tokenizer")
