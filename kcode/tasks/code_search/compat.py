@@ -1,17 +1,28 @@
-"""The original's HDF5 folders, under the names that its program uses and those of its sample."""
+"""DeepCS's files: HDF5 folders, under its program's names and its sample's, and saved weights."""
 
+import functools
 import hashlib
+import logging
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from kcode.data.functions.extractor import from_snippet
 from kcode.data.functions.function import Features, Function, Words
+from kcode.data.functions.languages import language_named
 from kcode.data.limits import Budget
-from kcode.data.source_folders import file_named
-from kcode.data.vocabularies import FIELDS, WordVocabulary, find_file
+from kcode.data.source_folders import Skipped, file_named, without_keys
+from kcode.data.vocabularies import FIELDS, WordVocabulary, find_file, read_vocabularies
 from kcode.errors import InputError
+from kcode.tasks.code_search.settings import EmbedderSettings
+
+if TYPE_CHECKING:
+    from kcode.models.embedder import Embedder
+
+logger = logging.getLogger(__name__)
 
 RAW_CODE = "use.rawcode.txt"
 
@@ -71,6 +82,70 @@ def raw_code(folder: Path) -> list[str]:
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     return [line.rstrip() for line in text.rstrip().split("\n" if "\n" in text else "\r")]
+
+
+def read_splits(
+    folder: Path, vocabularies: Mapping[str, WordVocabulary]
+) -> tuple[Rows, dict[str, Rows]]:
+    """The training rows, and those that are held out by their split."""
+    train = Rows(folder, "train", vocabularies)
+    parts = [part for part in ("valid", "test") if has_part(folder, part)]
+    rows = {part: Rows(folder, part, vocabularies) for part in parts}
+    for part in (part for part in parts if rows[part].fingerprint() == train.fingerprint()):
+        logger.warning(
+            "The %s files in %s repeat its training rows, and are not used.", part, folder
+        )
+        del rows[part]
+    # Alone, `test` is the older name of `valid`.
+    return train, dict(zip(("validation", "test"), rows.values(), strict=False))
+
+
+def functions_to_index(folder: Path, skipped: Skipped) -> list[Function]:
+    """The raw code, with the features in the `use` files or, with none, the extractor's."""
+    java, lines = language_named("java"), raw_code(folder)
+    lines = without_keys("\n".join(lines), folder / RAW_CODE, skipped).split("\n")
+    faults: list[int] = []
+    functions = [
+        from_snippet(code, java, on_fault=functools.partial(faults.append, n))._replace(line=n)
+        for n, code in enumerate(lines, 1)
+    ]
+    if not has_part(folder, "use"):
+        if len(faults) == len(lines):
+            raise InputError(f"{folder / RAW_CODE} must be UTF-8, with a Java method on each line.")
+        return [function for function in functions if function.code]
+    rows = Rows(folder, "use", read_vocabularies(folder))
+    if len(rows) != len(lines):
+        raise InputError(
+            f"{folder / RAW_CODE} has {len(lines):,} methods, and the use.*.h5 files "
+            f"{len(rows):,}, so hits would show the wrong code. Copy them again."
+        )
+    return [f._replace(features=row.features) for f, row in zip(functions, rows, strict=True)]
+
+
+def reload_path(settings: EmbedderSettings) -> Path | None:
+    if not settings.reloads:
+        return None
+    name = settings.reload_from
+    path = Path(f"trained_model/step{name}.h5" if str(name).isdecimal() else str(name))
+    if not os.path.isfile(path := path.expanduser()):
+        raise InputError(f"--reload-from={name}: there is no file {path}.")
+    return path
+
+
+def reloaded(
+    path: Path, vocabularies: Mapping[str, WordVocabulary] | None, settings: EmbedderSettings
+) -> "Embedder":
+    """The original saves neither its sizes, which the weights show, nor its vocabularies."""
+    from kcode.models.deepcs import sizes_of  # Reading data imports no JAX.
+    from kcode.models.weight_files import read_flat_state_dict
+    from kcode.tasks.code_search.loading import trained_joint
+
+    if vocabularies is None:
+        raise InputError(
+            "--reload-from needs the DeepCS folder that has its vocabularies as --data."
+        )
+    weights = read_flat_state_dict(path)
+    return trained_joint(sizes_of(weights), vocabularies, weights, settings, str(path))
 
 
 def _read(path: Path, vocabulary: WordVocabulary) -> _Column:

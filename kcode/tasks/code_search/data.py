@@ -102,19 +102,11 @@ def _marked_functions(
 
 def _deepcs(folder: Path, settings: DataSettings, skipped: Skipped) -> Data:
     vocabularies = read_vocabularies(folder)
-    train = compat.Rows(folder, "train", vocabularies)
-    parts = [part for part in ("valid", "test") if compat.has_part(folder, part)]
-    rows = {part: compat.Rows(folder, part, vocabularies) for part in parts}
-    for part in (part for part in parts if rows[part].fingerprint() == train.fingerprint()):
-        logger.warning(
-            "The %s files in %s repeat its training rows, and are not used.", part, folder
-        )
-        del rows[part]
+    train, rows = compat.read_splits(folder, vocabularies)
     if not rows:
         data = _split([(row, None) for row in train], settings, skipped)
         return dataclasses.replace(data, vocabularies=vocabularies)
-    # Alone, `test` is the older name of `valid`.
-    held_out = dict(zip(("validation", "test"), map(Benchmark, rows.values()), strict=False))
+    held_out = {split: Benchmark(part) for split, part in rows.items()}
     digest = _digest([part.fingerprint() for part in (train, *rows.values())])
     return Data(settings.data, train, held_out, digest, vocabularies)
 

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from kcode.config.command import Result
-from kcode.data.functions.extractor import from_snippet, functions_in, source_files
+from kcode.data.functions.extractor import functions_in, source_files
 from kcode.data.functions.function import Function
-from kcode.data.functions.languages import NAMES, language_named
-from kcode.data.source_folders import Skipped, file_named, without_keys
+from kcode.data.functions.languages import NAMES
+from kcode.data.source_folders import Skipped, file_named
 from kcode.data.vocabularies import read_vocabularies
 from kcode.errors import InputError
 from kcode.models.sources import Source
@@ -118,10 +118,10 @@ def _model(
         if old.header.model["is_inside"]:
             shutil.copytree(old.data / _OWN_MODEL, version / _OWN_MODEL)
         return *model_of(old, None, cache), dict(old.header.model)
-    if path := loading.reload_path(chosen):
+    if path := compat.reload_path(chosen):
         vocabularies = read_vocabularies(Path(settings.source.vocabularies or root).expanduser())
         (version / _OWN_MODEL).mkdir()
-        loading.reloaded(path, vocabularies, chosen).export_to(version / _OWN_MODEL)
+        compat.reloaded(path, vocabularies, chosen).export_to(version / _OWN_MODEL)
         chosen = dataclasses.replace(chosen, model=str(version / _OWN_MODEL), reload_from=None)
     source = loading.find_model(chosen.model, chosen.revision, cache)
     source = source.as_read_by(old.header.model if old else None)
@@ -178,37 +178,13 @@ def _scan(
 def _files(root: Path, skipped: Skipped) -> Iterator[tuple[File, Callable[[], list[Function]]]]:
     """Each file, and what extracts its functions."""
     if file_named(root, compat.RAW_CODE):
-        yield File(compat.RAW_CODE, "java", ""), lambda: _deepcs_functions(root, skipped)
+        yield File(compat.RAW_CODE, "java", ""), lambda: compat.functions_to_index(root, skipped)
         return
     for path, text, language in source_files(root, skipped):
         yield (
             File(path, language.name, _digest(text)),
             functools.partial(functions_in, text, language, path, skipped),
         )
-
-
-def _deepcs_functions(folder: Path, skipped: Skipped) -> list[Function]:
-    """With the features in its `use` files or, where it has none, the extractor's."""
-    java, lines = language_named("java"), compat.raw_code(folder)
-    lines = without_keys("\n".join(lines), folder / compat.RAW_CODE, skipped).split("\n")
-    faults: list[int] = []
-    functions = [
-        from_snippet(code, java, on_fault=functools.partial(faults.append, n))._replace(line=n)
-        for n, code in enumerate(lines, 1)
-    ]
-    if not compat.has_part(folder, "use"):
-        if len(faults) == len(lines):
-            raise InputError(
-                f"{folder / compat.RAW_CODE} must be UTF-8, with a Java method on each line."
-            )
-        return [function for function in functions if function.code]
-    rows = compat.Rows(folder, "use", read_vocabularies(folder))
-    if len(rows) != len(lines):
-        raise InputError(
-            f"{folder / compat.RAW_CODE} has {len(lines):,} methods, and the use.*.h5 files "
-            f"{len(rows):,}, so hits would show the wrong code. Copy them again."
-        )
-    return [f._replace(features=row.features) for f, row in zip(functions, rows, strict=True)]
 
 
 def _digest(text: str) -> str:

@@ -1,9 +1,8 @@
-"""What `--model` and `--reload-from` stand for as an embedder."""
+"""What `--model` stands for as an embedder."""
 
 import dataclasses
 import hashlib
 import json
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,9 @@ from kcode.models.embedder import Embedder
 from kcode.models.hugging_face import fill_weights
 from kcode.models.sentence_config import SentenceConfig
 from kcode.models.sources import Source, locate
-from kcode.models.weight_files import read_flat_state_dict, read_weights
+from kcode.models.weight_files import read_weights
+from kcode.tasks.code_search.compat import reload_path as reload_path
+from kcode.tasks.code_search.compat import reloaded as reloaded
 from kcode.tasks.code_search.presets import DEFAULT_ENCODER, names_default
 from kcode.tasks.code_search.settings import EmbedderSettings, JointSettings
 
@@ -65,7 +66,7 @@ def fingerprint(source: Source, settings: EmbedderSettings) -> str:
 def load_embedder(source: Source, settings: EmbedderSettings) -> Embedder:
     config, folder = source.read_json("config.json"), source.with_weights()
     if is_joint(source):
-        return _joint(
+        return trained_joint(
             config, read_vocabularies(folder), read_weights(folder), settings, source.name
         )
     from kcode.models.text_encoder import TextEncoder
@@ -76,26 +77,6 @@ def load_embedder(source: Source, settings: EmbedderSettings) -> Embedder:
     model = TextEncoder(config, Tokenizer.load(folder, adds_ends=False), sentence)
     fill_weights(model, model.own_weights(read_weights(folder)), source.name)
     return model
-
-
-def reload_path(settings: EmbedderSettings) -> Path | None:
-    if not settings.reloads:
-        return None
-    name = settings.reload_from
-    path = Path(f"trained_model/step{name}.h5" if str(name).isdecimal() else str(name))
-    if not os.path.isfile(path := path.expanduser()):
-        raise InputError(f"--reload-from={name}: there is no file {path}.")
-    return path
-
-
-def reloaded(path: Path, vocabularies: Vocabularies | None, settings: EmbedderSettings) -> Embedder:
-    """The original saves neither its sizes, which the weights show, nor its vocabularies."""
-    if vocabularies is None:
-        raise InputError(
-            "--reload-from needs the DeepCS folder that has its vocabularies as --data."
-        )
-    weights = read_flat_state_dict(path)
-    return _joint(deepcs.sizes_of(weights), vocabularies, weights, settings, str(path))
 
 
 def new_joint(
@@ -122,7 +103,7 @@ def _words(pairs: Sequence[Function], field: str) -> Iterator[str]:
         yield from query_words(pair.description) if field == "desc" else pair.features[place]
 
 
-def _joint(
+def trained_joint(
     config: Mapping[str, Any],
     vocabularies: Vocabularies,
     weights: Mapping[str, np.ndarray],
