@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from kcode.cli import catalog
 from kcode.cli.execute import execute
 from kcode.config.command import Call
-from kcode.config.flags import keywords_as_flags, read_flags
+from kcode.config.flags import read_keywords
 from kcode.console import printable
 from kcode.errors import InputError
 
@@ -131,8 +131,7 @@ def load_model(
 def _run(command: str, settings: Mapping[str, Any], **objects: Any) -> Results:
     name, _, word = command.strip().partition(" ")
     program, verb = catalog.find(name, word.strip())
-    flags = keywords_as_flags(verb.settings, settings)
-    given = read_flags(verb.settings, flags, program, "", verb.old_flags)
+    given = read_keywords(verb.settings, settings, verb.old_flags, program)
     values, text, _, rows = execute(program, verb, Call(given, **objects))
     results = Results(json.loads(json.dumps(values)))
     results.rows, results._text = rows, printable(str(text))

@@ -12,7 +12,8 @@ from typing import Any, NoReturn
 from kcode.cli import catalog
 from kcode.cli.execute import execute
 from kcode.config.command import Call, Verb
-from kcode.config.flags import SWITCH_WORDS, read_flags
+from kcode.config.command_line import read_flags
+from kcode.config.flags import SWITCH_WORDS
 from kcode.console import console, print_result, printable
 from kcode.errors import KcodeError
 from kcode.training.devices.allocator import share_one_arena

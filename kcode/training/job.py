@@ -71,6 +71,12 @@ class Job(Generic[S]):
         """How far the run has got: in its folder until training begins, and then in training."""
         return self.trainer.progress if self.trainer else saved_progress(self.run)
 
+    @property
+    def model_source(self) -> Source:
+        """`source`, in a recipe that always has one."""
+        assert self.source is not None
+        return self.source
+
     @functools.cached_property
     def sandbox(self) -> Sandbox:
         sandbox = self.stack.enter_context(Sandbox(self.settings.group(SandboxSettings)))
@@ -104,7 +110,7 @@ class Job(Generic[S]):
         self, texts: Iterable[str], extend: Callable[[Tokenizer], Tokenizer] | None = None
     ) -> LanguageModel:
         """The starting language model. One from scratch learns its tokenizer from `texts`."""
-        assert (source := self.source) is not None
+        source = self.model_source
         model = load_model(source, self.settings.group(ModelSettings), texts, self.seed, extend)
         if (adapters := self.settings.group(LoraSettings)).lora_rank:
             lora.chosen_projections(

@@ -35,7 +35,7 @@ def rewarded(
     rewards: Rewards,
     keys: Sequence[int] | None = None,
 ) -> list[Episode[T]]:
-    """Rollouts with their rewards. A verdict may depend on timing, so all hosts take the first's."""
+    """Rollouts with their rewards. Verdicts may depend on timing, so hosts take the first's."""
     episodes = rollout(policy, environment, tasks, keys=keys, judge=False)
     found = Consensus().first(lambda: [(one.reward, one.rewards) for one in rewards(episodes)])
     return [

@@ -48,7 +48,7 @@ class RlSettings(Settings):
     gae_lambda: float = setting(0.95, "The decay of PPO's advantages.", at_least=0, at_most=1)
     part_tokens: int | None = setting(
         None,
-        "About how many tokens of an update each device computes at once. Default: 512 on a CPU, "
+        "About how many tokens a microbatch has on each device. Default: 512 on a CPU, "
         "and 4096 on an accelerator.",
         at_least=1,
         free=True,

@@ -47,7 +47,7 @@ class DeviceSettings(Settings):
         free=True,
     )
     shard_weights: bool = setting(
-        False, "Splits weights and optimizer state over the devices.", free=True
+        False, "FSDP: shards weights and optimizer state over the devices.", free=True
     )
     multi_host: bool = setting(
         False, "Joins the other hosts of a TPU pod or a Slurm job, which JAX finds.", free=True
@@ -106,10 +106,15 @@ class TrainingSettings(Settings):
         None, "Steps between validations. Default: one epoch.", at_least=1
     )
     accumulation: int = setting(
-        1, "Computes each batch in so many parts, to save memory.", at_least=1, free=True
+        1,
+        "Gradient accumulation: splits each batch into so many microbatches, to save memory.",
+        at_least=1,
+        free=True,
     )
     remat: bool = setting(
-        False, "Computes activations again in the backward pass, to save memory.", free=True
+        False,
+        "Gradient checkpointing: recomputes activations in the backward pass, to save memory.",
+        free=True,
     )
     save_steps: int | None = setting(
         None, "Also saves every so many steps, besides at each validation.", at_least=1, free=True

@@ -72,7 +72,8 @@ class Trainer:
         phases: what to train. A phase that has ended keeps its length when the run resumes.
         run: where to write.
         settings: when to save.
-        metric: the selection metric, of validation scores. The run's best has the highest. With None it is the last.
+        metric: the selection metric, of validation scores. The run's best step has the highest.
+            With None it is the last.
         saves_frozen: whether checkpoints hold every weight. They do anyway with several phases, as
             one may change what another holds frozen.
         callbacks, optimizer: the caller's, as `kcode.train` takes them.

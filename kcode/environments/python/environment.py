@@ -66,7 +66,7 @@ class PythonEnvironment(Environment[PythonTask]):
     def row(self, episode: Episode[PythonTask]) -> dict[str, Any]:
         row = {"task_id": episode.task.id, self.code_field: episode.code}
         row |= {"verdict": episode.judged.verdict.value, "detail": episode.judged.detail}
-        return row | {"ended_by": turn.ended_by for turn in episode.turns}
+        return row | ({"ended_by": episode.turns[-1].ended_by} if episode.turns else {})
 
     def read_code(self, record: Record, task: PythonTask) -> str:
         """The program in a record of a samples file."""

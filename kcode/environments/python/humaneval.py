@@ -57,7 +57,7 @@ class HumanEval(PythonEnvironment):
         return Completion(start + code, code.ended)
 
     def row(self, episode: Episode[PythonTask]) -> dict[str, Any]:
-        return super().row(episode) | {"text": turn.text for turn in episode.turns}
+        return super().row(episode) | ({"text": episode.turns[-1].text} if episode.turns else {})
 
     def read_code(self, record: Record, task: PythonTask) -> str:
         """As in EvalPlus, a `solution` is a whole program and a `completion` follows the prompt."""

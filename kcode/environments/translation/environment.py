@@ -6,7 +6,7 @@ import functools
 import re
 import statistics
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from kcode.console import progress_bar
 from kcode.environments.cache import Cache
@@ -125,7 +125,7 @@ class Translation(Environment[Problem]):
         }
 
     def row(self, episode: Episode[Problem]) -> dict[str, Any]:
-        assert isinstance(outcome := episode.judged, TranslationOutcome)
+        outcome = cast(TranslationOutcome, episode.judged)
         verdict, detail, build = str(outcome.verdict), outcome.detail, outcome.build
         if build.compilation.ok and not outcome.tests:
             verdict = UNTESTED

@@ -102,7 +102,7 @@ def evaluate(job: Job[TrainSettings]) -> Result:
         raise InputError("--dry-run shows a training run; add --do_train, or drop it.")
     if not chosen.validation_file and "data" not in job.call.given:
         raise InputError("--do_eval needs a --validation_file.")
-    assert (source := job.source) is not None
+    source = job.model_source
     if chosen.validation_file:
         corpus = find_corpus(chosen.validation_file, chosen, "--validation-file")
         model = load_model(source, settings.model)

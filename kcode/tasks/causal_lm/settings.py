@@ -38,8 +38,8 @@ class BlockSettings(Settings):
     )
     part_tokens: int | None = setting(
         None,
-        "About how many tokens each device computes at once. Default: 1024 on a CPU, and 4096 on "
-        "an accelerator.",
+        "About how many tokens a microbatch has on each device. Default: 1024 on a CPU, and 4096 "
+        "on an accelerator.",
         at_least=1,
         free=True,
     )
@@ -89,7 +89,7 @@ class OriginalSettings(Settings):
         None, "--batch-size is this × the devices × the next.", at_least=1, free=True, sticky=True
     )
     gradient_accumulation_steps: int = setting(
-        1, "Parts of an update.", at_least=1, free=True, sticky=True
+        1, "Microbatches in an update.", at_least=1, free=True, sticky=True
     )
     per_device_eval_batch_size: int | None = setting(
         None, "Blocks validated at once. Default: by --part-tokens.", at_least=1, free=True

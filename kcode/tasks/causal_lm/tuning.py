@@ -27,7 +27,7 @@ def resolve(flags: Flags) -> Resolved:
 
 def block_prefix(job: Job[TrainSettings], model: LanguageModel) -> Sequence[int]:
     """The ids, such as a BOS, that begin each block. A run of the first reading has none."""
-    return model.tokenizer.prefix_ids if job.source and job.source.reading > 1 else ()
+    return model.tokenizer.prefix_ids if job.model_source.reading > 1 else ()
 
 
 def microbatches(settings: TrainSettings, rows: int) -> int:

@@ -59,7 +59,7 @@ def load_prompted(
     job: Job[TrainSettings], train: Sequence[PythonTask], targets: Mapping[PythonTask, str]
 ) -> tuple[LanguageModel, PromptFormat]:
     """The starting model, and the format that it is tuned in and then carries."""
-    assert (source := job.source) is not None
+    source = job.model_source
     choice = job.settings.prompt.prompt, PromptFormat.load(source), is_encoder_decoder(source)
     form, tasks = prompts.choose_format(*choice), train if job.settings.rl.rl else targets
     asked = (prompts.training_prompt(form, task) for task in tasks)

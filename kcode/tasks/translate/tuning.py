@@ -42,7 +42,7 @@ def resolve(flags: Flags) -> Resolved:
 
 def load_translator(job: Job[TrainSettings], train: Sequence[Problem]) -> LanguageModel:
     """A model that is not yet a translator gains ids for the keywords."""
-    assert (source := job.source) is not None
+    source = job.model_source
     check_direction(source, job.settings.data.direction)
     texts = (text for problem in train for text in (problem.source, problem.reference))
     return job.load_model(texts, None if _is_translator(source) else with_keywords)
