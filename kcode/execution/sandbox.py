@@ -145,7 +145,8 @@ def _judge(program: Program) -> Job[Outcome]:
             allowed = max(OUTPUT_BYTES, 2 * len(case.expected.encode(errors="replace")))
             reply = yield {**sources, "stdin": case.stdin, "output_bytes": allowed}
             seconds += reply["seconds"]
-            verdict, detail, error = Verdict(reply["verdict"]), reply["detail"], reply.get("error")
+            verdict, detail = Verdict(reply["verdict"]), reply["detail"]
+            error = reply.get("error", "")
             if verdict == Verdict.SYNTAX_ERROR:
                 return outcome(verdict, detail, error)
             if verdict == Verdict.PASSED and (detail := case.mismatch(reply["output"])):
