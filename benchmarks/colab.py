@@ -1,6 +1,6 @@
 """Rebuilds Colab's environment, and runs the notebooks' own cells in it at `tiny`, in one kernel.
 
-    python benchmarks/colab.py [RECIPE ...] [--image august] [--import jax]
+    python benchmarks/colab.py [RECIPE ...] [--image october] [--import google.protobuf]
 
 It needs uv, a Python 3.13, the `test` extra and about 5 GB of disk. An image has those of Colab's
 packages that kcode shares or could break. `google.colab` is a stand-in. So are `nvidia-smi` and
@@ -33,7 +33,7 @@ class Image(NamedTuple):
 # protobuf, transformers, tensorflow-metadata and JAX are from that month's list. Its other pins
 # are from the lists of February and October, or the newest that agree with those six.
 SHARED = """
-    flax==0.11.2 ipykernel==6.17.1 ipython==7.34.0 jupyter-client==7.4.9 keras==3.13.2
+    flax==0.11.2 ipykernel==6.17.1 ipython==7.34.0 jinja2==3.1.6 jupyter-client==7.4.9 keras==3.13.2
     keras-hub==0.26.0 libclang==18.1.1 llvmlite==0.44.0 matplotlib==3.10.0 numba==0.61.2
     numpy==2.1.3 optax==0.2.8 pandas==2.2.3 pillow==11.3.0 pip psutil==5.9.5 requests==2.32.4
     rich==13.9.4 scikit-learn==1.6.1 scipy==1.16.3 tensorflow-datasets==4.9.10

@@ -79,7 +79,7 @@ def _devices() -> Iterator[Finding]:
     kind, found, fix = devices[0].platform, f"{len(devices)} × {devices[0].device_kind}", ""
     if kind == "cpu" and ((is_gpu := accelerators.has_gpu()) or accelerators.has_tpu()):
         unused = "GPU" if is_gpu else "TPU"
-        if jax.config.jax_platforms == "cpu":
+        if jax.config.values["jax_platforms"] == "cpu":
             found += f", as JAX_PLATFORMS leaves out the {unused}"
         elif is_gpu and os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
             found += ", as CUDA_VISIBLE_DEVICES hides the GPU"
