@@ -225,6 +225,6 @@ def _advice(error: BaseException | None) -> str:
         return f"Check the name. If the model is private or gated, {log_in}"
     if isinstance(error, errors.RevisionNotFoundError):
         return "Check --revision"
-    if error and error.response.status_code in (401, 403):
+    if isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (401, 403):
         return f"Access was refused: {log_in}, with a token that may read this model"
     return "Check the name and the connection"
