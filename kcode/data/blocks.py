@@ -136,7 +136,8 @@ class Blocks:
         offsets = self._stream.offsets(start, stop)
         # Where a document is just beginning, the block's prefix stands for the document's own.
         begin = start - offsets[0] + size if size and offsets[0] <= size else start - 1
-        first, *target = [*self._prefix, *self._stream.ids(begin, stop).tolist()]
+        ids: list[int] = self._stream.ids(begin, stop).tolist()
+        first, *target = list(self._prefix) + ids
         is_given = (offsets < size)[max(0, begin - start) :]
         is_given = np.pad(is_given, (len(target) - len(is_given), 0), constant_values=True)
         return Example([], first, target, offset=0), is_given
