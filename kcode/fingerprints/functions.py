@@ -37,6 +37,13 @@ _MOST_PARTS, _MOST_VALUES, _MOST_OBJECTS, _MOST_ARRAY_SIZE = 2000, 10_000, 64, 2
 _IMPLICIT = {"__call__", "__getitem__", "__contains__", "__iter__"}
 _CONTAINERS = (list, tuple, set, frozenset, collections.deque)
 _YEAR = 365 * 24 * 3600
+_CREDENTIAL = re.compile(r"(api|access|auth|hf)_?(key|token)|secret_?key|password", re.IGNORECASE)
+# A time of day or a random UUID, as in the name of a log.
+_STAMP = re.compile(
+    r"20\d\d-?[01]\d-?[0-3]\d[ T_-]?[0-2]\d[:_-]?[0-5]\d"
+    r"|[0-9a-f]{8}-?[0-9a-f]{4}-?4[0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}"
+)
+_LONGEST_NAME = 100
 
 
 def fingerprint(
@@ -131,6 +138,8 @@ class _Walk:
             return self._opened_up(name, value.fget if issubclass(kind, property) else value.func)
         if issubclass(kind, (dict, *_CONTAINERS)):
             return self._container(name, value)
+        if kind is str and _CREDENTIAL.search(name):  # It may be renewed.
+            return None, {}
         if (plain := _plain(value)) is not NotImplemented:
             return plain, {}
         if issubclass(kind, ModuleType):
@@ -258,17 +267,18 @@ def _plain(value: Any) -> Any:
         return str(value.name)
     if value is None or kind is bool:
         return str(value)
-    if issubclass(kind, os.PathLike) or (kind is str and _is_path(value)):
+    if issubclass(kind, os.PathLike) or (kind is str and _is_place(value)):
         return None
     if issubclass(kind, str | bytes):  # Never as it is, since it may be a key.
         return f"text {digest(value if kind is bytes else str(value))}"
     if issubclass(kind, re.Pattern):
         return f"pattern {digest([value.pattern, value.flags])}"
+    if issubclass(kind, numbers.Real) and _is_clock(value):
+        return None
     if issubclass(kind, numbers.Integral):
         return str(int(value)) if abs(value) < 10**12 else f"number {digest(hex(value))}"
     if issubclass(kind, numbers.Real):
-        is_clock = abs(value - time.time()) < _YEAR
-        return None if is_clock else f"{float(value):.12g}"
+        return f"{float(value):.12g}"
     if issubclass(kind, numbers.Number | range):
         return f"number {digest(str(value))}"
     if hasattr(kind, "tolist") and hasattr(kind, "shape"):
@@ -281,8 +291,16 @@ def _plain(value: Any) -> Any:
     return NotImplemented
 
 
-def _is_path(text: str) -> bool:
-    return bool(re.fullmatch(r"(/[\w.~@+-][\w .~@+-]*){2,}/?", text))
+def _is_place(text: str) -> bool:
+    """Whether it is an absolute path, or a name that each process makes anew."""
+    is_stamped = len(text) <= _LONGEST_NAME and _STAMP.search(text)
+    return bool(is_stamped or re.fullmatch(r"(/[\w.~@+-][\w .~@+-]*){2,}/?", text))
+
+
+def _is_clock(value: Any) -> bool:
+    """Whether it is the date, in seconds, milliseconds or nanoseconds."""
+    now = time.time()
+    return any((now - _YEAR) * unit < value < (now + _YEAR) * unit for unit in (1, 1e3, 1e9))
 
 
 def _contents(value: Any, room: int, depth: int = 0) -> Any:
