@@ -31,6 +31,11 @@ class Store:
         self.path, self._tables = path, tables
 
     def __enter__(self) -> Self:
+        if self.path.is_symlink():
+            raise InputError(
+                f"{self.path} is a link, and kcode does not write through one. Put a copy of the "
+                "file in its place."
+            )
         with self._reporting(), contextlib.ExitStack() as on_failure:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self._database = sqlite3.connect(self.path, 60, sqlite3.PARSE_DECLTYPES, None)
