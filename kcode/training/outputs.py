@@ -25,7 +25,8 @@ _REPORT_MARK = b'<meta name="generator" content="kcode">'
 # A folder from before there were manifests has a run or a store, and kcode wrote the names below.
 _STORES = {"corpus.sqlite", "samples.sqlite", "search.sqlite", "explore.sqlite"}
 _UNLISTED = re.compile(
-    r"""(baseline|trainer_state|(all_|eval_|train_)?results)\.json | (samples|corpus)\.jsonl
+    r"""(baseline|trained_on|trainer_state|(all_|eval_|train_)?results)\.json
+    | (samples|corpus)\.jsonl
     | adapter/adapter_(config\.json|model\.safetensors)
     | model/(model\.safetensors|(1_Pooling/|generation_|tokenizer_|sentence_bert_)?config\.json)
     | model/(kcode|synthesis|tokenizer|modules|config_sentence_transformers|vocab\.\w+)\.json
@@ -148,9 +149,9 @@ class Outputs:
             return True
         if self.is_own(name):
             return self._digest(name) != digest
-        if (
-            self._digests.get(name, [""])[-1] == digest
-        ):  # Nothing is new, so the user's edit stands.
+        if self._digests.get(name, [""])[-1] == digest:
+            return False  # Nothing is new, so the user's edit stands.
+        if not obstacle and path.is_file() and self._digest(name) == digest:
             return False
         cause = f"{obstacle or path} is not as kcode wrote it"
         if not optional:

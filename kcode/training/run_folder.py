@@ -31,7 +31,8 @@ _RUN_FILES = (
 _LOGS = ("metrics.jsonl", "train.log")
 _SIGNS_OF_AN_END = ("results.json", "model/model.safetensors")
 _OUTDATED = "results_outdated"
-_PLACES = {"output_dir", "cache_dir", "json"}  # Settings that no result depends on.
+# Settings that no result depends on.
+_PLACES = {"output_dir", "cache_dir", "json", "keep_checkpoints", "save_steps", "save_minutes"}
 _CONFIG_TYPES = {"recipe": str, "settings": dict, "inputs": dict}
 # A folder that holds only these may become a run's: the system, `evaluate`, or a run that was
 # killed at its start left them.
@@ -100,7 +101,7 @@ class RunFolder:
         self.path = storage.as_path(path)
         self.checkpoints_path = self.path / "checkpoints"
         self.writer, self._spare = writer, {*_LEFTOVERS, *spare}
-        self.is_repeat = False
+        self.is_repeat = self._has_new_results = False
 
     def __enter__(self) -> Self:
         with ExitStack() as stack, storage.reporting(f"use the run folder {self.path}"):
@@ -125,6 +126,10 @@ class RunFolder:
                 if self.writer and error is not None:
                     reason = f"Stopped by {type(error).__name__}: {error}"
                     self._log.handle(logging.makeLogRecord({"msg": reason, "levelname": "ERROR"}))
+                elif self._has_new_results:  # And by now the report and all else made of them.
+                    config = read_config(str(self.path)) or {}
+                    if config.pop(_OUTDATED, None):
+                        self._write_config(config)
         except KcodeError:
             if error is None:
                 raise
@@ -205,15 +210,16 @@ class RunFolder:
 
     def end_training(self, step: int) -> None:
         """Notes whether the results in the folder are of this step and these settings."""
-        if self.writer and _OUTDATED not in (read_config(str(self.path)) or {}):
+        if self.writer and (config := read_config(str(self.path))) and _OUTDATED not in config:
             results = self.read_json("results.json")
             self.is_repeat = isinstance(results, dict) and results.get("steps") == step
+            if results and not self.is_repeat:
+                self._write_config(config | {_OUTDATED: True})
 
     def write_results(self, results: Mapping[str, Any]) -> None:
         """Comes after the model and the samples, since it says that they are whole."""
         self.write_json("results.json", results)
-        if self.writer and (config := read_config(str(self.path))) and config.pop(_OUTDATED, None):
-            self._write_config(config)
+        self._has_new_results = self.writer
 
     def clear(self) -> None:
         """Deletes what a run wrote here, and no other file."""

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 from kcode.cli import main
 from kcode.errors import InputError
 from kcode.tasks.code_search import index_files
+from kcode.tasks.kernel_synthesis.stores import Store
 from kcode.training import checkpoint_folder
 from kcode.training.checkpoints import Checkpoints
 from kcode.training.run_folder import RunFolder
@@ -136,6 +138,33 @@ def test_an_edited_card_stays_and_edited_weights_are_not_replaced(tmp_path, capl
     assert (tmp_path / "model/model.safetensors").read_text() == "model.safetensors of 3"
 
 
+def test_a_card_is_not_left_outdated_by_an_interruption(tmp_path):
+    train(tmp_path, 1)
+    interrupting = mock.patch.object(RunFolder, "write_page", side_effect=KeyboardInterrupt)
+    with interrupting, pytest.raises(KeyboardInterrupt):
+        train(tmp_path, 2)
+    train(tmp_path, 2)
+    assert (tmp_path / "model/README.md").read_text() == "card of 2\n"
+    assert "results_outdated" not in json.loads((tmp_path / "config.json").read_text())
+
+
+def test_a_run_copied_without_its_hidden_files_can_be_cleared(tmp_path):
+    with RunFolder(str(tmp_path)) as run:
+        run.start("toy", Toy(), {})
+        run.write_json("trained_on.json", {})
+    (tmp_path / ".written").unlink()
+    with RunFolder(str(tmp_path)) as run:
+        run.clear()
+    assert not os.listdir(tmp_path)
+
+
+def test_an_unlisted_file_that_is_already_right_is_not_in_the_way(tmp_path):
+    train(tmp_path, 1)
+    (tmp_path / "samples.jsonl").write_text("2\n")
+    train(tmp_path, 2)
+    assert json.loads((tmp_path / "results.json").read_text()) == {"steps": 2}
+
+
 @pytest.mark.parametrize("name", ["version-1/notes", "index.json", ".gitignore", ".lock"])
 def test_a_users_folder_does_not_become_an_index(tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -143,6 +172,14 @@ def test_a_users_folder_does_not_become_an_index(tmp_path, name):
     with pytest.raises(InputError, match="is not an index"):
         index(tmp_path)
     assert contents(tmp_path) == {name: b"mine"}
+
+
+def test_a_store_is_not_written_through_a_link(tmp_path):
+    (tmp_path / "mine").touch()
+    (link := tmp_path / "samples.sqlite").symlink_to(tmp_path / "mine")
+    with pytest.raises(InputError, match="is a link"), Store(link, {"samples": "text TEXT"}):
+        pass
+    assert (tmp_path / "mine").read_bytes() == b""
 
 
 def test_a_deleted_checkpoint_takes_no_room_in_a_trash_and_a_backup_stays(tmp_path):
