@@ -62,7 +62,8 @@ def read_flags(
     parsed, unknown = parser.parse_known_args([*words, *arguments[end:]])
     if unknown:
         parser.error(flags.not_known(unknown[0].partition("=")[0], fields))
-    given = vars(parsed) | ({OLD_FLAG_USED: True} if renamed != list(arguments[:end]) else {})
+    given: dict[str, Any] = vars(parsed)
+    given |= {OLD_FLAG_USED: True} if renamed != list(arguments[:end]) else {}
     saved = flags.read_files(settings, given.pop("config", ()), old_flags, program)
     return flags.overridden(saved, given)
 

@@ -113,9 +113,8 @@ class PythonEnvironment(Environment[PythonTask]):
         that contradicts them.
         """
         marks = iter(prompts.shown_tests(task, self.prompt(task).text))
-        tests, cases = (
-            tuple(one for one in own if next(marks)) for own in (task.tests, task.cases)
-        )
+        tests = tuple(test for test in task.tests if next(marks))
+        cases = tuple(case for case in task.cases if next(marks))
         return [
             Program("", task.setup, (*tests, test), cases)
             for test in task.tests

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -64,7 +64,7 @@ class Sampling(Evaluation, Hooks):
         job: Job[TrainSettings],
         shop: Workshop,
         model: Synthesizer,
-        splits: Mapping[str, list[Kernel]],
+        splits: dict[str, list[Kernel]],
         validation: HoleBatches,
         notes: Callable[[], dict[str, Any]],
     ) -> None:

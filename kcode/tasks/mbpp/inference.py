@@ -88,7 +88,8 @@ def generate(call: Call) -> Result:
         logger.warning("An output was cut off at --max-new-tokens.")
     samples = []
     for episode in episodes:
-        sample = {"code": episode.code, "ended_by": (turn := episode.turns[-1]).ended_by}
+        turn = episode.turns[-1]
+        sample: dict[str, str] = {"code": episode.code, "ended_by": turn.ended_by}
         sample |= {"reply": turn.prompt.opening + turn.text} if form.chat else {}
         if outcome := episode.outcome:
             sample |= {"verdict": outcome.verdict.value, "detail": outcome.detail}
