@@ -10,7 +10,7 @@ VERBS = {
     "train": Verb(
         "Teach a model to fill holes in OpenCL kernels. This is the default.",
         settings.TrainSettings,
-        f"{_PACKAGE}.train:train",
+        f"{_PACKAGE}.recipe:train",
         check="kcode.tasks.kernel_synthesis.checks:train",
         examples=("--data=starter --data=path/to/kernels",),
     ),
