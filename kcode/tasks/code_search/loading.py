@@ -20,8 +20,6 @@ from kcode.models.hugging_face import fill_weights
 from kcode.models.sentence_config import SentenceConfig
 from kcode.models.sources import Source, locate
 from kcode.models.weight_files import read_weights
-from kcode.tasks.code_search.compat import reload_path as reload_path
-from kcode.tasks.code_search.compat import reloaded as reloaded
 from kcode.tasks.code_search.presets import DEFAULT_ENCODER, names_default
 from kcode.tasks.code_search.settings import EmbedderSettings, JointSettings
 
