@@ -35,7 +35,6 @@ _LIBRARIES = {
 _REINSTALL = "run `pip install -e .` in kcode's folder"
 
 
-@dataclasses.dataclass(frozen=True)
 class DoctorSettings(Settings):
     """General."""
 

@@ -1,7 +1,5 @@
 """`kcode report RUN…`: one page that shows a run, or compares several."""
 
-import dataclasses
-
 from kcode.config.command import Call, Result, Verb
 from kcode.config.settings import Settings, setting
 from kcode.errors import InputError
@@ -9,7 +7,6 @@ from kcode.errors import InputError
 _MOST_RUNS = 10  # As many as have colours of their own.
 
 
-@dataclasses.dataclass(frozen=True)
 class ReportSettings(Settings):
     """General."""
 

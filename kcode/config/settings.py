@@ -5,9 +5,10 @@ across the groups, so a preset, a command line and `config.json` are all one fla
 """
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Container, Iterable, Iterator, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, dataclass_transform
 
 from kcode.errors import InputError
 
@@ -33,17 +34,17 @@ def setting(
 ) -> Any:
     """Declares one field, and so one flag.
 
-    A `free` setting does not change what is learned, so it may differ when a run resumes. A run
-    that resumes keeps its value of each setting that is not given, unless that one is free and
-    not `sticky`. A `secret` one may hold a credential, and is never recorded or shown, so it must
-    be free and not sticky. A tuple's flag may repeat, and its value is split at `separator`.
+    A `free` setting does not change what is learned, so it may differ when a run resumes. Nor does
+    a `sticky` one, but a run keeps its value where it is not given, as it does of all that are not
+    free. A `secret` one may hold a credential, and is never recorded or shown, so it must be free.
+    A tuple's flag may repeat, and its value is split at `separator`.
     """
     bounds = {"at least": at_least, "above": above, "at most": at_most, "below": below}
     metadata = {
         "help": help,
         "bounds": {word: bound for word, bound in bounds.items() if bound is not None},
         "choices": choices,
-        "free": free,
+        "free": free or sticky,
         "sticky": sticky or not free,
         "secret": secret,
         "positional": positional,
@@ -68,9 +69,21 @@ def refuse_idle(given: Container[str], names: Iterable[str], when: str, instead:
             raise InputError(f"{flag(name)} does nothing {when}; {way_out}.")
 
 
+def group() -> Any:
+    """Declares a field that is a group of settings, with its own defaults."""
+    return dataclasses.field()
+
+
+@dataclass_transform(frozen_default=True)
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """A group of settings, checked against its fields' bounds and choices on construction."""
+    """A group of settings. A subclass is a frozen dataclass, checked as it is constructed."""
+
+    def __init_subclass__(cls) -> None:
+        for name, kind in inspect.get_annotations(cls).items():
+            if isinstance(kind, type) and issubclass(kind, Settings) and name in vars(cls):
+                vars(cls)[name].default_factory = kind
+        dataclasses.dataclass(frozen=True)(cls)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -83,8 +96,8 @@ class Settings:
     def leaves(cls) -> Iterator[tuple[type["Settings"], dataclasses.Field[Any]]]:
         """Every flag of this group and of the groups inside it, with the group that owns it."""
         for field in dataclasses.fields(cls):
-            if group := _group(field):
-                yield from group.leaves()
+            if inner := _group(field):
+                yield from inner.leaves()
             else:
                 yield cls, field
 
@@ -97,8 +110,8 @@ class Settings:
         """Builds the nested groups from a flat mapping, taking the names that they know."""
         arguments: dict[str, Any] = {}
         for field in dataclasses.fields(cls):
-            if group := _group(field):
-                arguments[field.name] = group.from_flat(values)
+            if inner := _group(field):
+                arguments[field.name] = inner.from_flat(values)
             elif field.name in values:
                 value = values[field.name]
                 arguments[field.name] = tuple(value) if isinstance(value, list) else value

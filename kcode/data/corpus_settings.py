@@ -1,11 +1,8 @@
 """The flags that say where a corpus is, and how it is read and split."""
 
-from dataclasses import dataclass
-
 from kcode.config.settings import Settings, setting
 
 
-@dataclass(frozen=True)
 class CorpusSettings(Settings):
     """The corpus."""
 
@@ -13,11 +10,10 @@ class CorpusSettings(Settings):
     data: str = setting(
         "starter",
         "starter, a folder of source code, a record file, a folder of those, or a quoted glob.",
-        free=True,
         sticky=True,
     )
     validation_file: str | None = setting(
-        None, "The same for validation. Default: part of --data.", free=True, sticky=True
+        None, "The same for validation. Default: part of --data.", sticky=True
     )
     text_field: str = setting("code", "The field of a record that holds its text.")
     extensions: tuple[str, ...] = setting(

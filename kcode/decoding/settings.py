@@ -1,15 +1,13 @@
 """The flags of decoding."""
 
-from dataclasses import dataclass
 from functools import partial
 
 from kcode.config.settings import Settings, flag, setting
 from kcode.errors import InputError
 
-_sticky = partial(setting, free=True, sticky=True)
+_sticky = partial(setting, sticky=True)
 
 
-@dataclass(frozen=True)
 class DecodingSettings(Settings):
     """Decoding."""
 

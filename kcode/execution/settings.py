@@ -1,11 +1,8 @@
 """The sandbox's flags."""
 
-import dataclasses
-
 from kcode.config.settings import Settings, setting
 
 
-@dataclasses.dataclass(frozen=True)
 class SandboxSettings(Settings):
     """How generated programs are run."""
 
@@ -28,7 +25,6 @@ class SandboxSettings(Settings):
     )
 
 
-@dataclasses.dataclass(frozen=True)
 class TimingSettings(Settings):
     """How OpenCL kernels are timed."""
 

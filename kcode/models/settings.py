@@ -1,12 +1,9 @@
 """Which model to load, and how it computes."""
 
-from dataclasses import dataclass
-
 from kcode.config.settings import Settings, flag, setting
 from kcode.errors import InputError
 
 
-@dataclass(frozen=True)
 class ModelSettings(Settings):
     """Model."""
 
@@ -14,16 +11,12 @@ class ModelSettings(Settings):
     model: str | None = setting(
         None,
         "A hub name, a Hugging Face folder, a run folder, scratch-t5 or scratch-llama.",
-        free=True,
         sticky=True,
     )
-    revision: str | None = setting(
-        None, "The hub branch, tag or commit to load.", free=True, sticky=True
-    )
+    revision: str | None = setting(None, "The hub branch, tag or commit to load.", sticky=True)
     tokenizer: str | None = setting(
         None,
         "A hub name or a folder in place of the model's own, or `train` to learn one.",
-        free=True,
         sticky=True,
     )
     vocab_size: int = setting(
@@ -37,7 +30,6 @@ class ModelSettings(Settings):
     fp16: bool = setting(False, "Stands for --precision bfloat16.", free=True)
 
 
-@dataclass(frozen=True)
 class LoraSettings(Settings):
     """LoRA."""
 

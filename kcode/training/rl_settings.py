@@ -1,7 +1,6 @@
 """The flags of PPO and GRPO."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from kcode.config.settings import Settings, flag, setting
@@ -15,7 +14,6 @@ _PPO_ONLY = (
 )
 
 
-@dataclass(frozen=True)
 class RlSettings(Settings):
     """Reinforcement learning. One step samples rollouts, and makes several updates from them."""
 

@@ -1,13 +1,11 @@
 """Where a command runs and writes, and how it trains."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from kcode.config.settings import Settings, setting
 from kcode.errors import InputError
 
 
-@dataclass(frozen=True)
 class CommonSettings(Settings):
     """General."""
 
@@ -36,7 +34,6 @@ class CommonSettings(Settings):
         return Path(self.cache_dir).expanduser() if self.cache_dir else None
 
 
-@dataclass(frozen=True)
 class DeviceSettings(Settings):
     """Devices."""
 
@@ -73,7 +70,6 @@ class DeviceSettings(Settings):
             )
 
 
-@dataclass(frozen=True)
 class OptimizerSettings(Settings):
     """Optimizer: AdamW, with a linear warm-up."""
 
@@ -92,15 +88,14 @@ class OptimizerSettings(Settings):
     warmup_steps: int = setting(0, "If above 0, in place of --warmup-fraction.", at_least=0)
 
 
-@dataclass(frozen=True)
 class TrainingSettings(Settings):
     """Training."""
 
     batch_size: int = setting(16, "The most examples in one update, over all devices.", at_least=1)
     # These two are free because a run may be planned anew.
-    epochs: int = setting(1, "Passes over the training data.", at_least=1, free=True, sticky=True)
+    epochs: int = setting(1, "Passes over the training data.", at_least=1, sticky=True)
     max_steps: int | None = setting(
-        None, "Updates to take, in place of --epochs.", at_least=1, free=True, sticky=True
+        None, "Updates to take, in place of --epochs.", at_least=1, sticky=True
     )
     eval_steps: int | None = setting(
         None, "Steps between validations. Default: one epoch.", at_least=1

@@ -1,8 +1,6 @@
 """The flags of a recipe that tunes a language model in an environment, and adds none."""
 
-from dataclasses import dataclass, field
-
-from kcode.config.settings import Settings
+from kcode.config.settings import Settings, group
 from kcode.decoding.settings import DecodingSettings
 from kcode.execution.settings import SandboxSettings
 from kcode.models.settings import LoraSettings, ModelSettings
@@ -14,13 +12,12 @@ from kcode.training.settings import (
 )
 
 
-@dataclass(frozen=True)
 class TuningSettings(Settings):
-    common: CommonSettings = field(default_factory=CommonSettings)
-    model: ModelSettings = field(default_factory=ModelSettings)
-    decoding: DecodingSettings = field(default_factory=DecodingSettings)
-    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
-    devices: DeviceSettings = field(default_factory=DeviceSettings)
-    training: TrainingSettings = field(default_factory=TrainingSettings)
-    optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
-    lora: LoraSettings = field(default_factory=LoraSettings)
+    common: CommonSettings = group()
+    model: ModelSettings = group()
+    decoding: DecodingSettings = group()
+    sandbox: SandboxSettings = group()
+    devices: DeviceSettings = group()
+    training: TrainingSettings = group()
+    optimizer: OptimizerSettings = group()
+    lora: LoraSettings = group()

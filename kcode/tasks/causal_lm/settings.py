@@ -1,9 +1,8 @@
 """The flags of every verb."""
 
 import math
-from dataclasses import dataclass, field
 
-from kcode.config.settings import Settings, setting
+from kcode.config.settings import Settings, group, setting
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
@@ -17,7 +16,6 @@ from kcode.training.settings import (
 )
 
 
-@dataclass(frozen=True)
 class GeneralSettings(CommonSettings):
     """General."""
 
@@ -29,7 +27,6 @@ class GeneralSettings(CommonSettings):
     )
 
 
-@dataclass(frozen=True)
 class BlockSettings(Settings):
     """Blocks."""
 
@@ -45,15 +42,14 @@ class BlockSettings(Settings):
     )
 
 
-@dataclass(frozen=True)
 class BlockTrainingSettings(TrainingSettings):
     """Training. An example is a block."""
 
     epochs: float = setting(  # type: ignore[assignment]
-        1.0, "Passes over the training data, such as 3 or 0.5.", above=0, free=True, sticky=True
+        1.0, "Passes over the training data, such as 3 or 0.5.", above=0, sticky=True
     )
     max_steps: int | None = setting(
-        None, "If above 0, updates to take in place of --epochs.", free=True, sticky=True
+        None, "If above 0, updates to take in place of --epochs.", sticky=True
     )
     drop_last: bool = setting(False, "Leaves out an epoch's last batch if it is not full.")
 
@@ -61,7 +57,6 @@ class BlockTrainingSettings(TrainingSettings):
         return max(self.max_steps or 0, 0) or math.ceil(round(self.epochs * steps_per_epoch, 6))
 
 
-@dataclass(frozen=True)
 class AdamSettings(OptimizerSettings):
     """Optimizer: AdamW, with a linear warm-up."""
 
@@ -72,7 +67,6 @@ class AdamSettings(OptimizerSettings):
     )
 
 
-@dataclass(frozen=True)
 class OriginalSettings(Settings):
     """Flags of the original program. Each selects the original preset."""
 
@@ -86,16 +80,16 @@ class OriginalSettings(Settings):
         None, "Starts a new folder from another run's checkpoints/STEP.", free=True
     )
     per_device_train_batch_size: int | None = setting(
-        None, "--batch-size is this × the devices × the next.", at_least=1, free=True, sticky=True
+        None, "--batch-size is this × the devices × the next.", at_least=1, sticky=True
     )
     gradient_accumulation_steps: int = setting(
-        1, "Microbatches in an update.", at_least=1, free=True, sticky=True
+        1, "Microbatches in an update.", at_least=1, sticky=True
     )
     per_device_eval_batch_size: int | None = setting(
         None, "Blocks validated at once. Default: by --part-tokens.", at_least=1, free=True
     )
     logging_steps: int = setting(
-        500, "Steps in each entry of trainer_state.json.", at_least=1, free=True, sticky=True
+        500, "Steps in each entry of trainer_state.json.", at_least=1, sticky=True
     )
     evaluation_strategy: str | None = setting(
         None,
@@ -106,26 +100,23 @@ class OriginalSettings(Settings):
         "steps",
         "Besides each validation: saves by --save-steps and --save-minutes, each epoch, or never.",
         choices=("no", "steps", "epoch"),
-        free=True,
         sticky=True,
     )
     load_best_model_at_end: bool = setting(True, "Exports the best step, and not the last.")
 
 
-@dataclass(frozen=True)
 class TrainSettings(Settings):
-    common: GeneralSettings = field(default_factory=GeneralSettings)
-    model: ModelSettings = field(default_factory=ModelSettings)
-    corpus: CorpusSettings = field(default_factory=CorpusSettings)
-    blocks: BlockSettings = field(default_factory=BlockSettings)
-    training: BlockTrainingSettings = field(default_factory=BlockTrainingSettings)
-    optimizer: AdamSettings = field(default_factory=AdamSettings)
-    lora: LoraSettings = field(default_factory=LoraSettings)
-    devices: DeviceSettings = field(default_factory=DeviceSettings)
-    original: OriginalSettings = field(default_factory=OriginalSettings)
+    common: GeneralSettings = group()
+    model: ModelSettings = group()
+    corpus: CorpusSettings = group()
+    blocks: BlockSettings = group()
+    training: BlockTrainingSettings = group()
+    optimizer: AdamSettings = group()
+    lora: LoraSettings = group()
+    devices: DeviceSettings = group()
+    original: OriginalSettings = group()
 
 
-@dataclass(frozen=True)
 class TaskChoice(Settings):
     """What is scored."""
 
@@ -135,14 +126,12 @@ class TaskChoice(Settings):
     )
 
 
-@dataclass(frozen=True)
 class ChatSettings(Settings):
     """Instruction models."""
 
     chat: bool = setting(True, "Asks an instruction model in its chat template.")
 
 
-@dataclass(frozen=True)
 class ProtocolSettings(Settings):
     """How it is scored."""
 
@@ -156,7 +145,6 @@ class ProtocolSettings(Settings):
     )
 
 
-@dataclass(frozen=True)
 class EvaluatedData(CorpusSettings):
     """The data."""
 
@@ -166,21 +154,19 @@ class EvaluatedData(CorpusSettings):
     )
 
 
-@dataclass(frozen=True)
 class EvaluateSettings(Settings):
-    common: CommonSettings = field(default_factory=CommonSettings)
-    model: ModelSettings = field(default_factory=ModelSettings)
-    corpus: EvaluatedData = field(default_factory=EvaluatedData)
-    choice: TaskChoice = field(default_factory=TaskChoice)
-    scoring: ProtocolSettings = field(default_factory=ProtocolSettings)
-    blocks: BlockSettings = field(default_factory=BlockSettings)
-    chat: ChatSettings = field(default_factory=ChatSettings)
-    decoding: DecodingSettings = field(default_factory=DecodingSettings)
-    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
-    devices: DeviceSettings = field(default_factory=DeviceSettings)
+    common: CommonSettings = group()
+    model: ModelSettings = group()
+    corpus: EvaluatedData = group()
+    choice: TaskChoice = group()
+    scoring: ProtocolSettings = group()
+    blocks: BlockSettings = group()
+    chat: ChatSettings = group()
+    decoding: DecodingSettings = group()
+    sandbox: SandboxSettings = group()
+    devices: DeviceSettings = group()
 
 
-@dataclass(frozen=True)
 class PromptSettings(Settings):
     """What to complete. With neither of these, it is standard input."""
 
@@ -192,17 +178,15 @@ class PromptSettings(Settings):
             raise InputError("A prompt and --file are both given; drop one.")
 
 
-@dataclass(frozen=True)
 class GenerateSettings(Settings):
-    prompt: PromptSettings = field(default_factory=PromptSettings)
-    common: CommonSettings = field(default_factory=CommonSettings)
-    model: ModelSettings = field(default_factory=ModelSettings)
-    chat: ChatSettings = field(default_factory=ChatSettings)
-    decoding: DecodingSettings = field(default_factory=DecodingSettings)
-    devices: DeviceSettings = field(default_factory=DeviceSettings)
+    prompt: PromptSettings = group()
+    common: CommonSettings = group()
+    model: ModelSettings = group()
+    chat: ChatSettings = group()
+    decoding: DecodingSettings = group()
+    devices: DeviceSettings = group()
 
 
-@dataclass(frozen=True)
 class SamplesSettings(Settings):
     """The samples."""
 
@@ -214,9 +198,8 @@ class SamplesSettings(Settings):
             raise InputError("Give --samples, a JSON Lines file of `task_id` and `completion`.")
 
 
-@dataclass(frozen=True)
 class ScoreSettings(Settings):
     samples: SamplesSettings
-    choice: TaskChoice = field(default_factory=TaskChoice)
-    common: CommonSettings = field(default_factory=CommonSettings)
-    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    choice: TaskChoice = group()
+    common: CommonSettings = group()
+    sandbox: SandboxSettings = group()

@@ -1,8 +1,6 @@
 """The flags of every verb."""
 
-from dataclasses import dataclass, field
-
-from kcode.config.settings import Settings, setting
+from kcode.config.settings import Settings, group, setting
 from kcode.errors import InputError
 from kcode.metrics.similarity import MEASURES
 from kcode.tasks.code_search.presets import names_joint
@@ -14,7 +12,6 @@ from kcode.training.settings import (
 )
 
 
-@dataclass(frozen=True)
 class EmbedderSettings(Settings):
     """Model."""
 
@@ -23,17 +20,11 @@ class EmbedderSettings(Settings):
         None,
         "A BERT or RoBERTa on the hub or in a folder, a run folder, JointEmbeder to train that "
         "from scratch, or SelfAttnModel for the default, all-MiniLM-L6-v2.",
-        free=True,
         sticky=True,
     )
-    revision: str | None = setting(
-        None, "The hub branch, tag or commit to load.", free=True, sticky=True
-    )
+    revision: str | None = setting(None, "The hub branch, tag or commit to load.", sticky=True)
     reload_from: str | None = setting(
-        None,
-        "The original's saved weights: a file, or N for trained_model/stepN.h5.",
-        free=True,
-        sticky=True,
+        None, "The original's saved weights: a file, or N for trained_model/stepN.h5.", sticky=True
     )
     sim_measure: str | None = setting(
         None, "Compares two vectors. Default: the model's own, or cos.", choices=MEASURES
@@ -60,7 +51,6 @@ class EmbedderSettings(Settings):
             raise InputError("--max-tokens does nothing to the joint embedder; drop it.")
 
 
-@dataclass(frozen=True)
 class JointSettings(Settings):
     """A new joint embedder."""
 
@@ -71,15 +61,13 @@ class JointSettings(Settings):
     vocab_size: int = setting(10_000, "The most words in a learned vocabulary.", at_least=5)
 
 
-@dataclass(frozen=True)
 class DataSettings(Settings):
     """Data."""
 
     data: str = setting(
         "starter",
         "starter, source code, CodeSearchNet or other records, or a CoSQA or DeepCS folder.",
-        free=True,  # A resumed run compares the contents, so that they may move.
-        sticky=True,
+        sticky=True,  # A resumed run compares the contents, so that they may move.
     )
     code_field: str = setting("code", "The field of a record that holds its function.")
     description_field: str | None = setting(
@@ -90,7 +78,6 @@ class DataSettings(Settings):
     split_seed: int = setting(0, "Draws the splits and the pools.", at_least=0, below=2**32)
 
 
-@dataclass(frozen=True)
 class LossSettings(Settings):
     """The loss."""
 
@@ -108,16 +95,14 @@ class LossSettings(Settings):
     )
 
 
-@dataclass(frozen=True)
 class RankingSettings(Settings):
     """Ranking."""
 
     bm25_weight: float = setting(
-        0.0, "BM25's share in a score.", at_least=0, at_most=1, free=True, sticky=True
+        0.0, "BM25's share in a score.", at_least=0, at_most=1, sticky=True
     )
 
 
-@dataclass(frozen=True)
 class ScoringSettings(Settings):
     """What is scored."""
 
@@ -132,12 +117,10 @@ class ScoringSettings(Settings):
         None,
         "Candidates for each query. Default: 1000, and all of CoSQA's.",
         at_least=2,
-        free=True,
         sticky=True,
     )
 
 
-@dataclass(frozen=True)
 class ValidationSettings(Settings):
     """Validation."""
 
@@ -147,7 +130,6 @@ class ValidationSettings(Settings):
     validation_limit: int = setting(1000, "Only the first so many queries.", at_least=1)
 
 
-@dataclass(frozen=True)
 class OriginalSettings(Settings):
     """Flags of the original program. Each selects the original preset."""
 
@@ -159,40 +141,36 @@ class OriginalSettings(Settings):
     automl: bool = setting(False, "Not needed: a flag applies whenever it is given.", free=True)
 
 
-@dataclass(frozen=True)
 class TrainSettings(Settings):
-    common: CommonSettings = field(default_factory=CommonSettings)
-    model: EmbedderSettings = field(default_factory=EmbedderSettings)
-    joint: JointSettings = field(default_factory=JointSettings)
-    data: DataSettings = field(default_factory=DataSettings)
-    loss: LossSettings = field(default_factory=LossSettings)
-    training: TrainingSettings = field(default_factory=TrainingSettings)
-    optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
-    validation: ValidationSettings = field(default_factory=ValidationSettings)
-    scoring: ScoringSettings = field(default_factory=ScoringSettings)
-    ranking: RankingSettings = field(default_factory=RankingSettings)
-    devices: DeviceSettings = field(default_factory=DeviceSettings)
-    original: OriginalSettings = field(default_factory=OriginalSettings)
+    common: CommonSettings = group()
+    model: EmbedderSettings = group()
+    joint: JointSettings = group()
+    data: DataSettings = group()
+    loss: LossSettings = group()
+    training: TrainingSettings = group()
+    optimizer: OptimizerSettings = group()
+    validation: ValidationSettings = group()
+    scoring: ScoringSettings = group()
+    ranking: RankingSettings = group()
+    devices: DeviceSettings = group()
+    original: OriginalSettings = group()
 
 
-@dataclass(frozen=True)
 class EvaluateSettings(Settings):
-    common: CommonSettings = field(default_factory=CommonSettings)
-    model: EmbedderSettings = field(default_factory=EmbedderSettings)
-    data: DataSettings = field(default_factory=DataSettings)
-    scoring: ScoringSettings = field(default_factory=ScoringSettings)
-    ranking: RankingSettings = field(default_factory=RankingSettings)
-    devices: DeviceSettings = field(default_factory=DeviceSettings)
+    common: CommonSettings = group()
+    model: EmbedderSettings = group()
+    data: DataSettings = group()
+    scoring: ScoringSettings = group()
+    ranking: RankingSettings = group()
+    devices: DeviceSettings = group()
 
 
-@dataclass(frozen=True)
 class IndexChoice(Settings):
     """The index."""
 
     index: str = setting(".kcode-index", "The folder that holds it.")
 
 
-@dataclass(frozen=True)
 class SourceSettings(Settings):
     """What to index."""
 
@@ -205,13 +183,12 @@ class SourceSettings(Settings):
     vocabularies: str | None = setting(None, "The DeepCS folder of --reload-from. Default: PATH.")
 
 
-@dataclass(frozen=True)
 class IndexSettings(Settings):
-    source: SourceSettings = field(default_factory=SourceSettings)
-    choice: IndexChoice = field(default_factory=IndexChoice)
-    common: CommonSettings = field(default_factory=CommonSettings)
-    model: EmbedderSettings = field(default_factory=EmbedderSettings)
-    devices: DeviceSettings = field(default_factory=DeviceSettings)
+    source: SourceSettings = group()
+    choice: IndexChoice = group()
+    common: CommonSettings = group()
+    model: EmbedderSettings = group()
+    devices: DeviceSettings = group()
 
     def __post_init__(self) -> None:
         if "://" in self.choice.index or not self.choice.index:
@@ -220,7 +197,6 @@ class IndexSettings(Settings):
             raise InputError("--vocabularies does nothing without --reload-from; drop it.")
 
 
-@dataclass(frozen=True)
 class SearchSettings(Settings):
     """The search."""
 
@@ -239,10 +215,9 @@ class SearchSettings(Settings):
             raise InputError("The query is empty; say what to find, or give none to be asked.")
 
 
-@dataclass(frozen=True)
 class QuerySettings(Settings):
-    search: SearchSettings = field(default_factory=SearchSettings)
-    choice: IndexChoice = field(default_factory=IndexChoice)
-    ranking: RankingSettings = field(default_factory=RankingSettings)
-    common: CommonSettings = field(default_factory=CommonSettings)
-    devices: DeviceSettings = field(default_factory=DeviceSettings)
+    search: SearchSettings = group()
+    choice: IndexChoice = group()
+    ranking: RankingSettings = group()
+    common: CommonSettings = group()
+    devices: DeviceSettings = group()

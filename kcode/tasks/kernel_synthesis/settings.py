@@ -1,8 +1,6 @@
 """The flags of every verb but `explore`."""
 
-from dataclasses import dataclass, field
-
-from kcode.config.settings import Settings, setting
+from kcode.config.settings import Settings, group, setting
 from kcode.errors import InputError
 from kcode.metrics.features import SPACES
 from kcode.training.settings import (
@@ -15,7 +13,6 @@ from kcode.training.settings import (
 EMPTY_PROMPT = "[START]kernel void [HOLE]}[END]"
 
 
-@dataclass(frozen=True)
 class ToolSettings(Settings):
     """Compilers."""
 
@@ -27,7 +24,6 @@ class ToolSettings(Settings):
     )
 
 
-@dataclass(frozen=True)
 class DataSettings(Settings):
     """Data."""
 
@@ -35,14 +31,12 @@ class DataSettings(Settings):
     data: tuple[str, ...] = setting(
         ("starter",),
         "starter, or a folder, archive, record file or file of kernels. May repeat.",
-        free=True,
         sticky=True,
         separator=None,
     )
     pretrain_data: tuple[str, ...] = setting(
         (),
         "Likewise, to pre-train on. Its .c files give their functions.",
-        free=True,
         sticky=True,
         separator=None,
     )
@@ -51,15 +45,11 @@ class DataSettings(Settings):
     split_seed: int = setting(0, "Draws the splits.", at_least=0, below=2**32)
 
 
-@dataclass(frozen=True)
 class ArchitectureSettings(Settings):
     """The model."""
 
     model: str | None = setting(
-        None,
-        "A run to go on from, with its sizes and words. Default: a new model.",
-        free=True,
-        sticky=True,
+        None, "A run to go on from, with its sizes and words. Default: a new model.", sticky=True
     )
     filler: str = setting(
         "causal",
@@ -77,7 +67,6 @@ class ArchitectureSettings(Settings):
     )
 
 
-@dataclass(frozen=True)
 class HoleSettings(Settings):
     """Holes."""
 
@@ -103,7 +92,6 @@ class HoleSettings(Settings):
             raise InputError("--hole-mean needs a --hole-length that is at least as large.")
 
 
-@dataclass(frozen=True)
 class ExampleSettings(Settings):
     """Training examples."""
 
@@ -135,7 +123,6 @@ class ExampleSettings(Settings):
     )
 
 
-@dataclass(frozen=True)
 class MethodSettings(Settings):
     """The update."""
 
@@ -146,13 +133,10 @@ class MethodSettings(Settings):
     )
 
 
-@dataclass(frozen=True)
 class ObserverSettings(Settings):
     """After each validation."""
 
-    epoch_samples: int = setting(
-        6, "Kernels to sample and store.", at_least=0, free=True, sticky=True
-    )
+    epoch_samples: int = setting(6, "Kernels to sample and store.", at_least=0, sticky=True)
     print_samples: bool = setting(False, "Prints them too.", free=True)
     notify: str | None = setting(
         None,
@@ -162,7 +146,6 @@ class ObserverSettings(Settings):
     )
 
 
-@dataclass(frozen=True)
 class FillingSettings(Settings):
     """Filling holes."""
 
@@ -179,7 +162,6 @@ class FillingSettings(Settings):
     decode_batch_size: int = setting(32, "Holes filled at once.", at_least=1, free=True)
 
 
-@dataclass(frozen=True)
 class CountSettings(Settings):
     """Samples."""
 
@@ -189,31 +171,28 @@ class CountSettings(Settings):
     )
 
 
-@dataclass(frozen=True)
 class TrainSettings(Settings):
-    common: CommonSettings = field(default_factory=CommonSettings)
-    data: DataSettings = field(default_factory=DataSettings)
-    architecture: ArchitectureSettings = field(default_factory=ArchitectureSettings)
-    holes: HoleSettings = field(default_factory=HoleSettings)
-    examples: ExampleSettings = field(default_factory=ExampleSettings)
-    training: TrainingSettings = field(default_factory=TrainingSettings)
-    optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
-    method: MethodSettings = field(default_factory=MethodSettings)
-    observers: ObserverSettings = field(default_factory=ObserverSettings)
-    filling: FillingSettings = field(default_factory=FillingSettings)
-    count: CountSettings = field(default_factory=CountSettings)
-    tools: ToolSettings = field(default_factory=ToolSettings)
-    devices: DeviceSettings = field(default_factory=DeviceSettings)
+    common: CommonSettings = group()
+    data: DataSettings = group()
+    architecture: ArchitectureSettings = group()
+    holes: HoleSettings = group()
+    examples: ExampleSettings = group()
+    training: TrainingSettings = group()
+    optimizer: OptimizerSettings = group()
+    method: MethodSettings = group()
+    observers: ObserverSettings = group()
+    filling: FillingSettings = group()
+    count: CountSettings = group()
+    tools: ToolSettings = group()
+    devices: DeviceSettings = group()
 
 
-@dataclass(frozen=True)
 class CorpusSettings(Settings):
-    common: CommonSettings = field(default_factory=CommonSettings)
-    data: DataSettings = field(default_factory=DataSettings)
-    tools: ToolSettings = field(default_factory=ToolSettings)
+    common: CommonSettings = group()
+    data: DataSettings = group()
+    tools: ToolSettings = group()
 
 
-@dataclass(frozen=True)
 class TrainedSettings(Settings):
     """The model."""
 
@@ -222,24 +201,21 @@ class TrainedSettings(Settings):
     prompt: str = setting(EMPTY_PROMPT, "A kernel with one [HOLE] or more, or a file of one.")
 
 
-@dataclass(frozen=True)
 class UsingSettings(Settings):
     """All that it takes to fill holes with a trained model."""
 
-    common: CommonSettings = field(default_factory=CommonSettings)
-    trained: TrainedSettings = field(default_factory=TrainedSettings)
-    filling: FillingSettings = field(default_factory=FillingSettings)
-    tools: ToolSettings = field(default_factory=ToolSettings)
-    devices: DeviceSettings = field(default_factory=DeviceSettings)
+    common: CommonSettings = group()
+    trained: TrainedSettings = group()
+    filling: FillingSettings = group()
+    tools: ToolSettings = group()
+    devices: DeviceSettings = group()
 
 
-@dataclass(frozen=True)
 class SampleSettings(Settings):
-    using: UsingSettings = field(default_factory=UsingSettings)
-    count: CountSettings = field(default_factory=CountSettings)
+    using: UsingSettings = group()
+    count: CountSettings = group()
 
 
-@dataclass(frozen=True)
 class BeamSettings(Settings):
     """The beam."""
 
@@ -267,16 +243,14 @@ class BeamSettings(Settings):
     store_candidates: bool = setting(False, "Stores every candidate, and not only survivors.")
 
 
-@dataclass(frozen=True)
 class SearchingSettings(Settings):
     """All that it takes to search, but the targets."""
 
-    using: UsingSettings = field(default_factory=UsingSettings)
-    beam: BeamSettings = field(default_factory=BeamSettings)
-    holes: HoleSettings = field(default_factory=HoleSettings)
+    using: UsingSettings = group()
+    beam: BeamSettings = group()
+    holes: HoleSettings = group()
 
 
-@dataclass(frozen=True)
 class TargetSettings(Settings):
     """Features."""
 
@@ -290,33 +264,29 @@ class TargetSettings(Settings):
     limit: int | None = setting(None, "Only the first so many targets or kernels.", at_least=1)
 
 
-@dataclass(frozen=True)
 class KnownSettings(Settings):
     """Targets that the corpus has."""
 
     skip_known: bool = setting(False, "Drops a target that a training kernel matches exactly.")
 
 
-@dataclass(frozen=True)
 class SearchSettings(Settings):
-    targets: TargetSettings = field(default_factory=TargetSettings)
-    known: KnownSettings = field(default_factory=KnownSettings)
-    searching: SearchingSettings = field(default_factory=SearchingSettings)
+    targets: TargetSettings = group()
+    known: KnownSettings = group()
+    searching: SearchingSettings = group()
 
 
-@dataclass(frozen=True)
 class FileSettings(Settings):
     """What to measure."""
 
     file: str | None = setting(None, "A file, folder, archive or record file.", positional=True)
 
 
-@dataclass(frozen=True)
 class FeaturesSettings(Settings):
-    files: FileSettings = field(default_factory=FileSettings)
-    targets: TargetSettings = field(default_factory=TargetSettings)
-    common: CommonSettings = field(default_factory=CommonSettings)
-    tools: ToolSettings = field(default_factory=ToolSettings)
+    files: FileSettings = group()
+    targets: TargetSettings = group()
+    common: CommonSettings = group()
+    tools: ToolSettings = group()
 
     def __post_init__(self) -> None:
         if not self.files.file:

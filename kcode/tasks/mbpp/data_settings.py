@@ -1,19 +1,13 @@
 """The flags that say where the tasks are, how their fields are named and how they are split."""
 
-import dataclasses
-
 from kcode.config.settings import Settings, setting
 from kcode.errors import InputError
 
 
-@dataclasses.dataclass(frozen=True)
 class DataSettings(Settings):
     # Free, because a resumed run compares the data's fingerprint instead of its path.
     data: str = setting(
-        "starter",
-        "starter, mbpp, mbpp-sanitized, a task file, or a folder of them.",
-        free=True,
-        sticky=True,
+        "starter", "starter, mbpp, mbpp-sanitized, a task file, or a folder of them.", sticky=True
     )
     text_field: str | None = setting(None, "The field that describes a task (text, prompt, ...).")
     code_field: str | None = setting(None, "The field of the solution (code, solution, ...).")

@@ -1,9 +1,8 @@
 """The flags of each verb, and the presets."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
-from kcode.config.settings import Settings, setting
+from kcode.config.settings import Settings, group, setting
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
 from kcode.execution.settings import SandboxSettings
@@ -80,7 +79,6 @@ def suited_values(from_scratch: bool, is_encoder_decoder: bool, rank: int | None
     return {"lora_rank": rank, "learning_rate": rate}
 
 
-@dataclass(frozen=True)
 class PromptSettings(Settings):
     """Prompt."""
 
@@ -95,7 +93,6 @@ class PromptSettings(Settings):
     )
 
 
-@dataclass(frozen=True)
 class TargetSettings(Settings):
     """Targets."""
 
@@ -107,24 +104,16 @@ class TargetSettings(Settings):
     max_target_tokens: int = setting(512, "A longer solution is left out.", at_least=2)
 
 
-@dataclass(frozen=True)
 class ScoringSettings(Settings):
     """What is scored."""
 
-    split: str = setting("test", "test, validation, train or all.", free=True, sticky=True)
-    limit: int | None = setting(
-        None, "Only the first so many tasks.", at_least=1, free=True, sticky=True
-    )
+    split: str = setting("test", "test, validation, train or all.", sticky=True)
+    limit: int | None = setting(None, "Only the first so many tasks.", at_least=1, sticky=True)
     k: tuple[int, ...] = setting(
-        (),
-        "The k of each pass@k. Default: 1, 5, 10, 100 and n, up to n.",
-        at_least=1,
-        free=True,
-        sticky=True,
+        (), "The k of each pass@k. Default: 1, 5, 10, 100 and n, up to n.", at_least=1, sticky=True
     )
 
 
-@dataclass(frozen=True)
 class ProtocolSettings(Settings):
     """A published protocol."""
 
@@ -133,16 +122,15 @@ class ProtocolSettings(Settings):
     )
 
 
-@dataclass(frozen=True)
 class _Scoring(Settings):
-    common: CommonSettings = field(default_factory=CommonSettings)
-    model: ModelSettings = field(default_factory=ModelSettings)
-    data: DataSettings = field(default_factory=DataSettings)
-    prompt: PromptSettings = field(default_factory=PromptSettings)
-    scoring: ScoringSettings = field(default_factory=ScoringSettings)
-    decoding: DecodingSettings = field(default_factory=DecodingSettings)
-    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
-    devices: DeviceSettings = field(default_factory=DeviceSettings)
+    common: CommonSettings = group()
+    model: ModelSettings = group()
+    data: DataSettings = group()
+    prompt: PromptSettings = group()
+    scoring: ScoringSettings = group()
+    decoding: DecodingSettings = group()
+    sandbox: SandboxSettings = group()
+    devices: DeviceSettings = group()
 
     def __post_init__(self) -> None:
         if (k := max(self.scoring.k, default=1)) > self.decoding.num_samples:
@@ -151,21 +139,18 @@ class _Scoring(Settings):
             )
 
 
-@dataclass(frozen=True)
 class EvaluateSettings(_Scoring):
-    protocol: ProtocolSettings = field(default_factory=ProtocolSettings)
+    protocol: ProtocolSettings = group()
 
 
-@dataclass(frozen=True)
 class TrainSettings(_Scoring):
-    targets: TargetSettings = field(default_factory=TargetSettings)
-    training: TrainingSettings = field(default_factory=TrainingSettings)
-    optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
-    lora: LoraSettings = field(default_factory=LoraSettings)
-    rl: RlSettings = field(default_factory=RlSettings)
+    targets: TargetSettings = group()
+    training: TrainingSettings = group()
+    optimizer: OptimizerSettings = group()
+    lora: LoraSettings = group()
+    rl: RlSettings = group()
 
 
-@dataclass(frozen=True)
 class TaskSettings(Settings):
     """The task."""
 
@@ -182,22 +167,20 @@ class TaskSettings(Settings):
             raise InputError('The task is empty; describe it, such as "Add two numbers."')
 
 
-@dataclass(frozen=True)
 class GenerateSettings(Settings):
-    task: TaskSettings = field(default_factory=TaskSettings)
-    common: CommonSettings = field(default_factory=CommonSettings)
-    model: ModelSettings = field(default_factory=ModelSettings)
-    prompt: PromptSettings = field(default_factory=PromptSettings)
-    decoding: DecodingSettings = field(default_factory=DecodingSettings)
-    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
-    devices: DeviceSettings = field(default_factory=DeviceSettings)
+    task: TaskSettings = group()
+    common: CommonSettings = group()
+    model: ModelSettings = group()
+    prompt: PromptSettings = group()
+    decoding: DecodingSettings = group()
+    sandbox: SandboxSettings = group()
+    devices: DeviceSettings = group()
 
     def __post_init__(self) -> None:
         if self.task.task is None:
             raise InputError('Say what to write, such as: generate "Add two numbers."')
 
 
-@dataclass(frozen=True)
 class SamplesSettings(Settings):
     """What is scored."""
 
@@ -214,9 +197,8 @@ class SamplesSettings(Settings):
             raise InputError("Give --samples, a JSON Lines file of `task_id` and `completion`.")
 
 
-@dataclass(frozen=True)
 class ScoreSettings(Settings):
     samples: SamplesSettings
-    common: CommonSettings = field(default_factory=CommonSettings)
-    data: DataSettings = field(default_factory=DataSettings)
-    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    common: CommonSettings = group()
+    data: DataSettings = group()
+    sandbox: SandboxSettings = group()

@@ -1,7 +1,5 @@
 """The flags that say where the pairs are, which way they are translated and how they are split."""
 
-import dataclasses
-
 from kcode.config.settings import Settings, setting
 from kcode.environments.translation.problem import LANGUAGES, Direction
 from kcode.errors import InputError
@@ -9,13 +7,11 @@ from kcode.errors import InputError
 _OTHER = {"java": "python", "python": "java"}
 
 
-@dataclasses.dataclass(frozen=True)
 class DataSettings(Settings):
     # Free, because a resumed run compares the data's fingerprint instead of its path.
     data: str = setting(
         "starter",
         "starter, an AVATAR-TC folder, a folder of .java and .py pairs, or a record file.",
-        free=True,
         sticky=True,
     )
     src_lang: str | None = setting(

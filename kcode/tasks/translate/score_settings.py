@@ -1,33 +1,26 @@
 """The flags of `score`, and those that say what any verb scores."""
 
-from dataclasses import dataclass, field
-
-from kcode.config.settings import Settings, setting
+from kcode.config.settings import Settings, group, setting
 from kcode.errors import InputError
 from kcode.execution.settings import SandboxSettings
 from kcode.tasks.translate.data_settings import DataSettings
 from kcode.training.settings import CommonSettings
 
 
-@dataclass(frozen=True)
 class ScoringSettings(Settings):
     """What is scored."""
 
-    split: str = setting("test", "test, validation, train or all.", free=True, sticky=True)
-    limit: int | None = setting(
-        None, "Only the first so many programs.", at_least=1, free=True, sticky=True
-    )
+    split: str = setting("test", "test, validation, train or all.", sticky=True)
+    limit: int | None = setting(None, "Only the first so many programs.", at_least=1, sticky=True)
     match: str = setting(
         "strict",
         "How the pass rate compares outputs: exactly but for trailing white space, or by CoTran's "
         "rule, which accepts some wrong answers.",
         choices=("strict", "lax"),
-        free=True,
         sticky=True,
     )
 
 
-@dataclass(frozen=True)
 class PredictionSettings(Settings):
     """The translations."""
 
@@ -40,10 +33,9 @@ class PredictionSettings(Settings):
             raise InputError("Give --predictions, a file with one translation on each line.")
 
 
-@dataclass(frozen=True)
 class ScoreSettings(Settings):
     predictions: PredictionSettings
-    common: CommonSettings = field(default_factory=CommonSettings)
-    data: DataSettings = field(default_factory=DataSettings)
-    scoring: ScoringSettings = field(default_factory=ScoringSettings)
-    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    common: CommonSettings = group()
+    data: DataSettings = group()
+    scoring: ScoringSettings = group()
+    sandbox: SandboxSettings = group()

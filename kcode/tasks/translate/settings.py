@@ -1,8 +1,6 @@
 """The flags of `train`, `evaluate` and `run`."""
 
-from dataclasses import dataclass, field
-
-from kcode.config.settings import Settings, setting
+from kcode.config.settings import Settings, group, setting
 from kcode.decoding.settings import DecodingSettings
 from kcode.environments.translation.problem import LANGUAGES
 from kcode.errors import InputError
@@ -19,7 +17,6 @@ from kcode.training.settings import (
 )
 
 
-@dataclass(frozen=True)
 class GeneralSettings(CommonSettings):
     """General."""
 
@@ -31,7 +28,6 @@ class GeneralSettings(CommonSettings):
     )
 
 
-@dataclass(frozen=True)
 class TranslatorSettings(Settings):
     """Translator."""
 
@@ -45,7 +41,6 @@ class TranslatorSettings(Settings):
     )
 
 
-@dataclass(frozen=True)
 class BaselineSettings(TrainingSettings):
     """Training. The batch size, the epochs and the optimizer's flags are the baseline's."""
 
@@ -54,19 +49,17 @@ class BaselineSettings(TrainingSettings):
         None,
         "Steps in the whole run. Fewer than planned end it early; more extend its last phase.",
         at_least=1,
-        free=True,
         sticky=True,
     )
 
 
-@dataclass(frozen=True)
 class MethodSettings(Settings):
     """The method: a supervised baseline, then rounds of RL on adapters and supervised training."""
 
     baseline_steps: int | None = setting(
         None, "In place of --epochs. Default: 0 if the model is a translator already.", at_least=0
     )
-    rounds: int = setting(1, "Rounds after the baseline.", at_least=0, free=True, sticky=True)
+    rounds: int = setting(1, "Rounds after the baseline.", at_least=0, sticky=True)
     round_epochs: int = setting(2, "Passes over the pairs in each half of a round.", at_least=1)
     rl_steps: int | None = setting(
         None, "The length of a round's RL, in place of --round-epochs.", at_least=1
@@ -96,14 +89,13 @@ class MethodSettings(Settings):
             )
 
 
-@dataclass(frozen=True)
 class _Translating(Settings):
-    common: GeneralSettings = field(default_factory=GeneralSettings)
-    model: ModelSettings = field(default_factory=ModelSettings)
-    translator: TranslatorSettings = field(default_factory=TranslatorSettings)
-    decoding: DecodingSettings = field(default_factory=DecodingSettings)
-    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
-    devices: DeviceSettings = field(default_factory=DeviceSettings)
+    common: GeneralSettings = group()
+    model: ModelSettings = group()
+    translator: TranslatorSettings = group()
+    decoding: DecodingSettings = group()
+    sandbox: SandboxSettings = group()
+    devices: DeviceSettings = group()
 
     def __post_init__(self) -> None:
         if self.decoding.num_samples > 1:
@@ -113,22 +105,19 @@ class _Translating(Settings):
             )
 
 
-@dataclass(frozen=True)
 class EvaluateSettings(_Translating):
-    data: DataSettings = field(default_factory=DataSettings)
-    scoring: ScoringSettings = field(default_factory=ScoringSettings)
+    data: DataSettings = group()
+    scoring: ScoringSettings = group()
 
 
-@dataclass(frozen=True)
 class TrainSettings(EvaluateSettings):
-    method: MethodSettings = field(default_factory=MethodSettings)
-    training: BaselineSettings = field(default_factory=BaselineSettings)
-    optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
-    rl: RlSettings = field(default_factory=RlSettings)
-    lora: LoraSettings = field(default_factory=LoraSettings)
+    method: MethodSettings = group()
+    training: BaselineSettings = group()
+    optimizer: OptimizerSettings = group()
+    rl: RlSettings = group()
+    lora: LoraSettings = group()
 
 
-@dataclass(frozen=True)
 class ProgramSettings(Settings):
     """The program."""
 
@@ -148,9 +137,8 @@ class ProgramSettings(Settings):
     )
 
 
-@dataclass(frozen=True)
 class RunSettings(_Translating):
-    program: ProgramSettings = field(default_factory=ProgramSettings)
+    program: ProgramSettings = group()
 
     def __post_init__(self) -> None:
         super().__post_init__()

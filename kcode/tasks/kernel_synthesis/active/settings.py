@@ -1,8 +1,6 @@
 """The flags of `explore`."""
 
-from dataclasses import dataclass, field
-
-from kcode.config.settings import Settings, flag, setting
+from kcode.config.settings import Settings, flag, group, setting
 from kcode.errors import InputError
 from kcode.execution.settings import TimingSettings
 from kcode.tasks.kernel_synthesis.settings import SearchingSettings
@@ -15,7 +13,6 @@ _OWN_FLAGS = {
 }
 
 
-@dataclass(frozen=True)
 class LearningSettings(Settings):
     """Active learning."""
 
@@ -40,7 +37,6 @@ class LearningSettings(Settings):
     nearest_size: bool = setting(False, "Keeps only the size nearest to the queried bytes.")
 
 
-@dataclass(frozen=True)
 class LabelSettings(Settings):
     """Labels."""
 
@@ -49,23 +45,17 @@ class LabelSettings(Settings):
         None,
         "Default: table or command if its flag is given, else timings.",
         choices=("timings", "table", "command", "cost-model"),
-        free=True,
         sticky=True,
     )
     cpu_device: str | None = setting(
         None,
         "An OpenCL device's number, or a part of its name. Default: the first CPU.",
-        free=True,
         sticky=True,
     )
-    gpu_device: str | None = setting(
-        None, "Likewise. Default: the first GPU.", free=True, sticky=True
-    )
-    label_table: str | None = setting(
-        None, "A record file of features and times.", free=True, sticky=True
-    )
+    gpu_device: str | None = setting(None, "Likewise. Default: the first GPU.", sticky=True)
+    label_table: str | None = setting(None, "A record file of features and times.", sticky=True)
     label_command: str | None = setting(
-        None, "Reads a kernel as JSON, and prints its times. No shell.", free=True, sticky=True
+        None, "Reads a kernel as JSON, and prints its times. No shell.", sticky=True
     )
     label_timeout: float = setting(
         600.0, "Seconds that the command has for a kernel.", above=0, at_most=86_400, free=True
@@ -88,9 +78,8 @@ class LabelSettings(Settings):
         return self.labeller or next(implied, "timings")
 
 
-@dataclass(frozen=True)
 class ExploreSettings(Settings):
-    learning: LearningSettings = field(default_factory=LearningSettings)
-    labels: LabelSettings = field(default_factory=LabelSettings)
-    timing: TimingSettings = field(default_factory=TimingSettings)
-    searching: SearchingSettings = field(default_factory=SearchingSettings)
+    learning: LearningSettings = group()
+    labels: LabelSettings = group()
+    timing: TimingSettings = group()
+    searching: SearchingSettings = group()
