@@ -84,15 +84,19 @@ class Toolchain:
     def measure(self, texts: Sequence[str], spaces: Collection[str] = ()) -> list[Report]:
         return self.run([self.measuring(Source(text), spaces) for text in texts])
 
-    def measuring(self, source: Source, spaces: Collection[str] = ()) -> Job[Report]:
+    def measuring(self, source: Source, spaces: Collection[str] = (), **how: bool) -> Job[Report]:
         """Grewe's features always, and both spaces of IR if either is among `spaces`."""
-        return self._reporting(source, spaces)
+        clang = self.clang[0] if set(spaces) - {"grewe"} else None
+        reply = yield from _asking("measure", source, clang=clang, **how)
+        if "error" in reply or not (reply["kernels"] or how.get("is_c")):
+            return Report({}, reply.get("error", "it defines no kernel"))
+        return Report(**reply)
 
     def renaming(
         self, tokens: Sequence[str], spaces: Collection[str] = (), is_c: bool = False
     ) -> Job[Report]:
         """The same of tokens, which are renamed too. Plain C need not define a kernel."""
-        return self._reporting(Source(" ".join(tokens)), spaces, rename=True, is_c=is_c)
+        return self.measuring(Source(" ".join(tokens)), spaces, rename=True, is_c=is_c)
 
     def preprocessing(self, source: Source, is_c: bool = False) -> Job[Message]:
         """The `text` without macros, or an `error`."""
@@ -121,13 +125,6 @@ class Toolchain:
                 f"{path} is not Clang {_OLDEST_CLANG} or later. Get one with {_INSTALL}."
             )
         return os.path.abspath(path), found[1].decode()
-
-    def _reporting(self, source: Source, spaces: Collection[str], **options: bool) -> Job[Report]:
-        clang = self.clang[0] if set(spaces) - {"grewe"} else None
-        reply = yield from _asking("measure", source, clang=clang, **options)
-        if "error" in reply or not (reply["kernels"] or options.get("is_c")):
-            return Report({}, reply.get("error", "it defines no kernel"))
-        return Report(**reply)
 
 
 def require(module: str, purpose: str) -> None:

@@ -39,8 +39,8 @@ class Compilers:
 
     def answer(self, request: Mapping[str, Any]) -> dict[str, Any]:
         """`job` is preprocess or measure. `text` lies at `path`, among `headers`."""
-        path, text = f"{_ROOT}/{request.get('path', 'kernel.cl')}", request["text"]
-        files = {f"{_ROOT}/{name}": t for name, t in request.get("headers", {}).items()}
+        path, text = f"{_ROOT}/{request['path']}", request["text"]
+        files = {f"{_ROOT}/{name}": t for name, t in request["headers"].items()}
         is_c = request.get("is_c", False)
         if request["job"] == "preprocess":  # Without the prelude, so that its names stay.
             flags = [*(_C_FLAGS if is_c else FLAGS), *self._showing(files | {path: text})]

@@ -52,11 +52,10 @@ class Referee:
         constants: list[Any] = []
         for constant in code.co_consts:
             if isinstance(constant, CodeType):
-                constants.append(self._bound(constant))
-            else:
-                constants.append(
-                    self if type(constant) is str and constant == _REFEREE else constant
-                )
+                constant = self._bound(constant)
+            elif type(constant) is str and constant == _REFEREE:
+                constant = self
+            constants.append(constant)
         return code.replace(co_consts=tuple(constants))
 
 

@@ -33,13 +33,8 @@ _OPTIONS = f"""
 """
 
 # Places in JNI's two tables of functions, which its specification fixes.
-_FIND_CLASS, _EXCEPTION_OCCURRED, _GET_STATIC_METHOD, _CALL_STATIC, _NEW_ARRAY = (
-    6,
-    15,
-    113,
-    143,
-    172,
-)
+_FIND_CLASS, _EXCEPTION_OCCURRED = 6, 15
+_GET_STATIC_METHOD, _CALL_STATIC, _NEW_ARRAY = 113, 143, 172
 _DESTROY, _DETACH = 3, 5
 _JNI_10 = 0xA0000
 

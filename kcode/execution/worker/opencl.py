@@ -119,12 +119,9 @@ class Driver:
         try:
             program.build(["-cl-kernel-arg-info", "-w"], cache_dir=False)
         except cl.Error as error:
-            lines = re.findall(r"(?i).*(?:error|cannot find).*", str(error)) or [
-                "the driver gave no reason"
-            ]
-            detail = re.sub(
-                r"\S*\.cl:(\d+):\d+", r"line \1", lines[0]
-            )  # The file's name is random.
+            found = re.search(r"(?i).*(?:error|cannot find).*", str(error))
+            line = found[0] if found else "the driver gave no reason"
+            detail = re.sub(r"\S*\.cl:(\d+):\d+", r"line \1", line)  # The file's name is random.
             raise self._launch.Rejected("does not build", detail[:200]) from None
         if not (kernels := program.all_kernels()):
             raise self._launch.Rejected("does not build", "it defines no kernel")

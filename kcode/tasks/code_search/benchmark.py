@@ -1,7 +1,7 @@
 """Queries with their right answers, and the fixed pools in which they are ranked."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,10 +20,6 @@ class Benchmark(NamedTuple):
     codes: Sequence[Function]
     queries: Sequence[tuple[str, int]] | None = None
     usual_pool: int = 1000
-
-    @classmethod
-    def of_all(cls, codes: Sequence[Function], queries: Sequence[tuple[str, int]]) -> Self:
-        return cls(codes, queries, len(codes))
 
     def pools(self, size: int, limit: int | None, seed: int) -> Iterator[Pool]:
         """All have the same size, and each of the first `limit` queries is in one of them.

@@ -35,4 +35,4 @@ def evaluate(call: Call) -> Result:
         scores, rows, _ = Ranking(model, data, provenance, settings).score()
         results, folder = {"model": name, **scores}, on_first_host(settings.common.output_dir)
         save_evaluation(folder, settings, results, rows or ())
-    return Result(results, ranking_table({name: scores}, data.name, scores["split"]), 0, rows or ())
+    return Result(results, ranking_table(name, scores), 0, rows or ())

@@ -78,4 +78,4 @@ def read_cosqa(path: Path) -> tuple[list[Function], dict[str, Benchmark]]:
                 raise record.error("the query `doc` is empty; fill it in or remove the record.")
             if str(record.get("label")).strip().lower() not in ("0", "0.0", "false"):
                 queries.setdefault(str(split), []).append((query, int(answer)))
-    return codes, {split: Benchmark.of_all(codes, found) for split, found in queries.items()}
+    return codes, {split: Benchmark(codes, found, len(codes)) for split, found in queries.items()}

@@ -114,16 +114,15 @@ class Scorer:
                 yield dense, bm25.scores(pool.queries[part]) if bm25 else dense, pool.answers[part]
 
 
-def ranking_table(columns: Mapping[str, Mapping[str, Any]], data: str, split: str) -> str:
-    """One column for each set of scores on the same pools, and BM25's."""
-    last = list(columns.values())[-1]
-    lines = [f"{data}, {split}: {last['queries']:,} queries, each among {last['pool']:,} functions"]
-    lines += training_caveats(last, "queries")
-    if weight := last["bm25_weight"]:
+def ranking_table(title: str, scores: Mapping[str, Any]) -> str:
+    """BM25's column, and the model's under `title`."""
+    sizes = f"{scores['queries']:,} queries, each among {scores['pool']:,} functions"
+    lines = [f"{scores['data']}, {scores['split']}: {sizes}", *training_caveats(scores, "queries")]
+    if weight := scores["bm25_weight"]:
         lines.append(f"The model's scores are blended with BM25's, at a weight of {weight}.")
-    lines.append(row("", ["BM25", *columns]))
+    lines.append(row("", ["BM25", title]))
     labels = {"mrr": "MRR and MAP", "ndcg": "NDCG"}
     for key in "mrr", "ndcg", "accuracy@1", "accuracy@5", "accuracy@10":
-        cells = [last[f"bm25_{key}"], *(scores[key] for scores in columns.values())]
+        cells = scores[f"bm25_{key}"], scores[key]
         lines.append(row(labels.get(key, key), [f"{cell:.3f}" for cell in cells]))
     return "\n".join(lines)

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -158,7 +157,5 @@ def _content(source: Source) -> tuple[object, ...]:
     return source.text, source.path if source.headers else Path(source.path).suffix, source.headers
 
 
-def _in_parts(items: Sequence) -> Iterator[list]:
-    rest = iter(items)
-    while part := list(itertools.islice(rest, _FILES_AT_ONCE)):
-        yield part
+def _in_parts(items: Sequence) -> list[Sequence]:
+    return [items[start : start + _FILES_AT_ONCE] for start in range(0, len(items), _FILES_AT_ONCE)]

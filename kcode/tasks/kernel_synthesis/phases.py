@@ -23,6 +23,7 @@ from kcode.training.sft import phase_on
 logger = logging.getLogger(__name__)
 
 _SPLITS = ("pretrain", "train", "validation")
+_FATES = {"cut": "cut short", "drop": "left out", "slice": "sliced"}
 
 
 def batches_of(
@@ -41,16 +42,9 @@ def batches_of(
             seed = [settings.common.seed, number]
             found[name] = HoleBatches(model, kernels, features, settings, multiple, seed)
             if count := found[name].too_long:
-                fate = {"cut": "cut short", "drop": "left out", "slice": "sliced"}[
-                    settings.examples.long_kernels
-                ]
-                logger.info(
-                    "%d of %d %s kernels overfill a row, and are %s.",
-                    count,
-                    len(kernels),
-                    name,
-                    fate,
-                )
+                which = f"{count} of {len(kernels)} {name} kernels"
+                fate = _FATES[settings.examples.long_kernels]
+                logger.info("%s overfill a row, and are %s.", which, fate)
     return found
 
 
