@@ -38,12 +38,8 @@ class Marks(NamedTuple):
     @classmethod
     def of(cls, size: int, examples: Iterable[tuple[int, Sequence[str]]], lines: bool) -> Self:
         """`examples` gives each one's place and parts, and is streamed."""
-        values, owners, weights, short = (
-            bytearray(),
-            array.array("I"),
-            array.array("f"),
-            bytearray(),
-        )
+        values, short = bytearray(), bytearray()
+        owners, weights = array.array("I"), array.array("f")
         for place, parts in examples:
             for content, weight, is_short in _marked(parts, lines):
                 values += _digest(content)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -172,10 +172,6 @@ class Generator(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         return {"config": self.config, "name": self.name, "dtype": self.dtype_policy.name}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**config)
 
 
 def context_lengths(context: Tokens, rows: int) -> jax.Array:

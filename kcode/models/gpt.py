@@ -1,7 +1,6 @@
 """GPT-2 and CodeGen: layer norms, one fused projection for attention, and a plain MLP."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, Self
 
 import jax
 import keras
@@ -19,39 +18,23 @@ from kcode.models.rotary import AdjacentRotation, plain_frequencies
 _CODEGEN_SHARDS = 4  # CodeGen was trained over four devices, and its config does not say so.
 
 
-class GptConfig(NamedTuple):
+class GptConfig:
     """What both families' `config.json` says about the computation."""
 
-    vocab_size: int
-    width: int
-    inner_width: int
-    layers: int
-    heads: int
-    activation: str
-    epsilon: float
-    embedding_dropout: float
-    attention_dropout: float
-    residual_dropout: float
-    std: float
-
-    @classmethod
-    def read(cls, reader: ConfigReader, usual_dropout: float) -> Self:
+    def __init__(self, reader: ConfigReader, usual_dropout: float) -> None:
         width, heads = reader.size("n_embd"), reader.size("n_head")
         if width % heads:
             raise InputError(f"`n_head` is {heads}; it must divide `n_embd`, which is {width}.")
-        return cls(
-            reader.size("vocab_size"),
-            width,
-            reader.size("n_inner", 4 * width),
-            reader.size("n_layer"),
-            heads,
-            reader.choice("activation_function", "gelu_new", ACTIVATIONS),
-            reader.number("layer_norm_epsilon", 1e-5),
-            reader.number("embd_pdrop", usual_dropout),
-            reader.number("attn_pdrop", usual_dropout),
-            reader.number("resid_pdrop", usual_dropout),
-            reader.number("initializer_range", 0.02),
-        )
+        self.width, self.heads = width, heads
+        self.vocab_size = reader.size("vocab_size")
+        self.inner_width = reader.size("n_inner", 4 * width)
+        self.layers = reader.size("n_layer")
+        self.activation = reader.choice("activation_function", "gelu_new", ACTIVATIONS)
+        self.epsilon = reader.number("layer_norm_epsilon", 1e-5)
+        self.embedding_dropout = reader.number("embd_pdrop", usual_dropout)
+        self.attention_dropout = reader.number("attn_pdrop", usual_dropout)
+        self.residual_dropout = reader.number("resid_pdrop", usual_dropout)
+        self.std = reader.number("initializer_range", 0.02)
 
 
 class _Gpt(Decoder):
@@ -84,7 +67,7 @@ class GPT2(_Gpt):
             scale_attn_by_inverse_layer_idx=False,
             add_cross_attention=False,
         )
-        self.make_stack(c := GptConfig.read(reader, usual_dropout=0.1))
+        self.make_stack(c := GptConfig(reader, usual_dropout=0.1))
         self.max_positions = reader.size("n_positions", 1024)
         self.position_table = Embedding("transformer.wpe", self.max_positions, c.width, c.std)
         is_tied = reader.switch("tie_word_embeddings", True)
@@ -128,7 +111,7 @@ class CodeGen(_Gpt):
     def make_layers(self) -> None:
         reader = ConfigReader(self.config)
         reader.only(tie_word_embeddings=False)
-        c, turned = GptConfig.read(reader, usual_dropout=0), reader.size("rotary_dim", 64)
+        c, turned = GptConfig(reader, usual_dropout=0), reader.size("rotary_dim", 64)
         if c.heads % _CODEGEN_SHARDS:
             raise InputError(f"`n_head` is {c.heads}; CodeGen's must divide by {_CODEGEN_SHARDS}.")
         if turned % 2 or turned > c.width // c.heads:

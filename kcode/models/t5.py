@@ -18,57 +18,35 @@ from kcode.models.generator import Generator, context_lengths, next_tokens
 from kcode.models.layers import Embedding, FeedForward, Linear, Module, RMSNorm
 
 
-class T5Config(NamedTuple):
+class T5Config:
     """What `config.json` says about the computation."""
 
-    vocab_size: int
-    width: int
-    inner_width: int
-    encoder_layers: int
-    decoder_layers: int
-    heads: int
-    head_dim: int
-    gated: bool
-    activation: str
-    buckets: int
-    max_distance: int
-    epsilon: float
-    dropout: float
-    tied: bool
-    scale_output: bool
-
-    @classmethod
-    def read(cls, reader: ConfigReader) -> "T5Config":
+    def __init__(self, reader: ConfigReader) -> None:
         reader.only(is_encoder_decoder=True, is_decoder=False)
         kinds = [*ACTIVATIONS, *(f"gated-{name}" for name in ACTIVATIONS)]
         kind = reader.choice("feed_forward_proj", "relu", kinds)
         # "gated-gelu" has always meant the tanh form, though plain "gelu" does not.
         activation = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
-        tied = reader.switch("tie_word_embeddings", True)
-        buckets = reader.size("relative_attention_num_buckets", 32)
-        max_distance = reader.size("relative_attention_max_distance", 128)
-        if not 4 <= buckets < 2 * max_distance:
+        self.tied = reader.switch("tie_word_embeddings", True)
+        self.buckets = reader.size("relative_attention_num_buckets", 32)
+        self.max_distance = reader.size("relative_attention_max_distance", 128)
+        if not 4 <= self.buckets < 2 * self.max_distance:
             raise InputError(
-                f"`relative_attention_num_buckets` is {buckets}; it must be at least 4, and under "
-                "twice `relative_attention_max_distance`."
+                f"`relative_attention_num_buckets` is {self.buckets}; it must be at least 4, and "
+                "under twice `relative_attention_max_distance`."
             )
-        return cls(
-            vocab_size=reader.size("vocab_size"),
-            width=reader.size("d_model"),
-            inner_width=reader.size("d_ff"),
-            encoder_layers=reader.size("num_layers"),
-            decoder_layers=reader.size("num_decoder_layers", reader.size("num_layers")),
-            heads=reader.size("num_heads"),
-            head_dim=reader.size("d_kv"),
-            gated=reader.switch("is_gated_act", kind.startswith("gated-")),
-            activation=reader.choice("dense_act_fn", activation, ACTIVATIONS),
-            buckets=buckets,
-            max_distance=max_distance,
-            epsilon=reader.number("layer_norm_epsilon", 1e-6),
-            dropout=reader.number("dropout_rate", 0.1),
-            tied=tied,
-            scale_output=reader.switch("scale_decoder_outputs", tied),
-        )
+        self.vocab_size = reader.size("vocab_size")
+        self.width = reader.size("d_model")
+        self.inner_width = reader.size("d_ff")
+        self.encoder_layers = reader.size("num_layers")
+        self.decoder_layers = reader.size("num_decoder_layers", self.encoder_layers)
+        self.heads = reader.size("num_heads")
+        self.head_dim = reader.size("d_kv")
+        self.gated = reader.switch("is_gated_act", kind.startswith("gated-"))
+        self.activation = reader.choice("dense_act_fn", activation, ACTIVATIONS)
+        self.epsilon = reader.number("layer_norm_epsilon", 1e-6)
+        self.dropout = reader.number("dropout_rate", 0.1)
+        self.scale_output = reader.switch("scale_decoder_outputs", self.tied)
 
 
 class T5State(NamedTuple):
@@ -186,7 +164,7 @@ class T5(Generator):
     embedding_name = "shared"
 
     def make_layers(self) -> None:
-        c = T5Config.read(ConfigReader(self.config))
+        c = T5Config(ConfigReader(self.config))
         self.rate = c.dropout
         self.output_scale = c.width**-0.5 if c.scale_output else 1.0
         self.embedding = Embedding(self.embedding_name, c.vocab_size, c.width, std=1.0)

@@ -55,9 +55,6 @@ class _HostZeros(keras.initializers.Initializer):
     def __call__(self, shape: tuple[int, ...], dtype: str | None = None) -> jax.Array:
         return jax.device_put(np.zeros(shape, dtype))
 
-    def get_config(self) -> dict[str, Any]:
-        return {}
-
 
 @keras.saving.register_keras_serializable("kcode")
 class TextEncoder(Embedder):

@@ -1,6 +1,5 @@
 """The folder that holds a run: its config, lock, logs and results. Imports no JAX."""
 
-import dataclasses
 import importlib.metadata
 import json
 import logging
@@ -35,7 +34,7 @@ _SIGNS_OF_AN_END = ("results.json", "model/model.safetensors")
 _OUTDATED = "results_outdated"
 # Settings that no result depends on.
 _PLACES = {"output_dir", "cache_dir", "json", "keep_checkpoints", "save_steps", "save_minutes"}
-_CONFIG_TYPES = {"recipe": str, "settings": dict, "inputs": dict}
+_CONFIG_TYPES = {"format_version": int, "recipe": str, "settings": dict, "inputs": dict}
 # A folder that holds only these may become a run's: the system, `evaluate`, or a run that was
 # killed at its start left them.
 _LEFTOVERS = {
@@ -83,7 +82,7 @@ def checked_config(config: dict[str, Any], file: str, way_out: str) -> dict[str,
             f"{file} is of a run of format {version}, and this kcode reads up to format "
             f"{FORMAT_VERSION}. Upgrade kcode, or use another folder."
         )
-    for key, kind in ({"format_version": int} | _CONFIG_TYPES).items():
+    for key, kind in _CONFIG_TYPES.items():
         if not isinstance(config.get(key), kind):
             raise InputError(f"{file} is damaged (it has no valid {key!r}). {way_out}")
     return config
@@ -92,8 +91,7 @@ def checked_config(config: dict[str, Any], file: str, way_out: str) -> dict[str,
 def other_files(path: str) -> list[str]:
     """What a folder holds that no run would write over."""
     with storage.reporting(f"use the run folder {path}"):
-        folder = storage.as_path(path)
-        names = storage.names(folder) if folder.is_dir() else []
+        names = storage.names(storage.as_path(path))
     return [name for name in names if name not in _RUN_FILES]
 
 
@@ -152,7 +150,7 @@ class RunFolder:
             return
         values, changes = settings.flat(), []
         for _, field in settings.leaves():
-            old = config["settings"].get(field.name, _default(field))
+            old = config["settings"].get(field.name, field.default)
             new = values[field.name]
             if not field.metadata.get("free") and _stored(old) != _stored(new):
                 changes.append(f"{flag(field.name)} was {_shown(old)} and is now {_shown(new)}")
@@ -349,12 +347,6 @@ def _copying_messages() -> Iterator[TextLog]:
         logger.removeHandler(log)
         logger.setLevel(level)
         log.save()
-
-
-def _default(field: dataclasses.Field[Any]) -> Any:
-    if field.default_factory is not dataclasses.MISSING:
-        return field.default_factory()
-    return None if field.default is dataclasses.MISSING else field.default
 
 
 def _stored(value: Any) -> Any:

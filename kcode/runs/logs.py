@@ -20,9 +20,8 @@ from kcode.runs import storage
 logger = logging.getLogger(__name__)
 
 _UPLOAD_SECONDS = 60.0
-_EVENT_FILE = re.compile(
-    r"events\.out\.tfevents\.\d{6}\.\d+"
-)  # Other writers' have the time first.
+# Other writers' have the time first.
+_EVENT_FILE = re.compile(r"events\.out\.tfevents\.\d{6}\.\d+")
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

@@ -24,6 +24,8 @@ _REPORT_MARK = b'<meta name="generator" content="kcode">'
 
 # A folder from before there were manifests has a run or a store, and kcode wrote the names below.
 _STORES = {"corpus.sqlite", "samples.sqlite", "search.sqlite", "explore.sqlite"}
+_RUN_CONFIG = re.compile(rb'"format_version".*"recipe"', re.DOTALL)
+_FOLDERS = {"model", "adapter", "evaluations", "plots", "search", "samples"}
 _UNLISTED = re.compile(
     r"""(baseline|trained_on|trainer_state|(all_|eval_|train_)?results)\.json
     | (samples|corpus)\.jsonl
@@ -182,13 +184,9 @@ class Outputs:
     def _unlisted(self) -> Iterator[str]:
         found = storage.names(self.folder)
         config = storage.read(self.folder / "config.json") or b""
-        if _STORES.isdisjoint(found) and not re.search(
-            rb'"format_version".*"recipe"', config, re.S
-        ):
+        if _STORES.isdisjoint(found) and not _RUN_CONFIG.search(config):
             return
-        for top in {"model", "adapter", "evaluations", "plots", "search", "samples"}.intersection(
-            found
-        ):
+        for top in _FOLDERS.intersection(found):
             found += [f"{top}/{name}" for name in storage.files(self.folder / top)]
         for name in found:
             if self._link_to(name) or not (self.folder / name).is_file():

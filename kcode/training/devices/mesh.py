@@ -23,6 +23,7 @@ Tree = TypeVar("Tree")
 HEARTBEAT_SECONDS = 60  # A silent host is given up after this long.
 _SHARING_SECONDS = 10  # How long a network file system may take to show another host's write.
 _INSTALL = {"gpu": "`pip install '.[cuda]'`", "tpu": "`pip install -r requirements-tpu.txt`"}
+_MEMORY_SIGNS = ("resource_exhausted", "out of memory")
 _PEER_SIGNS = ("gloo", "nccl", "coordination", "connection", "heartbeat", "socket closed")
 
 
@@ -62,11 +63,7 @@ def using_devices(settings: DeviceSettings, cache_dir: Path | None = None) -> It
         text = str(error).lower()
         if isinstance(error, KcodeError):
             raise
-        if (
-            isinstance(error, MemoryError)
-            or "resource_exhausted" in text
-            or "out of memory" in text
-        ):
+        if isinstance(error, MemoryError) or any(sign in text for sign in _MEMORY_SIGNS):
             raise KcodeError(
                 "Out of memory. In training, these help and leave the result as it is: "
                 "--accumulation N, --remat, and --shard-weights on several devices. So do "

@@ -71,6 +71,11 @@ def value_loss(values: jax.Array, old: jax.Array, returns: jax.Array, clip: floa
     return 0.5 * jnp.maximum((values - returns) ** 2, (clipped - returns) ** 2)
 
 
+def rollout_kl(log_probs: jax.Array, reference: jax.Array, segments: jax.Array) -> jax.Array:
+    """The mean over rollouts of `Σₜ(ℓₜ − ℓₜʳᵉᶠ)`."""
+    return (log_probs - reference).sum() / jnp.maximum(last_actions(segments).sum(), 1)
+
+
 def kl_penalty(log_probs: jax.Array, reference: jax.Array) -> jax.Array:
     """The k3 estimate of the KL divergence, `r − log r − 1` for `r = π_ref / π`. Never negative."""
     return jnp.expm1(reference - log_probs) - (reference - log_probs)

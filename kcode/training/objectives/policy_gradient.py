@@ -147,7 +147,7 @@ class PolicyGradient(keras.Model):
         trainable, moments, totals = jax.lax.fori_loop(0, updates, update, start)
 
         logs |= totals | {
-            "kl": rollout_kl(old.log_probs, reference, batch.target.segments),
+            "kl": formulas.rollout_kl(old.log_probs, reference, batch.target.segments),
             "entropy": formulas.mean(old.entropies, mask),
             "tokens": mask.sum(),
         }
@@ -167,11 +167,6 @@ class PolicyGradient(keras.Model):
             values = jnp.where(microbatch.target.segments > 0, self.values(hidden), 0)
             log_probs, entropies = self.generator.from_logits(of_logits, hidden, microbatch)
         return Actions(log_probs, entropies, values)
-
-
-def rollout_kl(log_probs: jax.Array, reference: jax.Array, segments: jax.Array) -> jax.Array:
-    """The mean over rollouts of `Σₜ(ℓₜ − ℓₜʳᵉᶠ)`."""
-    return (log_probs - reference).sum() / jnp.maximum(formulas.last_actions(segments).sum(), 1)
 
 
 def _fold_microbatches(step: Callable[..., Any], minibatch: Batch, arrays: Any, start: Any) -> Any:

@@ -9,13 +9,7 @@ from kcode.models.generator import Generator
 from kcode.models.layers import Linear
 from kcode.training.objectives import formulas
 from kcode.training.objectives.layout import Rollouts
-from kcode.training.objectives.policy_gradient import (
-    Actions,
-    Arrays,
-    PolicyGradient,
-    Weights,
-    rollout_kl,
-)
+from kcode.training.objectives.policy_gradient import Actions, Arrays, PolicyGradient, Weights
 from kcode.training.rl_settings import RlSettings
 
 
@@ -55,10 +49,9 @@ class PPO(PolicyGradient):
         targets = {"advantages": formulas.whitened(advantages, mask), "returns": returns}
 
         if settings.kl_target:
-            kl, share = rollout_kl(old.log_probs, reference, segments), 1 / settings.kl_horizon
-            frozen[place] = formulas.adapted_kl_weight(
-                weight, kl, settings.kl_target, last.sum() * share
-            )
+            kl = formulas.rollout_kl(old.log_probs, reference, segments)
+            share = last.sum() * (1 / settings.kl_horizon)
+            frozen[place] = formulas.adapted_kl_weight(weight, kl, settings.kl_target, share)
         unexplained = formulas.variance(advantages, mask) / (
             formulas.variance(returns, mask) + 1e-8
         )
