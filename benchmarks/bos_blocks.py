@@ -19,7 +19,7 @@ from kcode.data.token_cache import tokenized
 from kcode.models.language_model import load_model
 from kcode.models.settings import ModelSettings
 from kcode.models.sources import locate
-from kcode.tasks.causal_lm.streams import perplexity
+from kcode.tasks.causal_lm.perplexity import perplexity
 
 MODULES = ("bisect.py", "colorsys.py")
 

@@ -17,10 +17,10 @@ import torch
 import transformers
 
 from kcode.data.records import read_records
+from kcode.environments.python.humaneval_protocols import FUNCTION_ENDS
 from kcode.execution.program import Program, Verdict
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.settings import SandboxSettings
-from kcode.tasks.causal_lm.protocols import FUNCTION_ENDS
 
 BATCH = 12
 JUDGE = """

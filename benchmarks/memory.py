@@ -68,7 +68,7 @@ def supervised(
 ) -> tuple[keras.Model, Any]:
     examples = [model.example([5] * prompt, [6] * target)] * training.batch_size
     phase = supervised_phase(model, examples, dict, training, OptimizerSettings(), seed=0)
-    return phase.objective(), (phase.batch(0),)
+    return phase.compiled(), (phase.batch(0),)
 
 
 def held(function: Any, *arguments: Any) -> int:

@@ -276,7 +276,7 @@ def main() -> None:
         parser.error(f"{name} is not a recipe; use {', '.join(known)}")
     names = [name for name in CASES if name.split()[0] in (options.recipes or known)]
     # So that the first run does not pay for reading the libraries from disk.
-    modules = {f"kcode.tasks.{name.split()[0]}.train" for name in names}
+    modules = {f"kcode.tasks.{name.split()[0]}.recipe" for name in names}
     subprocess.run([sys.executable, "-c", f"import {', '.join(modules)}"], check=True)
     with tempfile.TemporaryDirectory() as scratch:
         found = [

@@ -113,7 +113,11 @@ class Workloads:
     def humaneval(self) -> list[Work]:
         fields = "task_id", "prompt", "entry_point", "canonical_solution", "test"
         tasks = load_benchmark(self._flags.humaneval, None).tasks.values()
-        job = {"tasks": [dict(zip(fields, task, strict=True)) for task in tasks]}
+        # A task's one test ends with a line that calls `check`, which `human-eval` adds itself.
+        rows = [
+            (t.id, t.text, t.entry_point, t.code, t.tests[0].rpartition("\n")[0]) for t in tasks
+        ]
+        job = {"tasks": [dict(zip(fields, row, strict=True)) for row in rows]}
         entries = [
             Entry("kcode", "sandbox", "run_solutions"),
             Entry("human-eval", "human_eval", "run_solutions"),

@@ -4,7 +4,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from kcode.training.devices.allocator import share_one_arena
@@ -13,7 +14,6 @@ share_one_arena()  # As the command does, before any library starts a thread.
 
 import jax
 import numpy as np
-from kcode.judging.rewards import Rewards
 from serving import Job, Round, serve
 
 from kcode.data.batch import Batch, Example
@@ -21,7 +21,10 @@ from kcode.data.packing import pack
 from kcode.data.tokenizer import Tokenizer
 from kcode.decoding.engine import Engine, Request
 from kcode.decoding.settings import DecodingSettings
-from kcode.environments.translation.problem import Problem
+from kcode.environments.episode import Episode, Prompt, Task
+from kcode.environments.rewards import Rewards
+from kcode.environments.translation.environment import Translation
+from kcode.environments.translation.problem import Direction, Problem
 from kcode.environments.translation.rewards import compile_reward
 from kcode.execution.settings import SandboxSettings
 from kcode.execution.toolchains import Toolchains
@@ -30,9 +33,10 @@ from kcode.models.language_model import LanguageModel
 from kcode.models.settings import LoraSettings
 from kcode.models.sources import locate
 from kcode.models.weight_files import read_weights
+from kcode.rollouts.engine_policy import EnginePolicy
 from kcode.training.devices.mesh import using_devices
 from kcode.training.phases import Phase, Progress
-from kcode.training.rl import Prompt, Reinforcement
+from kcode.training.rl import Reinforcement
 from kcode.training.rl_settings import RlSettings
 from kcode.training.settings import DeviceSettings, OptimizerSettings, TrainingSettings
 from kcode.training.sft import phase_on, supervised_phase
@@ -109,13 +113,20 @@ def sample(job: Job) -> Round:
     return take
 
 
+class _OnIds(EnginePolicy):
+    """Its prompts spell out their ids, so that those are the peer's."""
+
+    def encode(self, task: Task, prompt: Prompt) -> list[int]:
+        return json.loads(prompt.text)
+
+
 def ppo(job: Job) -> Round:
     model = _loaded(job)
     lora.add_adapters(model.generator, LoraSettings(job.rank, lora_targets=("q", "v")), seed=0)
     toolchains = _OPEN.enter_context(Toolchains(SandboxSettings(), ["java"]))
 
-    def reward(outputs: list[str], _: object) -> list[float]:
-        words = [output.split() for output in outputs]
+    def reward(episodes: Sequence[Episode]) -> list[float]:
+        words = [episode.code.split() for episode in episodes]
         built = toolchains.compile("java", list(map("\n".join, words)))
         return [compile_reward(len(w), b.line) for w, b in zip(words, built, strict=True)]
 
@@ -127,13 +138,13 @@ def ppo(job: Job) -> Round:
         rl_passes=job.passes,
         rl_learning_rate=1.41e-5,  # TRL's.
     )
-    prompts = [Prompt(Request(ids), Problem(str(ids), "", "", ())) for ids in job.prompts]
-    rewards, decoding = (
-        Rewards({"compile": (1, reward)}),
-        DecodingSettings(banned_ids=model.stop_ids),
+    problems = [Problem(text, text) for text in map(json.dumps, job.prompts)]
+    policy = _OnIds(model, DecodingSettings(banned_ids=model.stop_ids), seed=0)
+    environment = Translation(toolchains, Direction("python", "java"))
+    rewards = Rewards({"compile": (1, reward)})
+    fit = _fitter(
+        Reinforcement(policy, environment, problems, rewards, settings).phase(0, 1, 1, dict)
     )
-    phase = Reinforcement(model, prompts, rewards, settings, decoding, seed=0).phase(0, 1, 1, dict)
-    fit = _fitter(phase)
 
     def take(_: int) -> tuple[float, None]:
         return fit(1)["tokens"][0], None
@@ -167,8 +178,7 @@ def _loaded(job: Job) -> LanguageModel:
 
 def _fitter(phase: Phase) -> Callable[[int], dict[str, list[float]]]:
     """What takes the next so many steps of a phase."""
-    objective, progress = phase.objective(), Progress()
-    objective.optimizer.build(objective.trainable_variables)
+    objective, progress = phase.compiled(), Progress()
 
     def fit(count: int) -> dict[str, list[float]]:
         history = objective.fit(Steps(phase, progress, count, {}), shuffle=False, verbose=0).history
