@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -16,23 +17,43 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# These emitters compile in a third of the time. XLA aborts on a flag that it does not know.
+OLD_EMITTERS = "--xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
+
+
+def set_jax_option(name, value):
+    """In this process, and in those that it starts."""
+    jax.config.update(name, value)
+    os.environ[name.upper()] = str(value)
+
+
 def pytest_configure(config):
-    """A run's tests share their compiled programs, and find none from an earlier run."""
-    jax.config.update("jax_disable_most_optimizations", True)
+    """A toy model's time goes into compiling, so its machine code is left unoptimised.
+
+    A run's tests share their compiled programs, and find none from an earlier run.
+    """
+    set_jax_option("jax_disable_most_optimizations", True)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if not hasattr(config, "workerinput"):
         folder = tempfile.TemporaryDirectory(prefix="kcode-compiled-")
         config.add_cleanup(folder.cleanup)
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        set_jax_option("jax_compilation_cache_dir", folder.name)
+        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {OLD_EMITTERS}".strip()
+
+
+def pytest_collection_finish():
+    """The garbage collector need not go through the imported libraries again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
-def quick_compiling(request):
-    """A toy model's time goes into compiling, so its machine code is left unoptimised.
-
-    Published models, new processes and tests marked `optimised` get the code that users do.
-    """
+def optimising(request):
+    """Published models, and tests marked `optimised`, run long enough to repay it."""
     is_real = "hub_folder" in request.fixturenames or request.node.get_closest_marker("optimised")
-    jax.config.update("jax_disable_most_optimizations", not is_real)
+    set_jax_option("jax_disable_most_optimizations", not is_real)
+    yield
+    set_jax_option("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(scope="session")

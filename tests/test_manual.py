@@ -1,5 +1,6 @@
 """Runs the commands and Python examples of the README and the manual, in a reader's order."""
 
+import dataclasses
 import json
 import re
 import shlex
@@ -94,8 +95,8 @@ def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
     local = {"mbpp": "mbpp/mbpp.jsonl", "humaneval": "humaneval/HumanEval.jsonl.gz"}
     run = Verb.run
 
-    def cut_down(verb, given):
-        given, flags = dict(verb.implied(given)), {f.name for _, f in verb.settings.leaves()}
+    def cut_down(verb, call):
+        given, flags = dict(verb.implied(call.given)), {f.name for _, f in verb.settings.leaves()}
         small = SMALL | {"labeller": "cost-model"} | ({"rounds": 1} if "labeller" in flags else {})
         if given.get("protocol"):
             del small["max_new_tokens"]
@@ -105,7 +106,8 @@ def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
             given["data"] = str(real_data / local[given["data"]])
         if "max_steps" in flags and "output_dir" not in given:  # Pages share the default folders.
             shutil.rmtree(Path("runs", verb.function.split(".")[2]), ignore_errors=True)
-        return run(verb, given | {name: value for name, value in small.items() if name in flags})
+        given |= {name: value for name, value in small.items() if name in flags}
+        return run(verb, dataclasses.replace(call, given=given))
 
     monkeypatch.setattr(Verb, "run", cut_down)
 

@@ -17,14 +17,19 @@ print(json.dumps(getattr(importlib.import_module(sys.argv[1]), sys.argv[2])(*sys
 _CHANGES = {"os.mkdir", "os.remove", "os.rename", "os.rmdir"}
 
 
+def simulated(count):
+    """The variables that give a new process so many devices."""
+    return {"JAX_NUM_CPU_DEVICES": str(count)}
+
+
 def start(function, *arguments, env=None, prefix=()):
-    """Calls a function of `tests.training`, given as `module.name`, in a new interpreter."""
+    """Calls a function of `tests`, given as `module.name`, in a new interpreter."""
     module, name = function.rsplit(".", 1)
-    command = [*prefix, sys.executable, "-c", _CALL, f"tests.training.{module}", name, *arguments]
+    command = [*prefix, sys.executable, "-c", _CALL, f"tests.{module}", name, *arguments]
     return subprocess.Popen(
         list(map(str, command)),
         cwd=Path(__file__).parents[2],
-        env=os.environ | {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": ""} | (env or {}),
+        env=os.environ | {"JAX_PLATFORMS": "cpu"} | (env or {}),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -7,7 +7,6 @@ import numpy as np
 import optax
 import pytest
 
-from kcode.config.command import Call, calling
 from kcode.errors import InputError
 from kcode.training.optimizer import OptaxOptimizer
 from tests.training.test_trainer import records, saved
@@ -41,9 +40,8 @@ class Watcher(keras.callbacks.Callback):
         self.model.set_weights([0 * weight for weight in self.model.get_weights()])
 
 
-def run_with(folder, *callbacks, optimizer=None, **more):
-    with calling(Call({}, callbacks, optimizer)):
-        return run(folder, **more)
+def run_with(folder, *callbacks, **more):
+    return run(folder, callbacks=callbacks, **more)
 
 
 def test_callbacks_see_one_fit_change_nothing_and_can_stop_it(tmp_path):

@@ -1,4 +1,4 @@
-"""Counts what commands compile, each in a process of its own."""
+"""Counts what commands compile, in new processes."""
 
 import json
 import os
@@ -20,9 +20,13 @@ from kcode.cli import main
 events = collections.Counter()
 jax.monitoring.register_event_listener(lambda name, **_: events.update([name]))
 jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.update([name]))
-assert main(sys.argv[1:]) == 0
-needed = events["/jax/core/compile/backend_compile_duration"]
-print(json.dumps([needed, needed - events["/jax/compilation_cache/cache_hits"]]))
+counts = []
+for command in json.loads(sys.argv[1]):
+    events.clear()
+    assert main(command) == 0
+    assert (needed := events["/jax/core/compile/backend_compile_duration"]) > 0
+    counts.append(needed - events["/jax/compilation_cache/cache_hits"])
+print(json.dumps(counts))
 """
 TINY = {
     "mbpp": "--max-steps=2 --limit=4",
@@ -33,25 +37,26 @@ TINY = {
 }
 
 
-def compilations(folder, *arguments):
-    """How many programs a command needed and did not find, and its messages."""
+def compilations(folder, *commands):
+    """How many programs each command needed and did not find, and their messages."""
     environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-    command = [sys.executable, "-c", COUNTING, *arguments, f"--cache-dir={folder}/cache"]
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    commands = [[*words, f"--cache-dir={folder}/cache"] for words in commands]
+    script = [sys.executable, "-c", COUNTING, json.dumps(commands)]
+    done = subprocess.run(script, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    needed, missed = json.loads(done.stdout.splitlines()[-1])
-    assert needed > 0
-    return missed, done.stderr
+    return json.loads(done.stdout.splitlines()[-1]), done.stderr
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_new_prompts_seeds_and_weights_compile_nothing_and_a_torn_entry_is_replaced(tmp_path):
     for seed in 0, 1:
         toys.toy_model("llama", seed=seed).save(tmp_path / str(seed))
 
     def generate(prompt, seed):
         flags = f"--model={seed}", f"--seed={seed}", "--temperature=1", "--max-new-tokens=8"
-        return compilations(tmp_path, "causal_lm", "generate", prompt, *flags)
+        (missed,), messages = compilations(tmp_path, ["causal_lm", "generate", prompt, *flags])
+        return missed, messages
 
     first, first_messages = generate("def add(", 0)
     second, second_messages = generate("import os, sys; print(os.getcwd())", 1)
@@ -65,13 +70,16 @@ def test_new_prompts_seeds_and_weights_compile_nothing_and_a_torn_entry_is_repla
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", TINY)
-def test_a_second_run_with_another_seed_finds_every_program(recipe, tmp_path):
+def test_a_second_run_with_another_seed_finds_every_program(tmp_path):
     def train(seed):
-        flags = "--preset=tiny", f"--seed={seed}", f"--output-dir={seed}", *TINY[recipe].split()
-        return compilations(tmp_path, recipe, *flags)[0]
+        commands = [
+            f"{recipe} --preset=tiny --seed={seed} --output-dir={recipe}{seed} {flags}".split()
+            for recipe, flags in TINY.items()
+        ]
+        return dict(zip(TINY, compilations(tmp_path, *commands)[0], strict=True))
 
-    assert train(0) > train(1) == 0
+    assert all(train(0).values())
+    assert train(1) == dict.fromkeys(TINY, 0)
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from kcode.training.devices.mesh import using_devices
 from kcode.training.objectives.contrastive import Contrastive, info_nce, margin_loss
 from kcode.training.settings import DeviceSettings
 from tests import embedders
-from tests.training.test_devices import simulated
+from tests.training.kill_points import simulated
 
 PAIRS = embedders.pairs(10)
 PAIRS += [PAIRS[0]._replace(description="ba"), PAIRS[1]._replace(description=PAIRS[2].description)]

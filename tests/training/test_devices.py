@@ -16,11 +16,7 @@ from kcode.training.devices.mesh import using_devices
 from kcode.training.settings import DeviceSettings, OptimizerSettings, TrainingSettings
 from kcode.training.sft import loss_validation, supervised_phase
 from tests import toys
-from tests.training.kill_points import result, start
-
-
-def simulated(count):
-    return {"XLA_FLAGS": f"--xla_force_host_platform_device_count={count}"}
+from tests.training.kill_points import call, result, simulated, start
 
 
 def free_address():
@@ -29,7 +25,7 @@ def free_address():
 
 
 def measure(mode, coordinator=None, process=None):
-    """Runs in a process of its own. Eleven examples divide over no number of devices."""
+    """Eleven examples divide over no number of devices."""
     hosts = (
         {"coordinator": coordinator, "num_processes": 2, "process_id": int(process)}
         if process
@@ -44,8 +40,7 @@ def measure_model(model):
     examples = [generator.example(*pair) for pair in pairs]
     loss = loss_validation(generator, examples, TrainingSettings())
     phase = supervised_phase(generator, examples, loss, TrainingSettings(), OptimizerSettings(), 0)
-    objective = phase.objective()
-    objective.optimizer.build(objective.trainable_variables)
+    objective = phase.compiled()
 
     @jax.jit
     def compute(weights, batch):
@@ -62,7 +57,7 @@ def measure_model(model):
     return {
         "losses": [float(loss), phase.validate()["validation_loss"]],
         "gradients": [gradient.tolist() for gradient in gradients],
-        "outputs": [output.ids for samples in outputs for output in samples],
+        "outputs": [list(output.ids) for samples in outputs for output in samples],
         "share": sum(x.addressable_data(0).nbytes for x in state) / sum(x.nbytes for x in state),
         "devices": len(state[0].devices()),
     }
@@ -70,7 +65,11 @@ def measure_model(model):
 
 @pytest.fixture(scope="module")
 def on_one():
-    return result(start("test_devices.measure", "replicated"))
+    return measure("replicated")
+
+
+def measure_both():
+    return {mode: measure(mode) for mode in ("replicated", "sharded")}
 
 
 def check(measured, on_one, devices, share):
@@ -84,15 +83,18 @@ def check(measured, on_one, devices, share):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("mode", "share"), [("replicated", 1), ("sharded", 1 / 8)])
-def test_eight_devices(on_one, mode, share):
-    check(result(start("test_devices.measure", mode, env=simulated(8))), on_one, 8, share)
+def test_eight_devices(on_one):
+    measured = call("training.test_devices.measure_both", env=simulated(8))
+    check(measured["replicated"], on_one, 8, 1)
+    check(measured["sharded"], on_one, 8, 1 / 8)
 
 
 @pytest.mark.slow
 def test_two_processes(on_one):
     address = free_address()
-    processes = [start("test_devices.measure", "sharded", address, index) for index in "01"]
+    processes = [
+        start("training.test_devices.measure", "sharded", address, index) for index in "01"
+    ]
     with ThreadPoolExecutor() as readers:  # Neither can exit while the other's pipe is full.
         for measured in readers.map(result, processes):
             check(measured, on_one, 2, 1 / 2)

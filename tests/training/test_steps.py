@@ -16,7 +16,7 @@ def test_each_batch_is_packed_once_and_before_it_is_asked_for(monkeypatch):
         return np.array([step])
 
     progress = Progress(phase_step=1)
-    steps = Steps(Phase("toy", 7, 3, dict, batch, float, dict), progress, 3, {})
+    steps = Steps(Phase("toy", 7, 3, dict, None, batch, float, dict), progress, 3, {})
     for first in 1, 4:
         progress.phase_step = first
         steps.on_epoch_begin()

@@ -62,8 +62,7 @@ def test_validation_counts_each_token_once():
 def objective_of(model, examples, **training):
     settings = TrainingSettings(**training), OptimizerSettings()
     phase = supervised_phase(model, examples, dict, *settings, seed=0)
-    objective = phase.objective()
-    objective.optimizer.build(objective.trainable_variables)
+    objective = phase.compiled()
     groups = objective.trainable_variables, objective.non_trainable_variables
     groups += objective.optimizer.variables, objective.metrics_variables
     state = tuple([variable.value for variable in group] for group in groups)

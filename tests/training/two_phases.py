@@ -7,6 +7,7 @@ import numpy as np
 from kcode.models.lora import add_adapters
 from kcode.models.settings import LoraSettings
 from kcode.runs.folder import RunFolder
+from kcode.training.plan import LOWEST_LOSS
 from kcode.training.settings import OptimizerSettings, TrainingSettings
 from kcode.training.sft import loss_validation, supervised_phase
 from kcode.training.trainer import Trainer
@@ -16,7 +17,7 @@ CONFIG = toys.CONFIGS["llama"] | {"num_hidden_layers": 1, "hidden_size": 16}
 PAIRS = toys.random_pairs(10)
 
 
-def run(folder, steps=(3, 4), edit=lambda phase: phase, **training):
+def run(folder, steps=(3, 4), edit=lambda phase: phase, callbacks=(), optimizer=None, **training):
     """Returns the trainer and the final weights. `edit` may wrap each phase's functions."""
     model = toys.build(CONFIG, "toy", seed=0)
     add_adapters(model, LoraSettings(lora_rank=2, lora_dropout=0.1), seed=0)
@@ -42,6 +43,8 @@ def run(folder, steps=(3, 4), edit=lambda phase: phase, **training):
 
     with RunFolder(str(folder)) as run_folder:
         run_folder.start("toy", settings, {})
-        trainer = Trainer(model, [phase(*pair) for pair in enumerate(steps)], run_folder, settings)
+        phases = [phase(*pair) for pair in enumerate(steps)]
+        own = {"callbacks": callbacks, "optimizer": optimizer}
+        trainer = Trainer(model, phases, run_folder, settings, LOWEST_LOSS.key, **own)
         trainer.train()
     return trainer, {variable.name: np.asarray(variable.value) for variable in model.variables}

@@ -20,9 +20,8 @@ from kcode.training.objectives.ppo import PPO
 from kcode.training.optimizer import OptaxOptimizer
 from kcode.training.settings import DeviceSettings
 from tests import toys
-from tests.training.kill_points import result, start
+from tests.training.kill_points import call, simulated
 from tests.training.rl.toy_rl import policy, settings_of
-from tests.training.test_devices import simulated
 
 LONGEST = 9
 PAIRS = toys.random_pairs(7, longest=LONGEST)
@@ -185,7 +184,7 @@ def test_a_minibatch_with_a_wild_ratio_gives_no_gradient():
 
 
 def measure(mode):
-    """Runs in a process of its own. With SGD and one update, a weight's change is its gradient."""
+    """With SGD and one update, a weight's change is its gradient."""
     with using_devices(DeviceSettings(shard_weights=mode == "sharded")):
         found = {"devices": device_count()}
         for family in "t5", "llama":
@@ -198,11 +197,14 @@ def measure(mode):
         return found
 
 
+def measure_both():
+    return [measure("replicated"), measure("sharded")]
+
+
 @pytest.mark.slow
 def test_eight_devices_agree_with_one():
-    one = result(start("rl.test_objectives.measure", "replicated"))
-    for mode in "replicated", "sharded":
-        eight = result(start("rl.test_objectives.measure", mode, env=simulated(8)))
+    one = measure("replicated")
+    for eight in call("training.rl.test_objectives.measure_both", env=simulated(8)):
         assert (one["devices"], eight["devices"]) == (1, 8)
         for family in "t5", "llama":
             assert eight[family][0] == pytest.approx(one[family][0], rel=1e-5, abs=1e-6)

@@ -27,7 +27,7 @@ def test_a_toy_reward_is_solved_with_one_compilation(family, rl, tmp_path, caplo
     rewards = [record["reward"] for record in log]
     assert statistics.mean(rewards[:2]) < 0.7 < 0.95 < statistics.mean(rewards[-10:])
     assert log[0]["kl"] == 0 < log[10]["kl"]
-    assert log[0]["reward/toy"] == rewards[0]
+    assert log[0]["reward/toy:reward"] == rewards[0]
     assert early_letters([log[0]["rollouts"][0]["output"]], []) == [log[0]["rollouts"][0]["reward"]]
     own = {"explained_variance", "kl_weight", "value_loss"} if rl == "ppo" else {"equal_groups"}
     assert own | {"entropy", "clip_fraction", "length", "distinct"} <= log[0].keys()
@@ -63,7 +63,7 @@ def test_interrupts_inside_and_between_phases_change_nothing(tmp_path):
 def test_a_new_value_head_expects_the_mean_reward_and_has_its_own_rate():
     source = learner(policy("llama"), settings_of("ppo", **SMALL, value_speed=7))
     phase = source.phase(0, 1, 1, dict)
-    ppo, mean = phase.objective(), phase.collect(0)["reward"]
+    ppo, mean = phase.compiled(), phase.collect(0)["reward"]
     assert ppo.values(np.ones((3, ppo.value_head.inputs))).tolist() == pytest.approx([mean] * 3)
     ones = {variable.name: np.ones(variable.shape) for variable in ppo.trainable_variables}
     adam = ppo.optimizer.transformation
@@ -73,7 +73,7 @@ def test_a_new_value_head_expects_the_mean_reward_and_has_its_own_rate():
 
 def test_groups_of_equal_rewards_are_counted_and_teach_nothing(tmp_path):
     settings = settings_of("grpo", **SMALL)
-    by_prompt = lambda outputs, examples: [example.id for example in examples]  # noqa: E731
+    by_prompt = lambda outputs, examples: [int(example.id) for example in examples]  # noqa: E731
     weights = run(tmp_path, "llama", settings, [2], by_prompt)[1]
     assert [(r["equal_groups"], r["tokens"]) for r in records(tmp_path)] == [(4, 0)] * 2
     start = {v.name: v.value for v in policy("llama").generator.variables if "lora_A" not in v.name}
@@ -84,7 +84,7 @@ def test_a_step_samples_its_own_prompts_and_leaves_out_equal_groups():
     asked = []
 
     def reward(outputs, examples):
-        asked.append([example.id for example in examples])
+        asked.append([int(example.id) for example in examples])
         return [index * (index < 16) for index in range(len(outputs))]
 
     source = learner(policy("llama"), settings_of("grpo", **SMALL), reward, count=8)

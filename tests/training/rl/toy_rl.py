@@ -1,19 +1,22 @@
 """A small policy with adapters, and a run that rewards it for the letters a to m."""
 
 import dataclasses
-from types import SimpleNamespace
+import json
 
 import numpy as np
-from kcode.judging.rewards import Rewards
 
 from kcode.data.tokenizer import Tokenizer
-from kcode.decoding.engine import Request
 from kcode.decoding.settings import DecodingSettings
+from kcode.environments.environment import Environment
+from kcode.environments.episode import Prompt, Task
+from kcode.environments.rewards import named_rewards
 from kcode.models import lora
 from kcode.models.language_model import LanguageModel
 from kcode.models.settings import LoraSettings
+from kcode.rollouts.engine_policy import EnginePolicy
 from kcode.runs.folder import RunFolder
-from kcode.training.rl import Prompt, Reinforcement
+from kcode.training.plan import LOWEST_LOSS
+from kcode.training.rl import Reinforcement
 from kcode.training.rl_settings import RlSettings, algorithm_values
 from kcode.training.settings import TrainingSettings
 from kcode.training.trainer import Trainer
@@ -44,15 +47,33 @@ def early_letters(outputs, examples):
     return [sum("a" <= letter <= "m" for letter in output[:4]) / 4 for output in outputs]
 
 
+class Unjudged(Environment):
+    """Asks a task's text. Training on a reward of one's own needs nothing more."""
+
+    judge = summarize = row = table = examples = None
+
+    def prompt(self, task):
+        return Prompt(task.text)
+
+    def rewards(self):
+        return {}
+
+
+class OfIds(EnginePolicy):
+    """Reads a prompt as a list of ids."""
+
+    def encode(self, task, prompt):
+        return json.loads(prompt.text)
+
+
 def learner(model, settings, reward=early_letters, count=10):
     """It may write lower-case letters alone, and end. Half of them earn a reward."""
     wanted = {2, *(model.tokenizer.token_id(chr(code)) for code in range(ord("a"), ord("z") + 1))}
     decoding = DecodingSettings(banned_ids=tuple(set(range(toys.VOCAB)) - wanted))
-    prompts = [
-        Prompt(Request(prompt), SimpleNamespace(id=index))
-        for index, (prompt, _) in enumerate(toys.random_pairs(count, longest=9))
-    ]
-    return Reinforcement(model, prompts, Rewards({"toy": (1, reward)}), settings, decoding, seed=0)
+    pairs = toys.random_pairs(count, longest=9)
+    tasks = [Task(str(index), json.dumps(prompt)) for index, (prompt, _) in enumerate(pairs)]
+    rewards = named_rewards(["toy:reward"], Unjudged(), {"toy:reward": reward})
+    return Reinforcement(OfIds(model, decoding, seed=0), Unjudged(), tasks, rewards, settings)
 
 
 def run(folder, family, settings, steps, reward=early_letters, edit=lambda phase: phase):
@@ -71,6 +92,6 @@ def run(folder, family, settings, steps, reward=early_letters, edit=lambda phase
     with RunFolder(str(folder)) as run_folder:
         run_folder.start("toy", training, {})
         phases = [phase(*each) for each in enumerate(steps)]
-        trainer = Trainer(model.generator, phases, run_folder, training)
+        trainer = Trainer(model.generator, phases, run_folder, training, LOWEST_LOSS.key)
         trainer.train()
     return trainer, {v.name: np.asarray(v.value) for v in model.generator.variables}

@@ -21,9 +21,9 @@ from kcode.runs.checkpoints.manager import Checkpoints
 from kcode.runs.folder import RunFolder
 from kcode.tasks.code_search import index_files
 from kcode.tasks.kernel_synthesis.stores import Store
+from tests.runs.checkpoints.test_checkpoint_folder import committed
+from tests.runs.test_run_folder import Toy
 from tests.training.kill_points import contents
-from tests.training.test_checkpoint_folder import committed
-from tests.training.test_run_folder import Toy
 
 STORED = Path(__file__).parents[1] / "stored/format-1"
 MBPP = "mbpp", f"--model={STORED / 'base'}", "--json"

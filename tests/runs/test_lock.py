@@ -23,7 +23,7 @@ def hold(folder):
 
 @pytest.fixture
 def holder(tmp_path):
-    with start("test_lock.hold", tmp_path) as process:
+    with start("runs.test_lock.hold", tmp_path) as process:
         assert process.stdout.readline() == "held\n"
         yield process
         process.kill()

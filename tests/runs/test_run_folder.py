@@ -158,7 +158,7 @@ def kill_starts(path):
 
 def test_a_run_killed_at_any_point_of_its_start_can_be_started_again(tmp_path):
     (tmp_path / "run").mkdir()
-    copies = call("test_run_folder.kill_starts", tmp_path / "run")
+    copies = call("runs.test_run_folder.kill_starts", tmp_path / "run")
     assert len(copies) > 5
     for copy in copies:
         assert sorted(os.listdir(begin(copy))) == [".written", "config.json", "train.log"]
@@ -227,7 +227,7 @@ def whole_run(path, disk):
     if disk == "drive":
         behave_like_a_drive()
     lock._GRACE_SECONDS = 0
-    from tests.training.checkpoint_scenarios import train_damage_and_resume
+    from tests.runs.checkpoints.scenarios import train_damage_and_resume
 
     return train_damage_and_resume(path)
 
@@ -248,11 +248,11 @@ def check_whole_run(seen, files):
 
 @needs_seccomp
 def test_a_whole_run_on_a_drive_without_renames_links_or_locks(tmp_path):
-    check_whole_run(call("test_run_folder.whole_run", tmp_path, "drive"), contents(tmp_path))
+    check_whole_run(call("runs.test_run_folder.whole_run", tmp_path, "drive"), contents(tmp_path))
 
 
 def test_a_whole_run_on_a_stand_in_for_cloud_storage():
     with gcs_stand_in.serving() as (server, env):
-        seen = call("test_run_folder.whole_run", "gs://bucket/runs/toy", "bucket", env=env)
+        seen = call("runs.test_run_folder.whole_run", "gs://bucket/runs/toy", "bucket", env=env)
     files = {name.removeprefix("runs/toy/"): data for name, data in server.objects.items()}
     check_whole_run(seen, files)

@@ -6,7 +6,7 @@ import pytest
 
 from kcode.runs.checkpoints.manager import Checkpoints
 from kcode.runs.consensus import Consensus
-from tests.training.checkpoint_scenarios import save, whole_steps
+from tests.runs.checkpoints.scenarios import save, whole_steps
 from tests.training.kill_points import result, start
 
 
@@ -15,7 +15,7 @@ def pair(function, *arguments):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     processes = [
-        start(f"checkpoint_scenarios.{function}", *arguments, port, i, env={"no_proxy": "*"})
+        start(f"runs.checkpoints.scenarios.{function}", *arguments, port, i, env={"no_proxy": "*"})
         for i in (0, 1)
     ]
     try:

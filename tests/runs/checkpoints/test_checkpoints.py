@@ -11,7 +11,7 @@ import pytest
 from kcode.errors import InputError, KcodeError
 from kcode.runs.checkpoints import array_store
 from kcode.runs.checkpoints.manager import Checkpoints
-from tests.training.checkpoint_scenarios import (
+from tests.runs.checkpoints.scenarios import (
     bits,
     file_size_limit,
     flip_a_weight,
@@ -20,7 +20,7 @@ from tests.training.checkpoint_scenarios import (
     save,
     whole_steps,
 )
-from tests.training.kill_points import call, contents, start
+from tests.training.kill_points import call, contents, simulated, start
 
 
 def saved(path, steps, keep_last=10):
@@ -232,7 +232,7 @@ def test_a_full_then_read_only_disk(tmp_path):
     probe = 'unshare -rm sh -c "mount -t tmpfs tmpfs . "'
     if subprocess.run(probe, shell=True, cwd=tmp_path, capture_output=True).returncode:
         pytest.skip("cannot mount a tmpfs here")
-    seen = call("checkpoint_scenarios.fill_a_disk", tmp_path, prefix=["unshare", "-rm"])
+    seen = call("runs.checkpoints.scenarios.fill_a_disk", tmp_path, prefix=["unshare", "-rm"])
     saving = f"KcodeError: Cannot save step 2 in {tmp_path}/checkpoints"
     assert seen["full"].startswith(f"{saving}: No space left on device. Free some space")
     assert seen["read_only"].startswith(f"{saving}: Read-only file system. Get access")
@@ -242,7 +242,7 @@ def test_a_full_then_read_only_disk(tmp_path):
 
 def test_a_kill_at_any_point_of_a_save_leaves_whole_checkpoints(tmp_path):
     outcomes = set()
-    for copy in call("checkpoint_scenarios.kill_saves", saved(tmp_path / "run", [1, 2])):
+    for copy in call("runs.checkpoints.scenarios.kill_saves", saved(tmp_path / "run", [1, 2])):
         steps = whole_steps(copy)
         outcomes.add(tuple(steps))
         assert latest(copy).step == steps[-1]
@@ -253,7 +253,7 @@ def test_a_kill_at_any_point_of_a_save_leaves_whole_checkpoints(tmp_path):
 @pytest.mark.slow
 def test_kills_while_the_arrays_are_being_written(tmp_path):
     for delay in (0, 0.002, 0.005, 0.01, 0.02, 0.05):
-        with start("checkpoint_scenarios.save_for_ever", tmp_path, 65536) as process:
+        with start("runs.checkpoints.scenarios.save_for_ever", tmp_path, 65536) as process:
             try:
                 _, begun = int(process.stdout.readline()), int(process.stdout.readline())
                 time.sleep(delay)
@@ -263,7 +263,9 @@ def test_kills_while_the_arrays_are_being_written(tmp_path):
 
 
 def test_one_device_to_eight_and_back(tmp_path):
-    eight = {"XLA_FLAGS": "--xla_force_host_platform_device_count=8"}
-    seen = call("checkpoint_scenarios.resume_and_save_sharded", saved(tmp_path, [1]), env=eight)
+    eight = simulated(8)
+    seen = call(
+        "runs.checkpoints.scenarios.resume_and_save_sharded", saved(tmp_path, [1]), env=eight
+    )
     assert seen == {"step": 1, "rows": [8] * 8}
     assert whole_steps(tmp_path) == [1, 2]

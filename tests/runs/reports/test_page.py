@@ -15,7 +15,7 @@ from kcode.runs.reports.curves import points
 from kcode.runs.reports.page import MOST_EXAMPLES, page
 from kcode.runs.reports.run import Run
 
-STORED = Path(__file__).parents[1] / "stored/format-1"
+STORED = Path(__file__).parents[2] / "stored/format-1"
 HOSTILE = '</pre></style><script>alert("$x$")</script><img src=//a onerror=b>{{ 7*7 }}\x1b[2J[red]'
 SPELLED = HOSTILE.replace("\x1b", r"\x1b")
 

@@ -19,7 +19,7 @@ from kcode.cli import catalog
 from kcode.machine import accelerators, notebook
 from tests.machines import add_gpu, add_package, add_pci_device
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(

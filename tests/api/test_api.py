@@ -9,6 +9,7 @@ import pytest
 
 import kcode
 from kcode.cli import _read, catalog, main
+from kcode.config.command import Result, Verb
 from kcode.decoding.engine import Engine, Output
 from tests.stored.test_formats import STORED
 
@@ -68,7 +69,7 @@ def test_what_a_model_writes_stays_text_on_the_terminal(monkeypatch, capfd):
 
 
 def test_keywords_are_flags_and_text_stays_text(monkeypatch):
-    monkeypatch.setattr("kcode.config.command.Verb.run", lambda self, given: (given, "", 0))
+    monkeypatch.setattr(Verb, "run", lambda self, call: Result(call.given, ""))
     Path("a.toml").write_text("seed = 3\ntop_k = 5")
     given = kcode.run("mbpp generate", task="--top_k", stop=("a,b",), config="a.toml", top_k=2)
     assert given == {"task": "--top_k", "stop": ["a,b"], "seed": 3, "top_k": 2}

@@ -11,9 +11,9 @@ from kcode.cli import catalog, main
 from kcode.config.command_line import read_flags
 from kcode.config.settings import flag
 from kcode.tasks.mbpp.commands import VERBS
-from kcode.training.defaults import training_values
+from kcode.training.defaults import Flags
 
-RECIPE_FOLDER = Path(__file__).parents[1] / "recipes"
+RECIPE_FOLDER = Path(__file__).parents[2] / "recipes"
 
 LAUNCH = """
 import contextlib, io, json, runpy, sys
@@ -157,9 +157,9 @@ def test_presets_name_only_real_settings(recipe):
     presets = importlib.import_module(f"kcode.tasks.{recipe}.{home}").PRESETS
     kind = catalog.verbs(recipe)["train"].settings
     for name in presets:
-        assert training_values(recipe, kind, {}, presets, name, afresh=True)["preset"] == name
+        assert Flags(recipe, kind, presets, {}, afresh=True).values(name)["preset"] == name
     with pytest.raises(ValueError, match=r"names \['steps'\]"):
-        training_values(recipe, kind, {}, {"tiny": {"steps": 1}}, "tiny", afresh=True)
+        Flags(recipe, kind, {"tiny": {"steps": 1}}, {}, afresh=True).values("tiny")
 
 
 @pytest.mark.parametrize(

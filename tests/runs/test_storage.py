@@ -38,7 +38,7 @@ def test_a_kill_at_any_point_leaves_the_old_or_the_new(tmp_path, disk):
     storage.write(epath.Path(tmp_path, "run/results.json"), b"old")
     replace_model(tmp_path / "run", OLD)
     outcomes = set()
-    for copy in map(epath.Path, call("test_storage.kill_updates", tmp_path / "run", disk)):
+    for copy in map(epath.Path, call("runs.test_storage.kill_updates", tmp_path / "run", disk)):
         results, model = storage.read(copy / "results.json"), contents(copy / "model")
         # Without a rename, the config itself is the one file that can be caught half copied.
         assert model in (OLD, NEW) or not model.get("config.json")

@@ -7,7 +7,7 @@ from etils import epath
 
 from kcode.runs.checkpoints import array_store
 from kcode.runs.checkpoints.manager import Checkpoints
-from tests.training.checkpoint_scenarios import bits, like, sample, save
+from tests.runs.checkpoints.scenarios import bits, like, sample, save
 
 
 def test_plain_orbax_opens_a_checkpoint(tmp_path):

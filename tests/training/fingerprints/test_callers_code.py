@@ -3,45 +3,47 @@
 import dataclasses
 import json
 import sys
-from types import SimpleNamespace
 
 import optax
 import pytest
-from kcode.judging.rewards import Completion, Rewards, import_reward
 
-from kcode.config.command import Call, calling
+from kcode.config.command import Call
 from kcode.config.flags import REPEATED_RUN
 from kcode.config.settings import Settings, setting
+from kcode.environments.episode import Episode, Task
 from kcode.errors import InputError
+from kcode.judging.extraction import Completion
 from kcode.runs.folder import read_config
-from kcode.training import lifecycle
+from kcode.training import driver
+from kcode.training.defaults import Resolved
+from kcode.training.plan import Plan
+from kcode.training.rl_settings import RlSettings
+from tests.training.rl.toy_rl import Unjudged
 
 
 @dataclasses.dataclass(frozen=True)
 class Toy(Settings):
     preset: str = setting("tiny", "")
-    reward: tuple[str, ...] = setting((), "")
+    rl: RlSettings = dataclasses.field(default_factory=RlSettings)
 
 
 @pytest.fixture
 def train(tmp_path, monkeypatch):
-    monkeypatch.setattr(lifecycle, "check_length", lambda *_: None)
+    monkeypatch.setattr(driver, "check_length", lambda *_: None)
 
     def train(optimizer=None, reward=None, folder="run", given=(), saves=True):
         name = reward if isinstance(reward, str) else "mine:reward"
         passed = {name: reward} if callable(reward) else {}
-        settings = Toy(reward=(f"{name}=2",) if reward else ())
-        with (
-            calling(Call(dict(given), optimizer=optimizer, rewards=passed)),
-            lifecycle.open_run({"output_dir": str(tmp_path / folder)}) as run,
-        ):
-            lifecycle.begin(run, "toy", settings, {}, 1)
+        values = {"reward": [f"{name}=2"] if reward else []}
+        recipe = driver.Recipe("toy", Toy, {}, None, lambda flags: Resolved(values, None))
+        given = dict(given, output_dir=str(tmp_path / folder))
+        with recipe.job(Call(given, optimizer=optimizer, rewards=passed)) as job:
+            driver._start("toy", job, Plan(None, [], None, {}))
             if reward:
-                rewards = Rewards({name: (2, import_reward(name))})
-                rewards([Completion("x")], [SimpleNamespace(id=1)])
+                job.rewards(Unjudged())([Episode(Task("1", ""), Completion("x"))])
             if saves:
-                (run.checkpoints_path / "1").mkdir(parents=True, exist_ok=True)
-        return read_config(str(run.path))
+                (job.run.checkpoints_path / "1").mkdir(parents=True, exist_ok=True)
+        return read_config(given["output_dir"])
 
     return train
 
