@@ -66,7 +66,10 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def torch():
-    return pytest.importorskip("torch", reason="install the `reference` extra")
+    """On one thread, as several spin while they wait for a core that another test has."""
+    torch = pytest.importorskip("torch", reason="install the `reference` extra")
+    torch.set_num_threads(1)
+    return torch
 
 
 @pytest.fixture(scope="session")
