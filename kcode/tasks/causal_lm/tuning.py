@@ -17,6 +17,8 @@ def resolve(flags: Flags) -> Resolved:
     values, source, afresh = compat.resolve(flags)
     assert source is not None
     streams.require_causal(source)
+    if compat.only_evaluates(flags.given):  # Nothing resumes, so its data keeps the name given.
+        return Resolved(values, source, afresh)
     paths = absolute_paths(values, ["starter"])
     for name in "data", "validation_file":  # Globs too, which exist under no such name.
         if (path := values.get(name) or "starter").lower() != "starter":
