@@ -33,11 +33,12 @@ def rewarded(
     environment: Environment[T],
     tasks: Sequence[T],
     rewards: Rewards,
+    hosts: Consensus,
     keys: Sequence[int] | None = None,
 ) -> list[Episode[T]]:
     """Rollouts with their rewards. Verdicts may depend on timing, so hosts take the first's."""
     episodes = rollout(policy, environment, tasks, keys=keys, judge=False)
-    found = Consensus().first(lambda: [(one.reward, one.rewards) for one in rewards(episodes)])
+    found = hosts.first(lambda: [(one.reward, one.rewards) for one in rewards(episodes)])
     return [
         dataclasses.replace(episode, reward=total, rewards=each)
         for episode, (total, each) in zip(episodes, found, strict=True)
@@ -52,10 +53,11 @@ def reward_validation(
     rest: Validate,
 ) -> Validate:
     """Measures the `validation_reward` of the current weights, beside the `rest`."""
+    hosts = Consensus()
 
     def validate() -> dict[str, float]:
-        totals = [episode.reward for episode in rewarded(policy, environment, tasks, rewards)]
-        return rest() | {"validation_reward": float(np.mean(totals))}
+        episodes = rewarded(policy, environment, tasks, rewards, hosts)
+        return rest() | {"validation_reward": float(np.mean([one.reward for one in episodes]))}
 
     return validate
 
@@ -81,6 +83,7 @@ class Reinforcement(Generic[T]):
     ) -> None:
         self._generator, self._environment = policy.model.generator, environment
         self._rewards, self._settings, self._seed = rewards, settings, policy.seed
+        self._hosts = Consensus()  # One for all steps, as each keeps its last message.
         self._prompts = {t.id: policy.encode(t, environment.prompt(t)) for t in tasks}
         long = [task for task in tasks if not policy.fits(self._prompts[task.id])]
         reason = f"{environment.noun} have a prompt over {policy.budget}"
@@ -155,7 +158,9 @@ class Reinforcement(Generic[T]):
         """A step's rollouts from the current weights, and what to log of them."""
         size, tasks = self._settings.group_size, self._choose(number, step)
         keys = np.random.RandomState([self._seed, 5, number, step]).randint(2**32, size=len(tasks))
-        episodes = rewarded(self._policy, self._environment, tasks, self._rewards, keys.tolist())
+        episodes = rewarded(
+            self._policy, self._environment, tasks, self._rewards, self._hosts, keys.tolist()
+        )
         turns, codes = [one.turns[-1] for one in episodes], [one.code for one in episodes]
         scores, kept = np.array([one.reward for one in episodes]), np.arange(len(episodes))
         notes: dict[str, Any] = {"reward": scores.mean()}

@@ -49,9 +49,9 @@ def validation_of(
     greedy = policy_of(model, environment.direction, settings, decoding)
     names = read_weights(settings.rl.reward, REWARDS)
     rewards = job.rewards(environment) if names.keys() - set(REWARDS) else None
+    chosen, hosts = problems[: settings.method.validation_limit], Consensus()
 
     def validate() -> dict[str, float]:
-        chosen = problems[: settings.method.validation_limit]
         episodes = rollout(greedy, environment, chosen, judge=False)
 
         def measure() -> dict[str, float]:
@@ -65,9 +65,7 @@ def validation_of(
             own = [one.reward for one in rewards(episodes)] if rewards else found.values()
             return found | {"score": statistics.fmean(own)}
 
-        return loss() | {
-            f"validation_{k}": value for k, value in Consensus().first(measure).items()
-        }
+        return loss() | {f"validation_{key}": value for key, value in hosts.first(measure).items()}
 
     return validate
 
