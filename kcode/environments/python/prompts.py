@@ -3,6 +3,7 @@
 import ast
 import bisect
 import dataclasses
+import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 
@@ -145,10 +146,19 @@ def case_text(case: Case) -> str:
 
 
 def assertions(test: str) -> list[str]:
-    """The asserts of a test, as they were written."""
-    nodes = [node for node in ast.walk(parse(test, "a test")) if isinstance(node, ast.Assert)]
-    nodes.sort(key=lambda node: (node.lineno, node.col_offset))
-    return [(ast.get_source_segment(test, node) or "").replace("\r\n", "\n") for node in nodes]
+    """The asserts of a test, as they were written. One that does not parse has none."""
+    try:
+        nodes = [node for node in ast.walk(parse(test, "a test")) if isinstance(node, ast.Assert)]
+    except ValueError:
+        return []
+    # `ast.get_source_segment` would split the whole test again for each. Columns count bytes.
+    source = test.encode()
+    starts = [0, 0, *itertools.accumulate(map(len, source.splitlines(keepends=True)))]
+    spans = sorted(
+        (starts[n.lineno] + n.col_offset, starts[n.end_lineno or 0] + (n.end_col_offset or 0))
+        for n in nodes
+    )
+    return [source[start:end].decode().replace("\r\n", "\n") for start, end in spans]
 
 
 def _examples(task: PythonTask) -> list[str]:
