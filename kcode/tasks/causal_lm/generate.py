@@ -52,7 +52,8 @@ def generate(call: Call) -> Result:
     samples_as_original = given.get("preset") == "original" and "temperature" not in given
     usual = {"max_new_tokens": _NEW_TOKENS} | (ORIGINAL_SAMPLING if samples_as_original else {})
     settings = GenerateSettings.from_flat(usual | values)
-    task = PythonTask("the model sees its end", _prompt(settings.prompt), where="The prompt")
+    name = settings.prompt.file or "the one given"
+    task = PythonTask(name, _prompt(settings.prompt), where="The prompt")
     with using_devices(settings.devices, settings.common.cache_path):
         model, budget = load_causal(settings), Budget(LONGEST_PROMPT, "kcode's limit")
         policy = EnginePolicy.budgeted(model, settings.decoding, settings.common.seed, budget)
@@ -61,6 +62,8 @@ def generate(call: Call) -> Result:
             raise InputError(f"The message is {len(ids)} tokens, over {policy.budget}; shorten it.")
         episodes = rollout(policy, environment, [task], keys=[0], judge=False)
     turns = [episode.turns[-1] for episode in episodes]
+    if turns[0].is_shortened:
+        logger.info("The model sees the prompt's last %d tokens.", len(turns[0].prompt_ids))
     if not all(turn.ended for turn in turns):
         logger.warning("An output was cut off at --max-new-tokens.")
     samples = [
