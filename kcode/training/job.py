@@ -100,7 +100,7 @@ class Job(Generic[S]):
         self, data: Examples[T], split: Callable[[str], Sequence[T]], name: str, limit: int | None
     ) -> Splits[T]:
         """`remember`, and then each `split` without what the starting model has learned from."""
-        provenance, train = self.remember(data), split("train")
+        train, provenance = split("train"), self.remember(data)
         validation = provenance.held_out("validation", split("validation")).examples
         scored = provenance.held_out(name, split(name), limit)
         notes = functools.partial(provenance.notes, scored)
@@ -113,9 +113,7 @@ class Job(Generic[S]):
         source = self.model_source
         model = load_model(source, self.settings.group(ModelSettings), texts, self.seed, extend)
         if (adapters := self.settings.group(LoraSettings)).lora_rank:
-            lora.chosen_projections(
-                model.generator, adapters
-            )  # Refuses a target that is not there.
+            lora.chosen_projections(model.generator, adapters)  # Refuses an unknown target.
         self.inputs |= {"model": model.fingerprint, "tokenizer": model.tokenizer.fingerprint()[:16]}
         self.inputs |= source_inputs(source)
         return model

@@ -65,35 +65,36 @@ def check_coverage(names: Collection[str], problems: Sequence[Problem]) -> None:
             )
 
 
-def built_in(judge: Translation) -> dict[str, Reward]:
+def built_in(environment: Translation) -> dict[str, Reward]:
     """Each of `REWARDS`."""
-    warned: list[str] = []
+    target, has_warned = environment.direction.target, False
 
     def compiler(episodes: Episodes) -> list[float]:
         references = {one.task.reference for one in episodes} - {""}
-        lengths = {line: compile_unit(line, judge.direction.target).length for line in references}
+        lengths = {line: compile_unit(line, target).length for line in references}
         return [
             compiler_reward(b.length, r, b.error) if (r := lengths.get(one.task.reference)) else 0.0
-            for b, one in zip(judge.builds(episodes), episodes, strict=True)
+            for b, one in zip(environment.builds(episodes), episodes, strict=True)
         ]
 
     def compiles(episodes: Episodes) -> list[float]:
-        return [compile_reward(build.length, build.error) for build in judge.builds(episodes)]
+        return [compile_reward(build.length, build.error) for build in environment.builds(episodes)]
 
     def tests(episodes: Episodes) -> list[float]:
         """Strict whatever `--match` says, as a model would learn what the lax rule lets through."""
-        return [float(episode.passed) for episode in judge.judge(episodes)]
+        return [float(episode.passed) for episode in environment.judge(episodes)]
 
     def codebleu(episodes: Episodes) -> list[float]:
-        pairs = ((one.code, one.task.reference) for one in episodes)
-        return [judge.codebleu([o], [line]) if o.can_succeed and line else 0.0 for o, line in pairs]
+        pairs, score = ((one.code, one.task.reference) for one in episodes), environment.codebleu
+        return [score([o], [line]) if o.can_succeed and line else 0.0 for o, line in pairs]
 
     def equivalence(episodes: Episodes) -> list[float]:
         """No verdict is 0 for all of a problem's samples, so it favours none of them."""
-        shares, ids = judge.equivalent(episodes), [one.task.id for one in episodes]
+        nonlocal has_warned
+        shares, ids = environment.equivalent(episodes), [one.task.id for one in episodes]
         lacking = [key for key, share in zip(ids, shares, strict=True) if share is None]
-        if lacking and not warned:
-            warned.extend(lacking)
+        if lacking and not has_warned:
+            has_warned = True
             logger.warning(
                 "--reward=equivalence has no verdict on %d of this batch's %d programs, such as "
                 "%s: the source fails, prints nothing or varies. Such programs always earn 0.",

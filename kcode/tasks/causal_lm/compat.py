@@ -52,21 +52,14 @@ def resolve(flags: Flags) -> Resolved:
     given |= {"fp16": True} if given.get("bf16") else {}
     if (evaluates := only_evaluates(given)) and flags.earlier:
         given.setdefault("model", folder)  # As `evaluate` does.
-    overwrites, copied = (
-        bool(given.get("overwrite_output_dir")),
-        given.get("resume_from_checkpoint"),
-    )
+    overwrites = bool(given.get("overwrite_output_dir"))
+    copied = given.get("resume_from_checkpoint")
     anew = dataclasses.replace(flags, given=given, afresh=overwrites or evaluates)
     values = _with_old_meanings(anew.values("original" if is_old else None), given, anew.stored)
     earlier = (flags.earlier or _config_around(copied)) if copied else None
     source, overwrites = anew.source(values, earlier=earlier), overwrites and not copied
-    run = storage.as_path(folder).resolve()
-    if (
-        overwrites
-        and not evaluates
-        and source.folder
-        and source.folder.resolve().is_relative_to(run)
-    ):
+    run, clears = storage.as_path(folder), overwrites and not evaluates
+    if clears and source.folder and source.folder.resolve().is_relative_to(run.resolve()):
         raise InputError("--overwrite-output-dir would delete --model; pass another --output-dir.")
     return Resolved(values, source, afresh=overwrites or evaluates)
 

@@ -42,11 +42,8 @@ class Ranking(Evaluation):
         return Judgement({"data": self._data.name, "split": self.split} | scores | notes, rows)
 
     def report(self, trained: Trained) -> Result:
-        initial, best, scores = (
-            trained.progress.initial,
-            trained.progress.best,
-            trained.after.scores,
-        )
+        initial, best = trained.progress.initial, trained.progress.best
+        scores = trained.after.scores
         rise = f"{initial['validation_mrr']:.3f} to {best['validation_mrr']:.3f}"
         lines = [
             ranking_table({"trained": scores}, self._data.name, self.split),

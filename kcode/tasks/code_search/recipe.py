@@ -42,10 +42,8 @@ def plan(job: Job[TrainSettings]) -> Plan:
     # The embedder, and batches that set each pair beside its negatives.
     model = tuning.load_embedder(job, data)
     evaluation = Ranking(model, data, provenance, settings, validator.pool)
-    mined, multiple = (
-        hard_negatives(model, data.train, loss),
-        device_count() * training.accumulation,
-    )
+    mined = hard_negatives(model, data.train, loss)
+    multiple = device_count() * training.accumulation
     batches = PairBatches(model, data.train, training.batch_size, loss, mined, multiple, job.seed)
 
     # The paper's ranking loss with a margin, or InfoNCE.

@@ -39,10 +39,8 @@ class Workshop:
         settings, stack, folder = job.settings, job.stack, Path(job.run.path)
         notify = notifier(settings.observers.notify)
         if not job.run.writer:
-            folder, notify = (
-                Path(stack.enter_context(tempfile.TemporaryDirectory())),
-                notifier(None),
-            )
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            notify = notifier(None)
         toolchain = stack.enter_context(open_toolchain(settings.tools))
         corpus = stack.enter_context(open_corpus(folder, toolchain))
 
@@ -81,11 +79,8 @@ class Sampling(Evaluation, Hooks):
 
     def validate(self) -> dict[str, float]:
         """Once there has been training, it also samples and notifies."""
-        progress, observers, scores = (
-            self._job.progress,
-            self._settings.observers,
-            self._validator(),
-        )
+        progress, observers = self._job.progress, self._settings.observers
+        scores = self._validator()
         if not progress.step:
             return scores
         if drawn := self._sample(observers.epoch_samples):

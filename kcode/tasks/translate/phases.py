@@ -60,11 +60,8 @@ class Stages:
 
     def reinforced(self) -> Stage:
         """RL of the adapters, whose rollouts depend on no flag that may change on a used folder."""
-        settings, method, environment = (
-            self.job.settings,
-            self.job.settings.method,
-            self.environment,
-        )
+        settings, environment = self.job.settings, self.environment
+        method = settings.method
         decoding = DecodingSettings(
             banned_ids=banned_ids(self.policy.model, environment.direction),
             decode_batch_size=settings.decoding.decode_batch_size,

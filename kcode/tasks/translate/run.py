@@ -45,19 +45,17 @@ def run(call: Call) -> Result:
         Toolchains(settings.sandbox, languages) as toolchains,
     ):
         model = load_model(source, settings.model, seed=settings.common.seed)
-        judge, policy = (
-            translation(model, toolchains, direction),
-            policy_of(model, direction, settings),
-        )
-        if not policy.fits(ids := policy.encode(problem, judge.prompt(problem))):
+        environment = translation(model, toolchains, direction)
+        policy = policy_of(model, direction, settings)
+        if not policy.fits(ids := policy.encode(problem, environment.prompt(problem))):
             raise InputError(
                 f"{path} is {len(ids)} tokens long, and the limit is {policy.budget}. Translate it "
                 "in smaller parts."
             )
-        episodes = candidates(policy, judge, problem, count)
-        built = [build.compilation for build in judge.builds(episodes)]
-        agreements = judge.equivalent(episodes) if compares else [None]
-        tried = [check.stdin for check in judge.observed([problem])[0]] if compares else []
+        episodes = candidates(policy, environment, problem, count)
+        built = [build.compilation for build in environment.builds(episodes)]
+        agreements = environment.equivalent(episodes) if compares else [None]
+        tried = [check.stdin for check in environment.observed([problem])[0]] if compares else []
 
     best = max(range(count), key=lambda index: (agreements[index] or 0, built[index].ok))
     compiles, agreement = built[best].ok, agreements[best]

@@ -21,10 +21,8 @@ def score(call: Call) -> Result:
     settings, folder = ScoreSettings.from_flat(call.given), output_dir("translate", call.given)
     scoring, pairs, records = settings.scoring, load_pairs(settings.data), passed_records(call)
     whole, direction = pairs.split(scoring.split), pairs.direction
-    path, problems = (
-        Path(str(settings.predictions.predictions)).expanduser(),
-        whole[: scoring.limit],
-    )
+    path = Path(str(settings.predictions.predictions)).expanduser()
+    problems = whole[: scoring.limit]
     try:
         lines = read_predictions(path, whole, direction.target, records)
     except InputError as error:
