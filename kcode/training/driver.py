@@ -38,8 +38,6 @@ logger = logging.getLogger(__name__)
 # Flags that say where a run was made, and not how. A model card is public, so it has none of them.
 _PRIVATE = {"output_dir", "cache_dir", "json", "notify", "dry_run", *DeviceSettings().flat()}
 _PRIVATE |= {"allow_unconfined", "python", "workers"}
-# With these, which tasks are scored and by what rule.
-_SCORING = ("split", "limit", "k", "match")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -190,9 +188,8 @@ def _export_adapter(run: RunFolder, model: LanguageModel) -> None:
 def _baseline(job: Job[Any], plan: Plan, load: Callable[[], None] = lambda: None) -> dict[str, Any]:
     """The scores in `baseline.json` if these settings made them, or else new ones."""
     settings = job.settings
-    key = {name: value for name, value in settings.flat().items() if name in _SCORING}
-    key |= settings.group(DecodingSettings).flat() | settings.group(SandboxSettings).flat()
-    key |= {"decode_batch_size": None, "workers": None}
+    key = plan.evaluation.settings.flat() | settings.group(DecodingSettings).flat()
+    key |= settings.group(SandboxSettings).flat() | {"decode_batch_size": None, "workers": None}
 
     def stored() -> dict[str, Any] | None:
         content = job.run.read_json("baseline.json")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kcode.config.command import Result
+from kcode.config.settings import Settings
 from kcode.models.language_model import LanguageModel
 from kcode.models.storable import Storable
 from kcode.rollouts.benchmark import Benchmark, Judgement
@@ -57,6 +58,7 @@ class Evaluation:
     """How a run is scored, and what it then reports."""
 
     scores_start = False  # Whether the starting model is scored too.
+    settings = Settings()  # Those that a score depends on and that may change on a used folder.
 
     def score(self) -> Judgement:
         """Of the weights that the model has now. By default, validation is all that there is."""
@@ -72,6 +74,7 @@ class OnBenchmark(Evaluation):
 
     benchmark: Benchmark[Any]
     policy: Policy
+    settings: Settings = dataclasses.field(default_factory=Settings)
     scores_start: bool = True
 
     def score(self) -> Judgement:

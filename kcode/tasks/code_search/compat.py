@@ -17,6 +17,7 @@ from kcode.data.limits import Budget
 from kcode.data.source_folders import Skipped, file_named, without_keys
 from kcode.data.vocabularies import FIELDS, WordVocabulary, find_file, read_vocabularies
 from kcode.errors import InputError
+from kcode.tasks.code_search.presets import JOINT
 from kcode.tasks.code_search.settings import EmbedderSettings
 
 if TYPE_CHECKING:
@@ -120,6 +121,25 @@ def functions_to_index(folder: Path, skipped: Skipped) -> list[Function]:
             f"{len(rows):,}, so hits would show the wrong code. Copy them again."
         )
     return [f._replace(features=row.features) for f, row in zip(functions, rows, strict=True)]
+
+
+def choose_gpu(given: Mapping[str, Any]) -> None:
+    """Call this before JAX looks for its devices."""
+    if "gpu_id" in given:
+        import jax
+
+        jax.config.update("jax_cuda_visible_devices", str(given["gpu_id"]))
+
+
+def with_old_meanings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given`, with the `--data` and the `--model` that the original's flags stand for."""
+    flags = dict(given)
+    if {"data_path", "dataset"} & given.keys():
+        folder, name = given.get("data_path", "data"), given.get("dataset", "example")
+        flags["data"] = os.path.join(folder, name)
+    if given.get("reload_from", "-1") != "-1":
+        flags.setdefault("model", JOINT)
+    return flags
 
 
 def reload_path(settings: EmbedderSettings) -> Path | None:

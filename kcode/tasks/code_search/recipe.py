@@ -10,7 +10,7 @@ import functools
 from kcode.config.command import Call, Result
 from kcode.errors import InputError
 from kcode.models.arithmetic import device_count
-from kcode.tasks.code_search import memory, tuning
+from kcode.tasks.code_search import compat, memory, tuning
 from kcode.tasks.code_search.batches import PairBatches
 from kcode.tasks.code_search.data import load_data
 from kcode.tasks.code_search.mining import hard_negatives
@@ -73,5 +73,5 @@ def plan(job: Job[TrainSettings]) -> Plan:
 
 
 def train(call: Call) -> Result:
-    tuning.choose_gpu(call.given)
+    compat.choose_gpu(call.given)
     return Recipe("code_search", TrainSettings, PRESETS, plan, tuning.resolve)(call)

@@ -2,36 +2,21 @@
 
 import dataclasses
 import hashlib
-import os
-
-import jax
 
 from kcode.config.flags import OLD_FLAG_USED
 from kcode.models.embedder import Embedder
 from kcode.tasks.code_search import compat, loading
 from kcode.tasks.code_search.checks import refuse_idle_flags
 from kcode.tasks.code_search.data import Data
-from kcode.tasks.code_search.presets import JOINT, names_joint, suited_values
+from kcode.tasks.code_search.presets import names_joint, suited_values
 from kcode.tasks.code_search.settings import EmbedderSettings, OriginalSettings, TrainSettings
-from kcode.training.defaults import Flags, Flat, Resolved, absolute_paths
+from kcode.training.defaults import Flags, Resolved, absolute_paths
 from kcode.training.job import Job, source_inputs
-
-
-def choose_gpu(given: Flat) -> None:
-    """Call this before JAX looks for its devices."""
-    if "gpu_id" in given:
-        jax.config.update("jax_cuda_visible_devices", str(given["gpu_id"]))
 
 
 def resolve(flags: Flags) -> Resolved:
     """There is no source for a model that is new, or that `--reload-from` gives."""
-    typed, given = flags.given, dict(flags.given)
-    if {"data_path", "dataset"} & given.keys():
-        given["data"] = os.path.join(
-            given.get("data_path", "data"), given.get("dataset", "example")
-        )
-    if given.get("reload_from", "-1") != "-1":
-        given.setdefault("model", JOINT)
+    typed, given = flags.given, compat.with_old_meanings(flags.given)
     is_old = {OLD_FLAG_USED, *OriginalSettings().flat()} & typed.keys()
     values = dataclasses.replace(flags, given=given).values("original" if is_old else None)
     reload = compat.reload_path(EmbedderSettings.from_flat(values))

@@ -58,7 +58,7 @@ def plan(job: Job[TrainSettings]) -> Plan:
     )
     counts = {"train tasks": used, "validation tasks": len(tasks.validation)}
     counts[f"{scoring.split} tasks to score"] = len(tasks.scored)
-    return Plan(model, [phase], OnBenchmark(benchmark, policy), counts, metric)
+    return Plan(model, [phase], OnBenchmark(benchmark, policy, scoring), counts, metric)
 
 
 train = Recipe("mbpp", TrainSettings, PRESETS, plan, tuning.resolve)

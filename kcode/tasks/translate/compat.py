@@ -4,20 +4,22 @@ Every command imports this, so NumPy and the tokenizer are imported only to read
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kcode.environments.translation.problem import LANGUAGES, Direction
+from kcode.environments.episode import Episode
+from kcode.environments.translation.problem import LANGUAGES, Direction, Problem
 from kcode.errors import InputError
+from kcode.metrics.bleu import bleu
 from kcode.models.sources import Source
-from kcode.models.sources import locate as locate  # It finds a `Baseline` too.
 
 if TYPE_CHECKING:
     import numpy as np
 
     from kcode.data.tokenizer import Tokenizer
 
+MODEL_PATH = "FINETUNED_MODELS"  # Where the original looks for them.
 _WEIGHTS, _TOKENIZER = "bestModel.ckpt", "tokenizer"
 
 
@@ -84,6 +86,16 @@ def baseline_folder(model_path: str, direction: Direction) -> str:
             f"{_WEIGHTS} and the {_TOKENIZER} folder there, or start from --model."
         )
     return folder
+
+
+def escaped_bleu(episodes: Sequence[Episode[Problem]]) -> float | None:
+    """BLEU with CoTran's fault, which is here only to compare with its figures.
+
+    Its scorer reads outputs still in `unicode_escape`, so no `▁` or backslash in them matches.
+    """
+    known = [episode for episode in episodes if episode.task.reference]
+    escaped = [episode.code.encode("unicode_escape").decode() for episode in known]
+    return bleu(escaped, [episode.task.reference for episode in known]) if known else None
 
 
 def _read_checkpoint(path: Path, read: Callable[[Path], Mapping[str, Any]]) -> dict[str, Any]:

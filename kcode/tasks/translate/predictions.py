@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kcode.data.records import EXTENSIONS, Record, extension, read_records
-from kcode.environments.episode import Episode
 from kcode.environments.translation.forms import to_one_line
 from kcode.environments.translation.problem import Problem
 from kcode.errors import InputError
-from kcode.metrics.bleu import bleu
 from kcode.tasks.translate.pair import filled_length, read_lines
 from kcode.tasks.translate.pair_files import listed
 
@@ -46,16 +44,6 @@ def read_predictions(
             "in order, and the --data and --split that they are for."
         )
     return _unescaped(lines[: len(problems)], path)
-
-
-def escaped_bleu(episodes: Sequence[Episode[Problem]]) -> float | None:
-    """BLEU with CoTran's fault, which is here only to compare with its figures.
-
-    Its scorer reads outputs still in `unicode_escape`, so no `▁` or backslash in them matches.
-    """
-    known = [episode for episode in episodes if episode.task.reference]
-    escaped = [episode.code.encode("unicode_escape").decode() for episode in known]
-    return bleu(escaped, [episode.task.reference for episode in known]) if known else None
 
 
 def _unescaped(lines: list[str], path: Path) -> list[str]:

@@ -68,7 +68,9 @@ def plan(job: Job[TrainSettings]) -> Plan:
         pairs.scored,
         lambda: direction.named() | pairs.notes(),
     )
-    evaluation = BesideBaseline(benchmark, policy, scores_start=not planned, phases=schedule)
+    evaluation = BesideBaseline(
+        benchmark, policy, scoring, scores_start=not planned, phases=schedule
+    )
     counts = {"train programs": len(pairs.train), "validation programs": len(pairs.validation)}
     counts[f"{scoring.split} programs to score"] = len(pairs.scored)
     projects = method.project_duration and (not job.earlier or "project_duration" in job.call.given)

@@ -10,8 +10,9 @@ from kcode.execution.toolchains import Toolchains
 from kcode.judging.extraction import Completion
 from kcode.rollouts import benchmark
 from kcode.rollouts.samples import passed_records
+from kcode.tasks.translate.compat import escaped_bleu
 from kcode.tasks.translate.data import load_pairs
-from kcode.tasks.translate.predictions import escaped_bleu, read_predictions
+from kcode.tasks.translate.predictions import read_predictions
 from kcode.tasks.translate.score_settings import ScoreSettings
 from kcode.training.defaults import output_dir
 

@@ -10,7 +10,7 @@ from kcode.environments.translation.problem import Problem
 from kcode.models.hugging_face import is_encoder_decoder
 from kcode.models.language_model import LanguageModel
 from kcode.models.sources import Source, locate
-from kcode.tasks.translate.compat import baseline_folder, is_baseline
+from kcode.tasks.translate.compat import MODEL_PATH, baseline_folder, is_baseline
 from kcode.tasks.translate.data_settings import DataSettings
 from kcode.tasks.translate.keywords import with_keywords
 from kcode.tasks.translate.presets import is_wide, suited_values
@@ -21,8 +21,6 @@ from kcode.training.job import Job
 from kcode.training.rl_settings import RlSettings, algorithm_values
 
 logger = logging.getLogger(__name__)
-
-_ORIGINAL_MODEL_PATH = "FINETUNED_MODELS"
 
 
 def resolve(flags: Flags) -> Resolved:
@@ -68,10 +66,10 @@ def _values(flags: Flags) -> dict[str, Any]:
         direction = trained_direction(locate(given["model"])) or direction
     values["src_lang"], values["dest_lang"] = direction
 
-    usual = os.path.join(_ORIGINAL_MODEL_PATH, "2".join(direction))
+    usual = os.path.join(MODEL_PATH, "2".join(direction))
     is_usual = values["preset"] in ("original", "accelerator") and os.path.isdir(usual)
     if "model_path" in given or (is_usual and not stored and "model" not in given):
-        values["model"] = baseline_folder(given.get("model_path", _ORIGINAL_MODEL_PATH), direction)
+        values["model"] = baseline_folder(given.get("model_path", MODEL_PATH), direction)
     if "model" in given or "model_path" in given:
         values = {k: v for k, v in values.items() if k != "vocab_size" or k in {**stored, **given}}
     if values.get("data", "starter").lower() != "starter" and not stored:
