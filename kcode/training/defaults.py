@@ -96,14 +96,14 @@ class Flags:
     def usual(self) -> Resolved:
         """For a recipe whose presets say all."""
         values = algorithm_values(self.values())
-        return Resolved(checked(values | absolute_paths(values, ())), self.source(values))
+        return Resolved(self.checked(values | absolute_paths(values, ())), self.source(values))
 
-
-def checked(values: dict[str, Any]) -> dict[str, Any]:
-    """Refuses the flags of LoRA and of RL that do not fit the rank, now that it is settled."""
-    (adapters := LoraSettings.from_flat(values)).refuse_if_unused()
-    RlSettings.from_flat(values).check(adapters.lora_rank)
-    return values
+    def checked(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Refuses the flags of LoRA and of RL that do not fit the rank, now that it is settled."""
+        settings = self.kind.from_flat(values)
+        (adapters := settings.group(LoraSettings)).refuse_if_unused()
+        settings.group(RlSettings).check(adapters.lora_rank)
+        return values
 
 
 def inference_values(

@@ -9,7 +9,7 @@ from kcode.models.language_model import LanguageModel
 from kcode.tasks.causal_lm import compat, streams
 from kcode.tasks.causal_lm.presets import suited_values
 from kcode.tasks.causal_lm.settings import TrainSettings
-from kcode.training.defaults import Flags, Resolved, absolute_paths, checked
+from kcode.training.defaults import Flags, Resolved, absolute_paths
 from kcode.training.job import Job
 
 
@@ -24,7 +24,7 @@ def resolve(flags: Flags) -> Resolved:
         if (path := values.get(name) or "starter").lower() != "starter":
             paths[name] = os.path.abspath(os.path.expanduser(path))
     suited = suited_values(source.folder is None, values.get("lora_rank"))
-    return Resolved(checked(suited | values | paths), source, afresh)
+    return Resolved(flags.checked(suited | values | paths), source, afresh)
 
 
 def block_prefix(job: Job[TrainSettings], model: LanguageModel) -> Sequence[int]:

@@ -15,7 +15,7 @@ from kcode.models.prompt_format import PromptFormat
 from kcode.tasks.mbpp.checks import refuse_supervised_flags
 from kcode.tasks.mbpp.settings import PRESETS, RL_PRESETS, TrainSettings, suited_values
 from kcode.tasks.mbpp.sources import NAMES
-from kcode.training.defaults import Flags, Resolved, absolute_paths, checked
+from kcode.training.defaults import Flags, Resolved, absolute_paths
 from kcode.training.job import Job
 from kcode.training.rl_settings import algorithm_values
 
@@ -31,7 +31,7 @@ def resolve(flags: Flags) -> Resolved:
     refuse_supervised_flags(flags.given, values.get("rl"))
     source = flags.source(values)
     suited = suited_values(not source.folder, is_encoder_decoder(source), values.get("lora_rank"))
-    return Resolved(checked(suited | values | absolute_paths(values, NAMES)), source)
+    return Resolved(flags.checked(suited | values | absolute_paths(values, NAMES)), source)
 
 
 def solutions(
