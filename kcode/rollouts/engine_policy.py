@@ -89,11 +89,11 @@ class EnginePolicy:
     def write(
         self, tasks: Sequence[Task], prompts: Sequence[Prompt], keys: Sequence[int] | None = None
     ) -> list[list[Turn]]:
-        requests, long = [], dict[int, str]()
+        prompts, requests, long = list(prompts), [], dict[int, str]()
         keys = [key_of(task.id) for task in tasks] if keys is None else keys
         for place, (task, prompt, key) in enumerate(zip(tasks, prompts, keys, strict=True)):
             if not self.fits(ids := self.encode(task, prompt)):
-                ids, long[place] = self._shortened(task, prompt, ids), task.id
+                (prompts[place], ids), long[place] = self._shortened(task, prompt, ids), task.id
             requests.append(self._request(prompt, ids, key))
         if long:
             logger.warning(
@@ -118,16 +118,17 @@ class EnginePolicy:
             continues=bool(prompt.opening),
         )
 
-    def _shortened(self, task: Task, prompt: Prompt, ids: list[int]) -> list[int]:
-        """The ids that frame a prompt stay: its last, or those before its text."""
+    def _shortened(self, task: Task, prompt: Prompt, ids: list[int]) -> tuple[Prompt, list[int]]:
+        """A prompt's text is shortened, or else its ids are cut. Those that frame it stay."""
 
         def encoded(text: str) -> list[int]:
             return self.encode(task, dataclasses.replace(prompt, text=text))
 
         assert self.budget is not None
         if prompt.shorten:
-            return encoded(prompt.shorten(lambda text: self.fits(encoded(text))))
+            text = prompt.shorten(lambda text: self.fits(encoded(text)))
+            return dataclasses.replace(prompt, text=text), encoded(text)
         if prompt.keeps == "start":
-            return [*ids[: self.budget.tokens - 1], ids[-1]]
+            return prompt, [*ids[: self.budget.tokens - 1], ids[-1]]
         prefix = list(self.model.tokenizer.prefix_ids)
-        return prefix + ids[len(prefix) - self.budget.tokens :]
+        return prompt, prefix + ids[len(prefix) - self.budget.tokens :]

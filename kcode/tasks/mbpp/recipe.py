@@ -34,6 +34,8 @@ def plan(job: Job[TrainSettings]) -> Plan:
     budget, most = Budget(settings.prompt.max_prompt_tokens), settings.targets.max_target_tokens
     policy = EnginePolicy.budgeted(model, settings.decoding, seed, budget)
     environment = Functions(sandbox, scoring.k, form)
+    taught = {} if settings.rl.rl else solutions
+    train = demonstrations(policy, environment, taught, "train", most, budget)
     validation = demonstrations(policy, environment, held_out, "validation", most, budget)
     validate = loss_validation(model.generator, validation, training)
 
@@ -45,7 +47,6 @@ def plan(job: Job[TrainSettings]) -> Plan:
         phase = learner.phase(0, steps, training.eval_steps or epoch, validate, training.remat)
         metric, used, too_long = HIGHEST_REWARD, len(learner.tasks), learner.too_long
     else:  # Learn to predict each solution's tokens.
-        train = demonstrations(policy, environment, solutions, "train", most, budget)
         optimizer = settings.optimizer
         phase = supervised_phase(model.generator, train, validate, training, optimizer, seed)
         metric, used, too_long = LOWEST_LOSS, len(train), len(solutions) - len(train)
