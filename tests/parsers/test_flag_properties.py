@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kcode.judging.rewards import read_weights
 
 from kcode.config.command_line import read_flags
 from kcode.config.flags import OLD_FLAG_USED, read_keywords
 from kcode.config.settings import Settings, setting
 from kcode.environments.python.prompts import render, shortened
+from kcode.environments.rewards import read_weights
 from kcode.errors import InputError
 from kcode.metrics.features import SPACES
 from kcode.tasks.kernel_synthesis.settings import TargetSettings

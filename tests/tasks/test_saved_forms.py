@@ -12,10 +12,14 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
+from kcode.config.command import Call
 from kcode.data.corpus import find_corpus
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.data.source_folders import Skipped
+from kcode.environments.python.humaneval import HumanEval
+from kcode.environments.python.task import PythonTask
 from kcode.environments.translation.problem import Problem
+from kcode.rollouts.samples import read_samples
 from kcode.tasks.causal_lm import humaneval
 from kcode.tasks.code_search import data as search
 from kcode.tasks.kernel_synthesis.active.supplied import Table
@@ -25,6 +29,8 @@ from kcode.tasks.kernel_synthesis.sources import read_sources
 from kcode.tasks.kernel_synthesis.targets import read_targets
 from kcode.tasks.mbpp import data as mbpp
 from kcode.tasks.translate import data as translate
+from kcode.tasks.translate.predictions import read_predictions
+from tests.tasks.mbpp.task_files import samples_in
 
 
 def filled(rows, empty=None, change=lambda value: value):
@@ -83,18 +89,18 @@ def mbpp_tasks(path):
 
 
 def mbpp_samples(path):
-    tasks = mbpp.TaskSet("", "", {"1": "first", "2": "second"}, {})
-    return mbpp.read_samples(path, tasks)
+    tasks = {"1": PythonTask("1", "first"), "2": PythonTask("2", "second")}
+    return [(task.text, code) for task, code in samples_in(path, mbpp.TaskSet("", "", tasks, {}))]
 
 
 def humaneval_tasks(path):
-    return list(humaneval.load_benchmark(str(path), None).tasks.values())
+    tasks = humaneval.load_benchmark(str(path), None).tasks.values()
+    return [(task.id, task.text, task.entry_point, task.code, *task.tests) for task in tasks]
 
 
 def humaneval_samples(path):
-    tasks = {"HumanEval/3": humaneval.Task("HumanEval/3", "def f():\n", "f", None, "")}
-    samples = humaneval.read_samples(path, humaneval.Benchmark("", tasks, 1))
-    return [sample.solution for sample in samples]
+    tasks = {"HumanEval/3": PythonTask("HumanEval/3", "def f():\n")}
+    return [one.code for one in read_samples(Call(), str(path), HumanEval(None), tasks, "")]
 
 
 def corpus(path):
@@ -106,7 +112,7 @@ def translation_pairs(path):
 
 
 def predictions(path):
-    return translate.read_predictions(path, [Problem(name, "", "") for name in "12"], "python")
+    return read_predictions(path, [Problem(name, "", "") for name in "12"], "python")
 
 
 def search_pairs(path):
@@ -154,7 +160,7 @@ CASES = {
             {"task_id": 2, "prompt": "p", "entry_point": "g", "test": "u"}
             | {"canonical_solution": "    return 1\n"},
         ],
-        [("1", CODE, "f", None, "t"), ("2", "p", "g", "    return 1\n", "u")],
+        [("1", CODE, "f", None, "t\ncheck(f)"), ("2", "p", "g", "    return 1\n", "u\ncheck(g)")],
     ),
     humaneval_samples: (
         [{"task_id": 3, "solution": CODE}, {"task_id": 3, "completion": "    return 1"}],

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from kcode.config.command import Call
 from kcode.data.tokenizer import Tokenizer
 from kcode.tasks.causal_lm.commands import VERBS
 from kcode.tasks.causal_lm.generate import end_of
@@ -16,8 +17,7 @@ from kcode.tasks.causal_lm.presets import OLD_FLAGS, PRESETS
 from kcode.tasks.causal_lm.settings import TrainSettings
 from tests import toys
 from tests.tasks.mbpp.test_commands import read_rows, write_rows
-from tests.training.kill_points import contents
-from tests.training.test_devices import simulated
+from tests.training.kill_points import contents, simulated
 
 PROMPT = 'def f(x):\n    """Twice the number that it is given, which may be a float or an int."""\n'
 BODY = "    return x * 2\n"
@@ -34,7 +34,7 @@ def finished(tmp_path_factory):
     given = {"model": str(folder / "base"), "data": str(folder / "src"), "lora_rank": 0}
     given |= {"learning_rate": 0.01, "max_steps": 120, "eval_steps": 60, "block_size": 128}
     given |= {"validation_fraction": 0.2, "cache_dir": str(folder / "cache")}
-    return folder / "run", VERBS["train"].run(given | {"output_dir": str(folder / "run")})
+    return folder / "run", VERBS["train"].run(Call(given | {"output_dir": str(folder / "run")}))
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def run(finished, tmp_path):
 
 
 def test_training_lowers_the_perplexity_and_evaluate_agrees(finished, run, kcode):
-    values, text, _ = finished[1]
+    values, text, *_ = finished[1]
     assert values["perplexity"] < 2 < 100 < values["before"]["perplexity"]
     assert json.loads((run / "results.json").read_text()) == values
     assert f"{values['perplexity']:.4f}" in text
@@ -153,7 +153,7 @@ def test_the_originals_command_line_and_result_files(old_command, kcode, tmp_pat
     evaluation = "--do_eval", "--model_name_or_path=out", "--validation_file=test.json"
     alone, _ = kcode(*evaluation, "--train_file=absent", "--block_size=32", "--output_dir=e")
     assert alone["perplexity"] == pytest.approx(result["perplexity"], rel=1e-5)
-    assert sorted(os.listdir("e")) == ["all_results.json", "eval_results.json"]
+    assert sorted(os.listdir("e")) == [".written", "all_results.json", "eval_results.json"]
 
     (out / "notes.txt").write_text("mine")
     (tmp_path / "test.json").unlink()  # Training alone does not need it.
@@ -215,7 +215,7 @@ def test_a_corpus_that_has_changed_is_scored_without_what_was_trained_on(
 
 def test_a_block_is_lowered_to_the_positions_and_lora_trains(finished, kcode):
     flags = "--model", finished[0].with_name("base"), "--data", finished[0].with_name("src")
-    result, messages = kcode(*flags, "--max-steps=4", "--learning-rate=0.01")
+    result, messages = kcode(*flags, "--max-steps=4", "--learning-rate=0.01", "--part-tokens=1024")
     assert "The model has 128 positions, so blocks have that many, not 256" in messages
     assert "Training 32,768 of" in messages  # 2 layers × 16 × (256 + 128 + 320 + 320).
     assert result["perplexity"] < result["before"]["perplexity"]

@@ -6,19 +6,19 @@ import json
 
 import pytest
 
+from kcode.config.command import Call
 from kcode.decoding.engine import Engine, Output
-from kcode.decoding.settings import DecodingSettings
+from kcode.environments.python.humaneval import HumanEval
 from kcode.errors import InputError
-from kcode.judging.summary import score_table
 from kcode.tasks.causal_lm import builder, humaneval
-from kcode.tasks.causal_lm.solver import solve
+from kcode.tasks.causal_lm.commands import VERBS
 from tests import toys
 from tests.data.test_chat import chat_model
 from tests.tasks.mbpp.test_builder import server  # noqa: F401  (a fixture)
 from tests.tasks.mbpp.test_commands import write_rows
 
 PROMPT = '\nimport math\n\n\ndef f(x):\n    """Root."""\n'
-TASK = humaneval.Task("t", PROMPT, "f", None, "")
+TASK = {"task_id": "HumanEval/0", "prompt": PROMPT, "entry_point": "f", "test": "check = id"}
 
 
 @pytest.fixture(scope="module")
@@ -46,8 +46,9 @@ def test_all_solutions_pass_in_either_form_and_no_empty_body_does(published, kco
         328,
     )
     assert (result["pass@1"], result["pass@3"]) == (pytest.approx(2 / 3), 1)
-    assert "Partial" not in score_table({"": result}, "", "")
-    assert "Partial: 2 of 164 tasks" in score_table({"": kcode(*flags, "--limit=2")[0]}, "", "")
+    assert "Partial" not in HumanEval(None).table({"": result}, "", "")
+    part, _ = kcode(*flags, "--limit=2")
+    assert "Partial: 2 of 164 tasks" in HumanEval(None).table({"": part}, "", "")
 
 
 def test_the_builder_gives_the_published_tasks(published, server, monkeypatch, tmp_path):  # noqa: F811
@@ -81,24 +82,25 @@ def test_a_table_without_tasks_is_refused_with_the_cause(content, message, tmp_p
 
 
 @pytest.fixture
-def asked(monkeypatch):
+def asked(monkeypatch, tmp_path):
     """What a model is asked, and the program that comes of its answering `text`."""
 
     def ask(model, protocol, text):
         requests = []
         answer = [[Output([], text, "stop_id")]]
         monkeypatch.setattr(Engine, "generate", lambda _, new, __: requests.extend(new) or answer)
-        (sample,) = solve(
-            model, [TASK], protocol, model.follows_instructions, DecodingSettings(), 0
-        )
-        assert sample.notes["text"] == text
-        return requests[0], model.tokenizer.decode(requests[0].prompt), sample.solution
+        given = {"model": str(tmp_path / "base"), "data": write_rows(tmp_path / "t.jsonl", [TASK])}
+        given |= {"output_dir": str(tmp_path / "out"), "workers": 1}
+        given |= {"protocol": protocol} if protocol else {}
+        (row,) = VERBS["evaluate"].run(Call(given)).rows
+        assert row["text"] == text
+        return requests[0], model.tokenizer.decode(requests[0].prompt), row["solution"]
 
     return ask
 
 
-def test_a_base_model_under_each_protocol(asked):
-    model = toys.toy_model("llama")
+def test_a_base_model_under_each_protocol(asked, tmp_path):
+    (model := toys.toy_model("llama")).save(tmp_path / "base")
     request, prompt, code = asked(model, "bigcode", "\n\treturn 1")
     assert (prompt, code) == (PROMPT.strip(), f"{PROMPT.strip()}\n\treturn 1")
     assert len(request.prompt) + request.most_tokens == 512
@@ -108,7 +110,7 @@ def test_a_base_model_under_each_protocol(asked):
 
 
 def test_an_instruction_model_may_reply_with_a_function_or_a_body(asked, tmp_path):
-    model, body = chat_model(tmp_path), "    return math.sqrt(x)\n"
+    model, body = chat_model(tmp_path / "base"), "    return math.sqrt(x)\n"
     _, prompt, code = asked(model, None, f"Sure.\n```python\ndef f(x):\n{body}```\nDone.")
     assert (PROMPT.strip() in prompt, code) == (True, f"\nimport math\n\n\ndef f(x):\n{body}")
     assert asked(model, None, f"```\n{body}```")[2] == PROMPT + body

@@ -2,6 +2,9 @@
 
 import json
 
+from kcode.config.command import Call
+from kcode.environments.python.functions import Functions
+from kcode.rollouts.samples import read_samples
 from kcode.tasks.mbpp.data import load_tasks
 from kcode.tasks.mbpp.data_settings import DataSettings
 
@@ -25,6 +28,12 @@ def write(path, rows):
 def load(path, rows=None, **flags):
     """The tasks at `path`, which is first written if `rows` are given."""
     return load_tasks(DataSettings(data=str(path if rows is None else write(path, rows)), **flags))
+
+
+def samples_in(path, tasks):
+    """The task and the program of each record, as `score` reads them."""
+    episodes = read_samples(Call(), str(path), Functions(None), tasks.by_id, tasks.name)
+    return [(episode.task, episode.code) for episode in episodes]
 
 
 def read_lines(path):

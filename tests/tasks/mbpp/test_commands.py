@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from kcode.cli import main
+from kcode.config.command import Call
 from kcode.tasks.mbpp.commands import VERBS
 from tests import toys
 from tests.tasks.mbpp import task_files
@@ -57,7 +58,7 @@ def finished(tmp_path_factory):
         "eval_steps": 60,
         "max_new_tokens": 32,
     }
-    result = VERBS["train"].run(given | {"output_dir": str(folder / "run")})
+    result = VERBS["train"].run(Call(given | {"output_dir": str(folder / "run")}))
     return folder / "run", given, result
 
 
@@ -82,7 +83,7 @@ def kcode(capfd, tmp_path, monkeypatch):
 
 
 def test_training_learns_and_reports(finished):
-    folder, _, (values, text, _) = finished
+    folder, _, (values, text, *_) = finished
     assert (values["steps"], values["resumed_from_step"], values["tasks"]) == (120, 0, 4)
     assert (values["before"]["pass@1"], values["pass@1"]) == (0, 1)
     assert values["validation_loss"] < 0.1 < 5 < values["before"]["validation_loss"]
@@ -165,7 +166,7 @@ def test_an_encoder_decoder_from_scratch_with_rows_that_are_too_long(kcode, tmp_
     result, messages = kcode("--data", write_rows(tmp_path / "t.jsonl", rows), *flags)
     assert messages.startswith("Preset: tiny.\n--fp16 selects bfloat16")
     assert (result["too_long"], result["prompts_shortened"]) == ({"train": 1, "validation": 0}, 1)
-    assert "1 of 4 train tasks are longer than" in messages
+    assert "1 of 4 train tasks are over 512 tokens" in messages
     assert "1 of 4 prompts are over 512 tokens" in messages
 
 
@@ -204,7 +205,7 @@ def test_a_refused_command_touches_nothing(flags, message, run, kcode, tmp_path)
     [
         (["--preset=tiny", "--lora-rank=2", "--lora-targets=q_proj"], "'q_proj' matches no"),
         (["--preset=tiny", "--lora-targets=q,v"], "--lora-targets=q,v does nothing"),
-        (["--preset=tiny", "--max-target-tokens=2"], "Every train task is longer than"),
+        (["--preset=tiny", "--max-target-tokens=2"], "All train tasks are over 512 tokens"),
         (["--preset=tiny", "--text-field=ask"], "--text-field"),
         (["evaluate"], "There is no run in runs/mbpp"),
         (["generate", "--model=scratch-t5", "x", "--test=f(1) == 2"], "put `assert` in front"),

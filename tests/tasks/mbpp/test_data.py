@@ -6,8 +6,8 @@ import pytest
 from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.settings import SandboxSettings
-from kcode.tasks.mbpp.data import read_samples, report_references
-from tests.tasks.mbpp.task_files import load, row, write
+from kcode.tasks.mbpp.data import report_references
+from tests.tasks.mbpp.task_files import load, row, samples_in, write
 
 ROWS = [row(number) for number in range(1, 13)]
 
@@ -86,14 +86,14 @@ def test_samples_keep_their_order_and_their_text(path, tmp_path):
     tasks = load(path, ROWS)
     given = [("2", "  a\r\n"), (1, ""), (2.0, "b")]
     rows = [{"task_id": key, "completion": text, "code": "other"} for key, text in given]
-    samples = read_samples(write(tmp_path / "samples.jsonl", rows), tasks)
+    samples = samples_in(write(tmp_path / "samples.jsonl", rows), tasks)
     assert samples == [(tasks.by_id[str(int(key))], text) for key, text in given]
 
 
 def test_samples_from_a_data_frames_table(path, tmp_path):
     (tmp_path / "samples.csv").write_text(",task_id,completion\n0,11.0,    x = 1\n")
     tasks = load(path, ROWS)
-    assert read_samples(tmp_path / "samples.csv", tasks) == [(tasks.by_id["11"], "    x = 1")]
+    assert samples_in(tmp_path / "samples.csv", tasks) == [(tasks.by_id["11"], "    x = 1")]
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_samples_from_a_data_frames_table(path, tmp_path):
 )
 def test_a_bad_samples_file_is_named(path, tmp_path, rows, message):
     with pytest.raises(InputError, match=f"samples.jsonl.*{message}"):
-        read_samples(write(tmp_path / "samples.jsonl", rows), load(path, ROWS))
+        samples_in(write(tmp_path / "samples.jsonl", rows), load(path, ROWS))
 
 
 CHECK = "def check(candidate):\n    assert candidate() == 1"

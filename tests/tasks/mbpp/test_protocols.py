@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from kcode.config.command import Call
 from kcode.decoding.engine import Engine, Output
 from kcode.models.prompt_format import PromptFormat
 from kcode.models.sources import locate
@@ -30,7 +31,7 @@ def test_an_instruction_model_is_trained_rewarded_and_scored_in_its_template(kco
     rl = "--rl=grpo", "--max-steps=1", "--rollouts=8", "--rollout-temperature=0.1"
     kcode("--model=runs/mbpp", *data, *rl, "--rollout-tokens=48", "--output-dir=rl")
     assert read_rows(tmp_path / "rl/metrics.jsonl")[0]["reward"] == 1
-    assert "Contaminated" in VERBS["evaluate"].run({"model": "runs/mbpp", "limit": 1}).text
+    assert "Contaminated" in VERBS["evaluate"].run(Call({"model": "runs/mbpp", "limit": 1})).text
 
 
 def test_protocols_fix_the_prompt_and_samples_go_to_evalplus_and_back(

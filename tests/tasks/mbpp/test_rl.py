@@ -1,13 +1,7 @@
-"""`--rl`: what the tests reward, and a run that needs no solutions."""
+"""`--rl`: a run that needs no solutions, and what is refused."""
 
 import pytest
-from kcode.tasks.mbpp.rewards import build_rewards
 
-from kcode.execution.sandbox import Sandbox
-from kcode.execution.settings import SandboxSettings
-from kcode.judging.extraction import Completion
-from kcode.tasks.mbpp.data import load_tasks
-from kcode.tasks.mbpp.data_settings import DataSettings
 from tests import toys
 from tests.tasks.mbpp.test_commands import kcode, read_rows, write_rows  # noqa: F401  (a fixture)
 
@@ -17,36 +11,6 @@ ASSERTS = ["assert f(1) == 2", "assert f(2) == 4", "assert f(3) == 6"]
 def task_file(folder, tests):
     rows = [{"text": "Double.", "tests": tests, "split": s} for s in ("train", "valid", "test")]
     return write_rows(folder / "tasks.jsonl", rows)
-
-
-def rewards_of(folder, tests, template, outputs, words=("tests",)):
-    task = load_tasks(DataSettings(data=task_file(folder, tests))).split("train")[0]
-    with Sandbox(SandboxSettings(timeout=60)) as sandbox:
-        return build_rewards(words, template, sandbox)(
-            outputs, [task] * len(outputs)
-        ).total.tolist()
-
-
-@pytest.mark.parametrize(
-    ("template", "expected"),
-    [("{text}\n{test}", [1, 0, 0.5, 0, 0, 0]), ("{text}", [1, 1 / 3, 2 / 3, 2 / 3, 0, 0])],
-)
-def test_a_shown_test_earns_nothing_alone_and_may_not_fail(template, expected, tmp_path):
-    bodies = "2 * x", "2", "2 ** x", "2 * x * (x > 1)"
-    outputs = [Completion(f"def f(x): return {body}") for body in bodies]
-    outputs += [Completion(outputs[0], ended=False), Completion("")]
-    assert rewards_of(tmp_path, ASSERTS, template, outputs) == pytest.approx(expected)
-
-
-def test_a_shown_input_and_output_earns_nothing_alone(tmp_path):
-    cases = [{"input": "1", "output": "2"}, {"input": "4", "output": "8"}]
-    outputs = [Completion("print(2 * int(input()))"), Completion("print(2)")]
-    assert rewards_of(tmp_path, cases, "{text}\n{test}", outputs) == [1, 0]
-
-
-def test_compiling_is_no_success_for_nothing_or_for_half_a_program(tmp_path):
-    outputs = [Completion("1 / 0"), Completion("x ="), Completion(" "), Completion("x", False)]
-    assert rewards_of(tmp_path, ASSERTS, "{text}", outputs, ["compile=2"]) == [2, 0, 0, 0]
 
 
 @pytest.mark.slow

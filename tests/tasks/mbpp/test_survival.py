@@ -15,7 +15,8 @@ from tests import toys
 from tests.tasks.mbpp.test_commands import read_rows, task_rows, write_rows
 from tests.training import gcs_stand_in
 from tests.training.drive_like import needs_seccomp
-from tests.training.test_devices import free_address, simulated
+from tests.training.kill_points import simulated
+from tests.training.test_devices import free_address
 
 pytestmark = pytest.mark.slow
 

@@ -1,10 +1,11 @@
 import pytest
 
 from kcode.data.records import Record
+from kcode.environments.python.task import PythonTask
 from kcode.errors import InputError
 from kcode.execution.program import Case, Program
 from kcode.tasks.mbpp.data_settings import DataSettings
-from kcode.tasks.mbpp.task import Task, read_task
+from kcode.tasks.mbpp.task import read_task
 from tests.tasks.mbpp.task_files import row
 
 TEXT, CODE, TEST, SETUP = "Return 1.", "def f():\r\n\treturn 1 ", "assert f() == one", "one = 1"
@@ -25,7 +26,7 @@ def read(fields, **flags):
 )
 def test_fields_by_their_usual_names_or_by_flag(names, flags):
     task = read(dict(zip(names, [TEXT, CODE, [TEST], SETUP], strict=True)), **flags)
-    assert task == Task("7", TEXT, CODE, SETUP, (TEST,), (), "here")
+    assert task == PythonTask("7", TEXT, CODE, SETUP, (TEST,), (), "here")
     assert task.program("x") == Program("x", SETUP, (TEST,))
 
 

@@ -1,15 +1,25 @@
 import math
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from kcode.judging.rewards import Completion, Rewards, import_reward, read_weights
 
+from kcode.environments.episode import Episode, Task
+from kcode.environments.python.environment import PythonEnvironment
+from kcode.environments.rewards import import_reward, named_rewards, read_weights
 from kcode.errors import InputError, KcodeError
+from kcode.judging.extraction import Completion
 
 OUTPUTS = [Completion("a"), Completion("bbb"), Completion("cc", ended=False)]
-EXAMPLES = [SimpleNamespace(id=name) for name in ("first", "second", "third")]
+EXAMPLES = [Task(name, "") for name in ("first", "second", "third")]
+
+
+def rewarded(**parts):
+    """The episodes, under a user's functions of `(outputs, examples)` with their weights."""
+    words = [f"own:{name}={weight}" for name, (weight, _) in parts.items()]
+    passed = {f"own:{name}": reward for name, (_, reward) in parts.items()}
+    rewards = named_rewards(words, PythonEnvironment(None), passed)
+    return rewards(list(map(Episode, EXAMPLES, OUTPUTS)))
 
 
 def lengths(outputs, examples):
@@ -18,24 +28,24 @@ def lengths(outputs, examples):
 
 def failure(reward):
     with pytest.raises(KcodeError) as caught:
-        Rewards({"mine": (1.0, reward)})(OUTPUTS, EXAMPLES)
+        rewarded(mine=(1.0, reward))
     return str(caught.value)
 
 
 def test_the_total_is_weighted_and_the_components_are_not():
     ended = lambda outputs, _: (output.ended for output in outputs)  # noqa: E731
-    scores = Rewards({"length": (0.5, lengths), "ended": (-2, ended)})(OUTPUTS, EXAMPLES)
-    assert scores.total.tolist() == [-1.5, -0.5, 1.0]
-    assert scores.components["length"].tolist() == [1, 3, 2]
-    assert scores.components["ended"].tolist() == [1, 1, 0]
+    episodes = rewarded(length=(0.5, lengths), ended=(-2, ended))
+    assert [one.reward for one in episodes] == [-1.5, -0.5, 1.0]
+    assert [one.rewards["own:length"] for one in episodes] == [1, 3, 2]
+    assert [one.rewards["own:ended"] for one in episodes] == [1, 1, 0]
 
 
 def test_a_reward_that_empties_its_lists_harms_no_other():
     def popping(outputs, examples):
         return [len(outputs.pop(0)) for _ in examples]
 
-    scores = Rewards({"a": (1, popping), "b": (1, lengths)})(OUTPUTS, EXAMPLES)
-    assert scores.total.tolist() == [2, 6, 4]
+    episodes = rewarded(a=(1, popping), b=(1, lengths))
+    assert [one.reward for one in episodes] == [2, 6, 4]
 
 
 def test_only_output_that_ended_and_is_not_blank_can_succeed():
@@ -96,8 +106,8 @@ def test_a_reward_is_imported_from_the_working_directory(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [path for path in sys.path if path])
     (tmp_path / "own_rewards.py").write_text("seven = lambda outputs, _: [7]\nnumber = 1\n")
     (tmp_path / "broken_rewards.py").write_text("1 / 0\n")
-    assert import_reward("own_rewards:seven")([], []) == [7]
-    assert import_reward("own_rewards.py:seven")([], []) == [7]
+    assert import_reward("own_rewards:seven", {})([], []) == [7]
+    assert import_reward("own_rewards.py:seven", {})([], []) == [7]
     for name, message in [
         ("own_rewards:number", "is not a function"),
         ("own_rewards:eight", "AttributeError"),
@@ -106,4 +116,4 @@ def test_a_reward_is_imported_from_the_working_directory(tmp_path, monkeypatch):
         (":f", "did not load"),
     ]:
         with pytest.raises(InputError, match=message):
-            import_reward(name)
+            import_reward(name, {})

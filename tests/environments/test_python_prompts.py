@@ -1,16 +1,16 @@
 import pytest
 
 from kcode.environments.python import prompts, signatures
+from kcode.environments.python.task import PythonTask
 from kcode.errors import InputError
 from kcode.execution.program import Case
-from kcode.tasks.mbpp.task import Task
 
 CODE = "def helper(x): pass\ndef add(a, b=1):\n    return a + b\ndef unused(): pass"
 DOCSTRING = prompts.NAMED["docstring"]
 
 
 def task(tests=(), cases=(), code=CODE):
-    return Task("1", " Add {test} up.\r\n", code, "", tests, cases, "here")
+    return PythonTask("1", " Add {test} up.\r\n", code, "", tests, cases, "here")
 
 
 def test_the_docstring_form_is_incoders():
