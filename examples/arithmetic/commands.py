@@ -1,4 +1,4 @@
 from kcode.config.command import Verb
 from kcode.training.tuning_settings import TuningSettings
 
-VERBS = {"train": Verb("Train, then judge.", TuningSettings, "kcode.tasks.arithmetic.recipe:train")}
+VERBS = {"train": Verb("Train and score.", TuningSettings, "kcode.tasks.arithmetic.recipe:train")}

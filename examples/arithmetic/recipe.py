@@ -1,72 +1,51 @@
 import random
-from collections.abc import Mapping
 from itertools import product
-from typing import Any
 
-from kcode.config.command import Result
-from kcode.decoding.text_model import TextModel
-from kcode.execution import program, sandbox, settings
-from kcode.models import language_model, sources
-from kcode.runs.reports import files
-from kcode.training import before, defaults, lifecycle, preview, sft
-from kcode.training.devices import mesh
-from kcode.training.trainer import Trainer
-
-from .commands import PRESETS, TrainSettings
+from kcode.environments.episode import Prompt
+from kcode.environments.python.environment import PythonEnvironment
+from kcode.environments.python.task import PythonTask
+from kcode.rollouts.benchmark import Benchmark
+from kcode.rollouts.engine_policy import EnginePolicy
+from kcode.training import driver, sft
+from kcode.training.job import Job
+from kcode.training.plan import OnBenchmark, Plan
+from kcode.training.tuning_settings import TuningSettings
 
 SENTENCES = {"+": "Add {} and {}.", "-": "From {} take {}.", "*": "Multiply {} by {}."}
-PROBLEMS = [
-    (SENTENCES[sign].format(a, b), f"answer = {a} {sign} {b}")
-    for sign, a, b in product(SENTENCES, range(10), range(10))
-]
+TINY = {"model": "scratch-llama", "epochs": 12, "learning_rate": 3e-3, "max_new_tokens": 16}
 
 
-def judge(tuned: TextModel, problems: list[tuple[str, str]]) -> list[dict[str, Any]]:
-    """Run the model's program for each problem, against the answer of the right one."""
-    codes = tuned.generate([text for text, _ in problems], max_new_tokens=16)
-    tests = [(f"assert {code.replace('=', '==')}",) for _, code in problems]
-    with sandbox.Sandbox(settings.SandboxSettings()) as box:
-        outcomes = box.run([program.Program(c, tests=t) for c, t in zip(codes, tests, strict=True)])
-    return [
-        {"id": text, "completion": code, "verdict": outcome.verdict, "detail": outcome.detail}
-        for (text, _), code, outcome in zip(problems, codes, outcomes, strict=True)
-    ]
+class Arithmetic(PythonEnvironment):
+    """The prompt opens the program, and the model finishes the line."""
+
+    def prompt(self, task: PythonTask) -> Prompt:
+        return Prompt(f"# {task.text}\nanswer =", opening="answer =", stops=("\n",))
 
 
-def train(given: Mapping[str, Any]) -> Result:
-    with mesh.for_training(given):
-        values = defaults.training_values("arithmetic", TrainSettings, given, PRESETS, "tiny")
-        flags = TrainSettings.from_flat(values)
-        with lifecycle.open_run(values) as run:
-            seed = flags.common.seed
-            problems = random.Random(seed).sample(PROBLEMS, len(PROBLEMS))
-            held = flags.held_out
-            counts = {"train": len(problems) - held, "held_out": held}
+def problem(a: int, sign: str, b: int) -> PythonTask:
+    text, value = SENTENCES[sign].format(a, b), f"{a} {sign} {b}"
+    return PythonTask(value, text, f"answer = {value}", tests=(f"assert answer == {value}",))
 
-            source = sources.locate(values["model"])
-            texts = [text for problem in problems[held:] for text in problem]
-            model = language_model.load_model(source, flags.model, texts, seed)
-            examples = [
-                model.generator.example(model.encode_prompt(text), model.encode_target(code))
-                for text, code in problems
-            ]
-            validate = sft.loss_validation(model.generator, examples[:held], flags.training)
-            phase = sft.supervised_phase(
-                model.generator, examples[held:], validate, flags.training, flags.optimizer, seed
-            )
-            if flags.training.dry_run:
-                batch = preview.first_batch(phase, model.tokenizer.spelled)
-                return preview.preview(flags, counts, batch)
 
-            inputs = before.model_inputs(model, source)
-            lifecycle.begin(run, "arithmetic", flags, inputs, phase.steps)
-            tuned = TextModel(model)
-            trainer = Trainer(tuned, [phase], run, flags.training)
-            trainer.train()
-            lifecycle.export(run, tuned)
+def plan(job: Job[TuningSettings]) -> Plan:
+    settings, environment = job.settings, Arithmetic(job.sandbox)
+    tasks = [problem(*parts) for parts in product(range(10), SENTENCES, range(10))]
+    random.Random(0).shuffle(tasks)
+    test, validation, train = tasks[:32], tasks[32:64], tasks[64:]
 
-            samples = judge(tuned, problems[:held])
-            rate = sum(sample["verdict"] == "passed" for sample in samples) / held
-            results = {**trainer.results(), "data": "generated sentences", "pass_rate": rate}
-            files.finish(run, results, samples)
-            return Result(results, f"{rate:.0%} of {held} held-out programs pass.")
+    model = job.load_model(f"# {task.text}\n{task.code}" for task in train)
+    policy = EnginePolicy(model, settings.decoding, job.seed)
+    examples, held_out = (
+        sft.demonstrations(policy, environment, {task: task.code or "" for task in split}, name)
+        for name, split in (("training", train), ("validation", validation))
+    )
+    validate = sft.loss_validation(model.generator, held_out, settings.training)
+    phase = sft.supervised_phase(
+        model.generator, examples, validate, settings.training, settings.optimizer, job.seed
+    )
+    evaluation = OnBenchmark(Benchmark(environment, "arithmetic", "test", test), policy)
+    counts = {"train": len(train), "validation": len(validation), "test": len(test)}
+    return Plan(model, [phase], evaluation, counts)
+
+
+train = driver.Recipe("arithmetic", TuningSettings, {"tiny": TINY}, plan)
