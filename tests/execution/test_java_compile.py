@@ -1,4 +1,4 @@
-"""What the warm compiler says of a program, held against a `javac` process."""
+"""What the warm compiler says of a program, held against the `javac` command."""
 
 import re
 import subprocess
@@ -24,20 +24,41 @@ PROGRAMS = {
     "module": "\nmodule a {}",
 }
 
+# The command's own entry point, once for each folder, in one JVM.
+COMMAND = """
+class Command { public static void main(String[] folders) throws Exception {
+    var javac = java.util.spi.ToolProvider.findFirst("javac").get();
+    for (var folder : folders)
+        try (var log = new java.io.PrintWriter(folder + "/log", "UTF-8")) {
+            int status = javac.run(log, log, "-encoding", "UTF-8", folder + "/Sum.java");
+            System.out.println(status);
+        }
+} }
+"""
 
-def javac(jdk, folder, source):
-    """Whether it compiles, and the lowest line with an error, with that error's first line."""
-    (folder / "Sum.java").write_bytes(source.encode())
-    options = ["-J-XX:TieredStopAtLevel=1", "-J-XX:+UseSerialGC", "-J-Duser.language=en"]
-    command = [jdk / "javac", *options, "-encoding", "UTF-8", "Sum.java"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
-    errors = [(int(n), text) for n, text in re.findall(r"java:(\d+): error: (.*)", done.stderr)]
-    return done.returncode == 0, *min(errors, key=lambda error: error[0], default=(None, ""))
+
+@pytest.fixture(scope="module")
+def by_javac(jdk, tmp_path_factory):
+    """Whether each compiles, and the lowest line with an error, with that error's first line."""
+    home = tmp_path_factory.mktemp("javac")
+    (home / "Command.java").write_text(COMMAND)
+    folders = [home / name for name in PROGRAMS]
+    for folder in folders:
+        folder.mkdir()
+        (folder / "Sum.java").write_bytes(PROGRAMS[folder.name].encode())
+    options = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Duser.language=en"]
+    statuses = subprocess.check_output([jdk / "java", *options, "Command.java", *folders], cwd=home)
+    found = {}
+    for folder, status in zip(folders, statuses.split(), strict=True):
+        log = (folder / "log").read_text("utf-8")
+        errors = [(int(n), text) for n, text in re.findall(r"java:(\d+): error: (.*)", log)]
+        found[folder.name] = status == b"0", *min(errors, key=lambda e: e[0], default=(None, ""))
+    return found
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_verdict_line_and_message_are_those_of_javac(java, jdk, tmp_path, name):
-    ok, line, message = javac(jdk, tmp_path, PROGRAMS[name])
+def test_verdict_line_and_message_are_those_of_javac(java, by_javac, name):
+    ok, line, message = by_javac[name]
     assert ok == (name in ("valid", "warnings only"))
     (result,) = java.compile("java", [PROGRAMS[name]])
     assert (result.ok, result.line) == (ok, line)
