@@ -18,7 +18,7 @@ from kcode.cli import main
 from kcode.config.command import Verb
 from kcode.models.language_model import load_model
 from kcode.models.settings import ModelSettings
-from kcode.models.sources import locate
+from kcode.models.sources import SCRATCH, locate
 from tests import embedders
 from tests.stored.test_formats import STORED
 
@@ -34,7 +34,11 @@ PAGES = [
 
 # The values that cut a command down, for those that have the flag.
 SMALL = {"max_steps": 2, "limit": 2, "validation_limit": 2, "count": 2, "max_new_tokens": 8}
-SMALL |= {"depth": 1, "workload": 2, "beam_width": 2, "epoch_samples": 0}
+SMALL |= {"depth": 1, "workload": 2, "beam_width": 2, "epoch_samples": 0, "layers": 1}
+SMALL_SCRATCH = {
+    "scratch-t5": {"num_layers": 1, "d_model": 32, "d_ff": 48, "d_kv": 8},
+    "scratch-llama": {"num_hidden_layers": 1, "hidden_size": 32, "intermediate_size": 48},
+}
 JAVA = "public class Main { public static void main(String[] a) { System.out.println(%d); } }"
 
 
@@ -61,19 +65,32 @@ def test_the_readme_leads_to_every_page_and_every_link_leads_somewhere():
                 assert anchor in slugs, (page.name, path, anchor)
 
 
+def copy_samples(real_data):
+    """Some of each split of MBPP and of AVATAR-TC, and the published outputs for those."""
+    tasks = (real_data / "mbpp/mbpp.jsonl").read_bytes().splitlines(keepends=True)
+    Path("mbpp.jsonl").write_bytes(b"".join(tasks[:20] + tasks[20::20]))
+    Path("avatar-tc").mkdir()
+    for path in real_data.glob("avatar-tc/**/*.*"):
+        lines = path.read_bytes().splitlines(keepends=True)
+        folder = Path("avatar-tc" if path.parent.name == "avatar-tc" else ".")
+        (folder / path.name).write_bytes(b"".join(lines if path.suffix == ".json" else lines[:60]))
+
+
 @pytest.fixture
 def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
     """Holds what the examples name. A folder comes before the hub's model of that name."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     shutil.copytree(STORED / "base", "HuggingFaceTB/SmolLM2-135M")
-    texts = (real_data / "avatar-tc/valid.java-python.java").read_text().splitlines()
+    for name, sizes in SMALL_SCRATCH.items():
+        monkeypatch.setitem(SCRATCH, name, SCRATCH[name] | sizes)
+    copy_samples(real_data)
+    texts = Path("avatar-tc/valid.java-python.java").read_text().splitlines()
     load_model(locate("scratch-t5"), ModelSettings(), texts).save(Path("google-t5/t5-small"))
     embedders.save_encoder(transformers, torch, Path("sentence-transformers/all-MiniLM-L6-v2"))
     shutil.copytree(ROOT / "kcode/data", "path/to/repository/src")
     shutil.copytree(Path(optax.__file__).with_name("losses"), "site-packages/optax")
-    for path in real_data / "avatar-tc", *real_data.glob("avatar-tc/published-outputs/*"):
-        Path(path.name).symlink_to(path)
 
     kernel = "kernel void k(global int* a) { a[get_global_id(0)] += 1; }"
     pairs = [
@@ -92,7 +109,7 @@ def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
     with tarfile.open("more.tar.gz", "w:gz") as archive:
         archive.add("kernel.cl")
 
-    local = {"mbpp": "mbpp/mbpp.jsonl", "humaneval": "humaneval/HumanEval.jsonl.gz"}
+    local = {"mbpp": "mbpp.jsonl", "humaneval": real_data / "humaneval/HumanEval.jsonl.gz"}
     run = Verb.run
 
     def cut_down(verb, call):
@@ -101,9 +118,11 @@ def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
         if given.get("protocol"):
             del small["max_new_tokens"]
         if given.get("rl"):
-            small["rollout_tokens"] = 8
+            small |= {"rollout_tokens": 8, "rollouts": 8}
+        if "max_steps" in flags and "data" not in given:
+            small["starter_pairs"] = 40
         if str(given.get("data")) in local:
-            given["data"] = str(real_data / local[given["data"]])
+            given["data"] = str(local[given["data"]])
         if "max_steps" in flags and "output_dir" not in given:  # Pages share the default folders.
             shutil.rmtree(Path("runs", verb.function.split(".")[2]), ignore_errors=True)
         given |= {name: value for name, value in small.items() if name in flags}

@@ -23,10 +23,10 @@ def run(folder, steps=(3, 4), edit=lambda phase: phase, callbacks=(), optimizer=
     add_adapters(model, LoraSettings(lora_rank=2, lora_dropout=0.1), seed=0)
     examples = [model.example(*pair) for pair in PAIRS]
     settings = TrainingSettings(batch_size=4, eval_steps=2, accumulation=2, **training)
+    loss = loss_validation(model, examples, settings)
 
     def phase(index, count):
         planned = dataclasses.replace(settings, max_steps=count)
-        loss = loss_validation(model, examples, planned)
         plain = supervised_phase(model, examples, loss, planned, OptimizerSettings(0.02), index)
 
         def objective():
