@@ -136,7 +136,7 @@ def test_a_refused_command_leaves_the_index(search, source, joint, encoder, tmp_
     header = json.loads((path := tmp_path / ".kcode-index/index.json").read_text())
     for change, message in [
         ({"format_version": 2}, "Upgrade kcode"),
-        ({"measure": "dot"}, "its measure is 'dot'"),
+        ({"measure": "l1"}, "its measure is 'l1'"),
         ({"model": {}}, "its model has no"),
     ]:
         path.write_text(json.dumps(header | change))

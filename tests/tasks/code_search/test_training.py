@@ -88,7 +88,6 @@ def test_presets_and_old_flags_name_real_settings():
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
 def test_a_killed_run_resumes_to_the_same_weights(search, deepcs_folder, tmp_path):
     flags = ["--preset=tiny", f"--data={deepcs_folder({'train': PAIRS})}", *SMALL, "--epochs=40"]
     flags += ["--hard-negatives=1", "--miner=model", "--query-noise=0.5", "--accumulation=2"]

@@ -1,6 +1,7 @@
 import functools
 import itertools
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,7 @@ from kcode.cli import main
 from tests.execution.opencl.conftest import clang, toolchain  # noqa: F401
 from tests.tasks.causal_lm.conftest import kcode  # noqa: F401
 
+STORED = Path(__file__).parents[2] / "stored" / "format-1" / "synthesis"
 SMALL = "--preset=tiny --layers=1 --hidden-size=32 --intermediate-size=64 --sequence-length=80"
 
 
@@ -44,3 +46,10 @@ def finished_run(simple_kernels, tmp_path_factory):
 def run(finished_run, tmp_path):
     """A copy of a run on `simple_kernels`, for one test to write in."""
     return shutil.copytree(finished_run, tmp_path / "run")
+
+
+@pytest.fixture
+def stored_run(tmp_path):
+    """Such a run that was trained once and for all, so that the slow tests need not train one."""
+    later = shutil.ignore_patterns("explore.sqlite", "search.sqlite")
+    return shutil.copytree(STORED, tmp_path / "run", ignore=later)

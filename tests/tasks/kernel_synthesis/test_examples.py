@@ -1,5 +1,6 @@
 import collections
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -124,7 +125,8 @@ def test_a_batch_follows_from_its_step_and_holes_are_fresh(filler):
     np.testing.assert_array_equal(wider.batch(5).labels[:3], batch.labels)
     assert not wider.batch(5).scored[3].any()
     unscored, fitted = one.batch(5, without=range(99)), Supervised(model.generator)
-    loss, _ = fitted.loss_and_gradients([v.value for v in fitted.trainable_variables], [], unscored)
+    weights = [variable.value for variable in fitted.trainable_variables]
+    loss, _ = jax.jit(fitted.loss_and_gradients)(weights, [], unscored)
     assert (unscored.scored.sum(), loss) == (0, 0)
     assert batch.target.segments.max() > 3
     assert len({tuple(draw.spans) for step in range(3) for draw in one.draws(step)}) > 10

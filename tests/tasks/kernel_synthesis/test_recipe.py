@@ -12,9 +12,8 @@ from pathlib import Path
 import pytest
 
 from kcode.execution.opencl.lexer import lex
-from tests.tasks.kernel_synthesis.conftest import SMALL
+from tests.tasks.kernel_synthesis.conftest import SMALL, STORED
 
-STORED = Path(__file__).parents[2] / "stored" / "format-1" / "synthesis"
 NEAR = "--target=comp=3,rational=0,mem=5,localmem=0,coalesced=5,atomic=0"
 EVENTS = []
 
@@ -158,12 +157,12 @@ def test_the_original_method_with_every_option(synthesis, simple_kernels, tmp_pa
 
 @pytest.mark.slow
 def test_the_compile_reward_drops_the_examples_that_compile(
-    synthesis, run, simple_kernels, tmp_path
+    synthesis, stored_run, simple_kernels, tmp_path
 ):
     flags = (
         *SMALL.split(),
         f"--data={simple_kernels}",
-        f"--model={run}",
+        f"--model={stored_run}",
         "--max-steps=3",
         "--count=1",
     )
@@ -177,20 +176,11 @@ def test_the_compile_reward_drops_the_examples_that_compile(
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
-def test_a_killed_search_resumes_to_the_same_rows(synthesis, run):
-    flags = [f"--model={run}", "--target=comp=40,mem=9", "--depth=40", "--store-candidates"]
-    command = [
-        sys.executable,
-        "-m",
-        "kcode",
-        "kernel_synthesis",
-        "search",
-        *flags,
-        "--output-dir=cut",
-    ]
-    for reached in 3, 12:
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+def test_a_killed_search_resumes_to_the_same_rows(synthesis, stored_run):
+    flags = [f"--model={stored_run}", "--target=comp=40,mem=9", "--depth=20", "--store-candidates"]
+    command = [sys.executable, "-m", "kcode", "kernel_synthesis", "search", *flags]
+    for reached in 2, 6:
+        with subprocess.Popen([*command, "--output-dir=cut"], stderr=subprocess.DEVNULL) as process:
             done = 0
             while done < reached and process.poll() is None:
                 time.sleep(0.02)

@@ -6,15 +6,17 @@ import shutil
 import pytest
 
 from kcode.cli import main
+from kcode.config.command import Call
 from kcode.config.command_line import read_flags
 from kcode.models.sources import locate
-from kcode.tasks.translate import recipe
+from kcode.tasks.translate import tuning
 from kcode.tasks.translate.commands import VERBS
 from kcode.tasks.translate.presets import PRESETS
 from kcode.tasks.translate.settings import TrainSettings
+from kcode.training.defaults import Flags
 from tests import toys
+from tests.environments.translation.jdk import needs_jdk
 from tests.tasks.mbpp.test_commands import read_rows, write_rows
-from tests.tasks.translate.jdk import needs_jdk
 from tests.tasks.translate.test_loading import trained  # noqa: F401  (a fixture)
 from tests.training.kill_points import contents
 
@@ -56,7 +58,7 @@ def toy_flags(folder):
 def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("translate")
     flags = [*toy_flags(folder), f"--output-dir={folder / 'run'}"]
-    return folder / "run", VERBS["train"].run(read_flags(TrainSettings, flags, "", ""))
+    return folder / "run", VERBS["train"].run(Call(read_flags(TrainSettings, flags, "", "")))
 
 
 @pytest.fixture
@@ -79,7 +81,7 @@ def kcode(capfd, tmp_path, monkeypatch):
 
 
 def test_the_method_takes_its_phases_and_keeps_the_best(finished):
-    folder, (values, text, _) = finished
+    folder, (values, text, *_) = finished
     log = read_rows(folder / "metrics.jsonl")
     assert [row["phase"] for row in log] == ["baseline"] * 200 + ["ppo"] * 2 + ["supervised"] * 2
     rows = [row for row in log if "validation_score" in row]
@@ -115,9 +117,12 @@ def test_a_finished_run_takes_more_steps_and_another_round_and_no_step_twice(run
         ({"preset": "accelerator", "model": "scratch-llama"}, {"learning_rate": 3e-3}),
     ],
 )
-def test_presets_give_way_to_the_data_the_algorithm_and_the_model(given, expected, tmp_path):
-    given = given | {"output_dir": str(tmp_path)}
-    settings = recipe._settings(given, recipe._values(given), locate("scratch-llama"), is_new=True)
+def test_presets_give_way_to_the_data_the_algorithm_and_the_model(
+    given, expected, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Flags, "source", lambda *_: locate("scratch-llama"))  # Not the hub's.
+    flags = Flags("translate", TrainSettings, PRESETS, given | {"output_dir": str(tmp_path)})
+    settings = TrainSettings.from_flat(tuning.resolve(flags).values)
     assert {name: settings.flat()[name] for name in expected} == expected
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from kcode.environments.translation.problem import Problem
 from kcode.errors import InputError
-from kcode.tasks.translate.data import read_predictions
+from kcode.tasks.translate.predictions import read_predictions
 
 PROBLEMS = [Problem(name, "source", "") for name in ("1", "b", "c")]
 LINES = ['print ( " a ▁ é \\n \\\\ " ) NEW_LINE', "", "x = ' \\ d ' NEW_LINE"]

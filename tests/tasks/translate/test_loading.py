@@ -9,24 +9,28 @@ import sys
 
 import numpy as np
 import pytest
-from kcode.tasks.translate.loading import banned_ids, load_translator
 from safetensors.numpy import load_file
 
 from kcode.data.tokenizer import Tokenizer
 from kcode.environments.translation.problem import Direction
 from kcode.errors import InputError
+from kcode.models.language_model import load_model
 from kcode.models.settings import ModelSettings
 from kcode.models.torch_pickle import read_state_dict
 from kcode.tasks.translate.compat import baseline_direction, baseline_folder, is_baseline, locate
+from kcode.tasks.translate.keywords import with_keywords
+from kcode.tasks.translate.translator import banned_ids
 from tests import toys
 from tests.data import tokenizer_folders
 
 ADDED = ["+=", "<<=", ">=", "DEDENT", "INDENT", "NEW_LINE", "goto"]
+TO_JAVA, TO_PYTHON = Direction("python", "java"), Direction("java", "python")
 PROGRAM = 'if a >= b : NEW_LINE INDENT gotoNext += " a ▁ b " NEW_LINE DEDENT'
 
 
 def load(folder, keywords=True, texts=None, **settings):
-    return load_translator(locate(str(folder)), ModelSettings(**settings), texts, 0, keywords)
+    extend = with_keywords if keywords else None
+    return load_model(locate(str(folder)), ModelSettings(**settings), texts, 0, extend)
 
 
 class MakesFolder:
@@ -95,7 +99,7 @@ def test_a_baseline_and_its_export_keep_the_ids_it_was_trained_on(trained, tmp_p
         assert tokenizer.decode(ids) == PROGRAM
         assert tokenizer.decode([word["goto"], *plain.encode(" x "), word["+="]]) == "goto x +="
         assert tokenizer.decode(tokenizer.encode("x\n    goto y")) == "x\n    goto y"
-        assert banned_ids(model, "java") == (word["DEDENT"], word["INDENT"], word["NEW_LINE"])
+        assert banned_ids(model, TO_JAVA) == (word["DEDENT"], word["INDENT"], word["NEW_LINE"])
         assert tokenizer.vocab_size == plain.vocab_size + len(ADDED)
         assert not model.has_new_rows
     assert transformers.AutoTokenizer.from_pretrained(tmp_path).encode(PROGRAM) == ids
@@ -169,7 +173,7 @@ def test_the_baseline_folder_is_named_for_the_direction(baseline):
 def test_a_keywords_rows_start_as_the_mean_of_its_old_pieces(tmp_path):
     toy = toys.toy_model("flan")
     toy.save(tmp_path / "before")
-    assert banned_ids(load(tmp_path / "before", keywords=False), "java") == ()
+    assert banned_ids(load(tmp_path / "before", keywords=False), TO_JAVA) == ()
     model = load(tmp_path / "before")
     model.save(tmp_path / "after")
     before, after = (load_file(tmp_path / n / "model.safetensors") for n in ("before", "after"))
@@ -184,6 +188,6 @@ def test_a_keywords_rows_start_as_the_mean_of_its_old_pieces(tmp_path):
 
 def test_a_model_from_scratch_bans_layout_words_for_java_alone():
     model = load("scratch-llama", texts=[PROGRAM])
-    assert model.tokenizer.decode(banned_ids(model, "java")) == "DEDENT INDENT NEW_LINE"
-    assert banned_ids(model, "python") == ()
+    assert model.tokenizer.decode(banned_ids(model, TO_JAVA)) == "DEDENT INDENT NEW_LINE"
+    assert banned_ids(model, TO_PYTHON) == ()
     assert model.generator.config["vocab_size"] == model.tokenizer.vocab_size

@@ -4,10 +4,11 @@ import sys
 
 import pytest
 
+from kcode.config.command import Call
 from kcode.environments.translation.problem import Direction, Problem
+from kcode.environments.translation.summary import examples, score_table
 from kcode.errors import InputError
-from kcode.tasks.translate.score import score
-from kcode.tasks.translate.summary import examples, score_table
+from kcode.tasks.translate.commands import VERBS
 
 DIRECTION = Direction("java", "python")
 PREDICTIONS = [
@@ -16,6 +17,10 @@ PREDICTIONS = [
     "print ( NEW_LINE",
     "pass NEW_LINE",
 ]
+
+
+def score(given):
+    return VERBS["score"].run(Call(given))
 
 
 @pytest.fixture
@@ -37,7 +42,7 @@ def given(tmp_path):
 
 
 def test_scores_are_printed_saved_and_read_back(given, tmp_path):
-    values, text, _ = score(given)
+    values, text, *_ = score(given)
     assert (values["programs"], values["compile_rate"], values["pass_rate"]) == (4, 3 / 4, 1 / 3)
     assert values["exact_match"] == 1 / 3
     assert "test, Java to Python: 4 programs, 3 with tests, 3 with references" in text
@@ -55,7 +60,7 @@ def test_cotrans_bleu_matches_no_space_in_a_literal(given, tmp_path):
     row = {"java": "class C { }", "python": "x = 'a b'", "split": "test"}
     (tmp_path / "pairs.jsonl").write_text(json.dumps(row))
     (tmp_path / "out.txt").write_text("x = ' a ▁ b ' NEW_LINE", encoding="utf-8")
-    values, text, _ = score(given)
+    values, text, *_ = score(given)
     assert values["bleu"] == 1
     assert values["escaped_bleu"] == pytest.approx((8 / 9 * 6 / 8 * 4 / 7 * 2 / 6) ** 0.25)
     assert "BLEU, CoTran's way      0.597" in text
@@ -110,11 +115,11 @@ def test_scoring_imports_no_jax():
 
 def test_a_table_has_a_column_for_each_phase_and_no_row_for_what_was_not_measured(given):
     scores = score(given).values | {"bleu": None, "escaped_bleu": None}
-    columns = {"before": scores, "after": scores | {"validation_loss": 0.25}}
+    columns = {"before": scores | {"codebleu": None}, "after": scores | {"codebleu": 0.25}}
     lines = score_table(columns, "pairs", "test", DIRECTION).splitlines()
     assert lines[1].split() == ["before", "after"]
-    [loss] = [line for line in lines if "validation loss" in line]
-    assert loss.index("0.2500") == lines[1].index("after")
+    [row] = [line for line in lines if "CodeBLEU" in line]
+    assert row.index("0.250") == lines[1].index("after")
     assert not any(line.startswith("  BLEU") for line in lines)
 
 
@@ -127,7 +132,7 @@ def test_examples_are_the_shortest_success_and_failure_as_source():
             problems, ["", *PREDICTIONS[:2]], verdicts, strict=True
         )
     ]
-    success, failure = examples(rows, problems, DIRECTION).split("\n\n")
+    success, failure = examples(list(zip(problems, rows, strict=True)), DIRECTION).split("\n\n")
     assert success.startswith("Program 2, in Java:\n  | class C {\n  |     int x;\n")
     assert success.endswith("Translated to Python:\n  | print(1)\n  passed")
     assert "  | ...\n" in failure

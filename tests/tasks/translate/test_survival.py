@@ -7,7 +7,7 @@ import pytest
 
 from tests.tasks.mbpp.test_commands import read_rows
 from tests.tasks.mbpp.test_survival import finish
-from tests.tasks.translate.test_commands import toy_flags
+from tests.tasks.translate.test_commands import kcode, toy_flags  # noqa: F401  (a fixture)
 
 pytestmark = pytest.mark.slow
 
@@ -30,20 +30,20 @@ launch("translate")
 """
 
 
-def test_kills_inside_ppo_and_between_phases_change_no_bit(tmp_path):
+def test_kills_inside_ppo_and_between_phases_change_no_bit(tmp_path, kcode):  # noqa: F811
     """The phases end at steps 40, 44 and 46, and the baseline is bad enough to be improved."""
     flags = [*toy_flags(tmp_path), "--baseline-steps=40", "--rl-steps=4", "--rl-eval-steps=4"]
-    flags += ["--rollout-temperature=1.5", "--save-steps=2", "--device=cpu", "--json"]
+    flags += ["--rollout-temperature=1.5", "--save-steps=2", "--device=cpu"]
 
-    def start(name, fatal=0):
-        command = [sys.executable, "-c", _KILLING, *flags, f"--output-dir={tmp_path / name}"]
+    def start(fatal):
+        command = [sys.executable, "-c", _KILLING, *flags, "--output-dir=cut", "--json"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen([*command, str(fatal)], **pipes)
 
-    finish(start("whole"))
+    kcode(*flags, "--output-dir=whole")
     for fatal in 41, 44, 45:  # So it resumes between phases, inside PPO, and just after it.
-        finish(start("cut", fatal), status=-9)
-    assert finish(start("cut"))["resumed_from_step"] == 44
+        finish(start(fatal), status=-9)
+    assert kcode(*flags, "--output-dir=cut")[0]["resumed_from_step"] == 44
     for name in "model/model.safetensors", "metrics.jsonl", "samples.jsonl":
         assert (tmp_path / "cut" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
     last = [read_rows(tmp_path / n / "checkpoints/46/checkpoint.json") for n in ("cut", "whole")]

@@ -10,6 +10,7 @@ import pytest
 
 pytest.importorskip("sklearn", reason="install the `opencl` extra")
 
+from kcode.config.command import Call
 from kcode.config.command_line import read_flags
 from kcode.errors import InputError
 from kcode.execution.timing import list_devices
@@ -19,9 +20,14 @@ from kcode.tasks.kernel_synthesis.active.settings import ExploreSettings
 SMALL = "--depth=1 --beam-width=3 --workload=4 --min-entropy=0 --patience=9"
 
 
+@pytest.fixture
+def run(stored_run):
+    return stored_run
+
+
 def explored(run, flags):
     words = [f"--model={run}", *flags.split()]
-    return explore(read_flags(ExploreSettings, words, "explore", ""))
+    return explore(Call(read_flags(ExploreSettings, words, "explore", "")))
 
 
 def rows(run, query):
@@ -45,13 +51,13 @@ def test_a_flag_of_another_labeller_is_refused(tmp_path, flag):
 def test_a_missing_scikit_learn_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
     with pytest.raises(InputError, match=r"sklearn.*\[opencl\]"):
-        explore({})
+        explore(Call())
 
 
 @pytest.mark.slow
 def test_three_rounds_on_the_cost_model_resume_and_claim_no_speed_up(run):
     first = explored(run, f"{SMALL} --labeller=cost-model --rounds=1").values
-    values, text, _ = explored(run, "--rounds=3 --min-entropy=0")
+    values, text, *_ = explored(run, "--rounds=3 --min-entropy=0")
     assert values["rounds"] == len(values["targets"]) == len(values["passive_targets"]) == 3
     assert values["targets"][0] == first["targets"][0]
     for target in values["targets"]:
@@ -78,7 +84,7 @@ def test_a_table_of_times_gives_a_speed_up(run):
     for comp in range(1, 31):
         lines += [f"{comp},0,4,0,2,0,{rest}" for rest in ("64,8,1,4", "9000000,8,400,100")]
     (run / "times.csv").write_text("\n".join(lines))
-    values, text, _ = explored(run, f"{SMALL} --label-table={run}/times.csv --rounds=1")
+    values, text, *_ = explored(run, f"{SMALL} --label-table={run}/times.csv --rounds=1")
     assert values["heuristic"]["always_gpu"] == {"accuracy": 0.5, "speedup": 1}
     assert values["heuristic"]["active"] == pytest.approx({"accuracy": 1, "speedup": 2})
     assert "speed-up 2.000×" in text
@@ -93,7 +99,7 @@ def test_timings_on_two_devices_of_pocl_name_them(run, monkeypatch):
         pytest.skip("needs the OpenCL platform PoCL")
     few = "--initial-kernels=2 --held-out-kernels=1 --kernels-per-round=1 --max-global-size=512"
     devices = f"--cpu-device={numbers[0]} --gpu-device={numbers[1]}"
-    values, text, _ = explored(run, f"{SMALL} {few} {devices} --rounds=1")
+    values, text, *_ = explored(run, f"{SMALL} {few} {devices} --rounds=1")
     assert values["labeller"]["devices"]["gpu"] in text
     assert "as the GPU, which is not one" in text
     times = rows(run, "SELECT cpu_ns, gpu_ns FROM task WHERE arm = 'held out'")

@@ -1,15 +1,15 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kcode.environments.translation.judge import Judge
 
+from kcode.environments.translation.environment import Translation
 from kcode.environments.translation.equivalence import observed_checks, variations
 from kcode.environments.translation.forms import to_one_line
 from kcode.environments.translation.problem import Check, Direction, Problem
 from kcode.execution.settings import SandboxSettings
 from kcode.execution.toolchains import Toolchains
-from kcode.judging.extraction import Completion
-from tests.tasks.translate.jdk import LANGUAGES, needs_jdk
+from tests.environments.translation.conftest import episodes
+from tests.environments.translation.jdk import LANGUAGES, needs_jdk
 
 HALVE = """
 public class Halve {
@@ -20,23 +20,17 @@ public class Halve {
 """
 
 
-@pytest.fixture(scope="module")
-def toolchains():
-    with Toolchains(SandboxSettings(workers=1, allow_unconfined=True), LANGUAGES) as opened:
-        yield opened
-
-
 def problem(source, *stdins, language="python"):
     return Problem("p", to_one_line(source, language), "", tuple(Check(s, ()) for s in stdins))
 
 
 def outputs(*sources):
-    return [Completion(to_one_line(source, "python")) for source in sources]
+    return [to_one_line(source, "python") for source in sources]
 
 
 @needs_jdk
 def test_the_share_of_inputs_that_agree(toolchains):
-    judge = Judge(toolchains, Direction("java", "python"))
+    judge = Translation(toolchains, Direction("java", "python"))
     halve = problem(HALVE, "-7", "-4", "0", "1", language="java")
     translations = outputs(
         "print(int(int(input()) / 2))",
@@ -45,15 +39,15 @@ def test_the_share_of_inputs_that_agree(toolchains):
         "print(int(int(input()) / 2)); exit(1)",
         "if",
     )
-    assert judge.equivalent(translations, [halve] * 5) == [1, 0.75, 0, 0, 0]
+    assert judge.equivalent(episodes(translations, [halve] * 5)) == [1, 0.75, 0, 0, 0]
 
 
 @needs_jdk
 def test_variations_catch_a_translation_that_knows_only_the_given_answer(toolchains):
-    judge = Judge(toolchains, Direction("java", "python"))
+    judge = Translation(toolchains, Direction("java", "python"))
     translations = outputs("print(int(input()) // 2)", "print(500)")
     halve = problem(HALVE, "1000\n", language="java")
-    assert judge.equivalent(translations, [halve] * 2) == [1, 0.25]
+    assert judge.equivalent(episodes(translations, [halve] * 2)) == [1, 0.25]
 
 
 @pytest.mark.parametrize(
@@ -88,24 +82,23 @@ def test_inputs_that_the_source_refuses_are_left_out(toolchains):
 
 
 def test_silence_on_one_input_is_compared_too(toolchains):
-    judge = Judge(toolchains, Direction("python", "python"))
+    judge = Translation(toolchains, Direction("python", "python"))
     source = problem("if int(input()): print(1)", "1", "0")
-    assert judge.equivalent(outputs("print(1)"), [source]) == [0.5]
+    assert judge.equivalent(episodes(outputs("print(1)"), [source])) == [0.5]
 
 
 def test_comments_and_semicolons_are_no_program(toolchains):
     texts = ["# nothing NEW_LINE", "# a NEW_LINE x = 1 NEW_LINE"]
-    judge = Judge(toolchains, Direction("java", "python"))
-    assert [c.ok for c in judge.compiles([Completion(text) for text in texts])] == [False, True]
+    judge = Translation(toolchains, Direction("java", "python"))
+    assert [build.compilation.ok for build in judge.builds(episodes(texts))] == [False, True]
     if "java" in LANGUAGES:
-        assert (
-            not Judge(toolchains, Direction("python", "java")).compiles([Completion("; ;")])[0].ok
-        )
+        [build] = Translation(toolchains, Direction("python", "java")).builds(episodes(["; ;"]))
+        assert not build.compilation.ok
 
 
 def test_a_translation_that_hangs_on_any_input_agrees_on_none(toolchains, monkeypatch):
     short = SandboxSettings(workers=1, timeout=0.3, allow_unconfined=True)
-    judge = Judge(toolchains, Direction("python", "python"))
+    judge = Translation(toolchains, Direction("python", "python"))
     hangs = outputs("x = input()\nwhile x == 'b': pass\nprint(x)") * 2
     problems = [problem("print(input())", "a", "b", "c"), problem("pass")]
     with Toolchains(short, ["python"]) as impatient:
@@ -116,7 +109,7 @@ def test_a_translation_that_hangs_on_any_input_agrees_on_none(toolchains, monkey
             return (impatient.run if endless else patient_run)(language, scripts, *rest, **options)
 
         monkeypatch.setattr(toolchains, "run", run)
-        assert judge.equivalent(hangs, problems) == [0, None]
+        assert judge.equivalent(episodes(hangs, problems)) == [0, None]
 
 
 def test_counts_and_end_marks_stay():

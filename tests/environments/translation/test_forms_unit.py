@@ -4,19 +4,11 @@ import pytest
 
 from kcode.environments.translation.forms import compile_unit
 from kcode.execution.program import Script
-from kcode.execution.settings import SandboxSettings
-from kcode.execution.toolchains import Toolchains
-from tests.tasks.translate.jdk import LANGUAGES, java_row, needs_jdk
+from tests.environments.translation.jdk import java_row, needs_jdk
 
 MAIN = "public static void main ( String [ ] args ) { int x = 1 ; System . out . println ( x ) ; }"
 J = f"public class Main {{ {MAIN} }}"
 FUNCTION = "int f ( List < BigInteger > a ) { return a . size ( ) ; }"
-
-
-@pytest.fixture(scope="module")
-def toolchains():
-    with Toolchains(SandboxSettings(workers=1, allow_unconfined=True), LANGUAGES) as toolchains:
-        yield toolchains
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,14 @@
 import pytest
-from kcode.environments.translation.judge import Judge
 
+from kcode.environments.rewards import named_rewards
+from kcode.environments.translation.environment import Translation
 from kcode.environments.translation.forms import compile_unit
 from kcode.environments.translation.problem import Check, Direction, Problem
-from kcode.environments.translation.rewards import (
-    REWARDS,
-    build_rewards,
-    compiler_reward,
-    languages,
-)
+from kcode.environments.translation.rewards import REWARDS, compiler_reward, languages
 from kcode.errors import InputError, KcodeError
-from kcode.execution.settings import SandboxSettings
-from kcode.execution.toolchains import Toolchains
 from kcode.judging.extraction import Completion
-from tests.tasks.translate.jdk import LANGUAGES, java_row, needs_jdk
+from tests.environments.translation.conftest import episodes
+from tests.environments.translation.jdk import java_row, needs_jdk
 
 TO = {"python": Direction("java", "python"), "java": Direction("python", "java")}
 J = (
@@ -33,27 +28,27 @@ TABLE = [  # Language, output, reference, (h, r, e), base, and the reward at σ 
 ]
 
 
-@pytest.fixture(scope="module")
-def toolchains():
-    with Toolchains(SandboxSettings(workers=1, allow_unconfined=True), LANGUAGES) as opened:
-        yield opened
-
-
 @pytest.fixture
 def judge(toolchains):
-    return Judge(toolchains, TO["python"], "lax")
+    return Translation(toolchains, TO["python"], "lax")
+
+
+def build_rewards(words, judge, problems):
+    """As a phase of RL does."""
+    rewards = named_rewards(words, judge, {})
+    assert judge.rewardable(problems, rewards.parts) == problems
+    return rewards
 
 
 def earned(words, judge, outputs, problems):
-    outputs = [text if isinstance(text, Completion) else Completion(text) for text in outputs]
-    scores = build_rewards(words, judge, problems)(outputs, problems)
-    return {name: values.tolist() for name, values in scores.components.items()}
+    rewarded = build_rewards(words, judge, problems)(episodes(outputs, problems))
+    return {name: [one.rewards[name] for one in rewarded] for name in rewarded[0].rewards}
 
 
 @pytest.mark.parametrize(("language", "line", "reference", "hre", "base", "r3", "r4"), TABLE)
 def test_the_table_of_the_method(toolchains, language, line, reference, hre, base, r3, r4):
-    judge = Judge(toolchains, TO[language])
-    [build] = judge.builds([Completion(line)])
+    judge = Translation(toolchains, TO[language])
+    [build] = judge.builds(episodes([line]))
     assert (build.length, compile_unit(reference, language).length, build.error) == hre
     rewards = earned(["compile", "compiler"], judge, [line], [Problem("", "", reference)])
     assert rewards == {"compile": [base], "compiler": [pytest.approx(r3, abs=5e-7)]}
@@ -63,7 +58,7 @@ def test_the_table_of_the_method(toolchains, language, line, reference, hre, bas
 @needs_jdk
 def test_a_syntax_error_in_a_batch_hides_no_type_error(toolchains):
     lines = [row.values[1] for row in TABLE[:3]]
-    rewards = earned(["compile"], Judge(toolchains, TO["java"]), lines, [PROBLEM] * 3)
+    rewards = earned(["compile"], Translation(toolchains, TO["java"]), lines, [PROBLEM] * 3)
     assert rewards["compile"] == [2, 19 / 31, 27 / 32]
 
 
@@ -102,7 +97,7 @@ def test_no_verdict_earns_nothing_and_is_reported_once(judge, caplog):
     problems = [PROBLEM, Problem("broken", "class {", "")]
     rewards = build_rewards(["equivalence=3"], judge, problems)
     for _ in range(2):
-        assert rewards([Completion(ONE)] * 2, problems).total.tolist() == [3, 0]
+        assert [one.reward for one in rewards(episodes([ONE] * 2, problems))] == [3, 0]
     assert caplog.text.count("no verdict on 1 of this batch's 2 programs, such as broken") == 1
 
 
