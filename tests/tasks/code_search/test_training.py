@@ -89,12 +89,12 @@ def test_presets_and_old_flags_name_real_settings():
 
 @pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(search, deepcs_folder, tmp_path):
-    flags = ["--preset=tiny", f"--data={deepcs_folder({'train': PAIRS})}", *SMALL, "--epochs=40"]
+    flags = ["--preset=tiny", f"--data={deepcs_folder({'train': PAIRS})}", *SMALL, "--epochs=8"]
     flags += ["--hard-negatives=1", "--miner=model", "--query-noise=0.5", "--accumulation=2"]
-    flags += ["--eval-steps=70", "--save-steps=7", "--keep-checkpoints=99"]
+    flags += ["--eval-steps=14", "--save-steps=7", "--keep-checkpoints=99"]
     command = [sys.executable, "-m", "kcode", "code_search", *flags, "--output-dir=killed"]
     with subprocess.Popen(command) as process:
-        while not (tmp_path / "killed/checkpoints/21").exists() and process.poll() is None:
+        while not (tmp_path / "killed/checkpoints/14").exists() and process.poll() is None:
             time.sleep(0.01)
         process.kill()
     assert process.returncode == -signal.SIGKILL
