@@ -109,7 +109,7 @@ def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
     with tarfile.open("more.tar.gz", "w:gz") as archive:
         archive.add("kernel.cl")
 
-    local = {"mbpp": "mbpp.jsonl", "humaneval": real_data / "humaneval/HumanEval.jsonl.gz"}
+    whole = {"mbpp": "mbpp/mbpp.jsonl", "humaneval": "humaneval/HumanEval.jsonl.gz"}
     run = Verb.run
 
     def cut_down(verb, call):
@@ -121,8 +121,10 @@ def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
             small |= {"rollout_tokens": 8, "rollouts": 8}
         if "max_steps" in flags and "data" not in given:
             small["starter_pairs"] = 40
-        if str(given.get("data")) in local:
-            given["data"] = str(local[given["data"]])
+        if given.get("data") == "mbpp" and not given.get("protocol"):
+            given["data"] = "mbpp.jsonl"
+        elif str(given.get("data")) in whole:
+            given["data"] = str(real_data / whole[given["data"]])
         if "max_steps" in flags and "output_dir" not in given:  # Pages share the default folders.
             shutil.rmtree(Path("runs", verb.function.split(".")[2]), ignore_errors=True)
         given |= {name: value for name, value in small.items() if name in flags}
