@@ -108,6 +108,11 @@ def alone(example):
     return pack([example], [0], (1, len(example.context), len(example.target)))
 
 
+def compile_quickly():
+    """For the rest of a test that runs a published model too briefly to repay optimising it."""
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
 def compiled(model, method):
     """`method` of the model under `jit`, with the weights that the model has at each call."""
 
@@ -122,6 +127,15 @@ def compiled(model, method):
 def logits_alone(model, prompt, target):
     """`[target_length, vocab]`."""
     return np.asarray(compiled(model, model.call)(alone(model.example(prompt, target)))[0])
+
+
+def logits_together(model, pairs):
+    """`[target_length, vocab]` for each prompt and target. They share a row, to compile once."""
+    examples = [model.example(*pair) for pair in pairs]
+    lengths = np.sum([(len(one.context), len(one.target)) for one in examples], axis=0)
+    batch = pack(examples, [0] * len(examples), (1, *lengths))
+    logits = np.asarray(compiled(model, model.call)(batch))
+    return [logits[batch.target.segments == i + 1] for i in range(len(examples))]
 
 
 def assert_close(actual, expected, tolerance=1e-5):

@@ -83,6 +83,7 @@ def test_a_continuation_keeps_its_first_space(tmp_path):
 
 @pytest.mark.slow
 def test_smollm2_instruct_replies_as_in_transformers(torch, transformers, hub_folder):
+    toys.compile_quickly()
     folder = hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
     model = load_model(locate(str(folder)), ModelSettings())
     theirs = transformers.AutoTokenizer.from_pretrained(folder)

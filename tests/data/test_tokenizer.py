@@ -70,6 +70,11 @@ def tokenizer(original):
 
 
 @pytest.fixture(scope="module")
+def in_transformers(folder, transformers):
+    return transformers.AutoTokenizer.from_pretrained(folder)
+
+
+@pytest.fixture(scope="module")
 def mbpp(real_data):
     lines = (real_data / "mbpp" / "mbpp.jsonl").read_text("utf-8").splitlines()
     return [json.loads(line) for line in lines]
@@ -134,20 +139,21 @@ def test_repair_keeps_old_ids_and_prose(original, tokenizer):
     assert [tokenizer.decode(row) for row in rows] == before
 
 
-def test_the_vocabulary_lists_every_id_that_transformers_does(folder, original, transformers):
-    assert original.vocabulary() == transformers.AutoTokenizer.from_pretrained(folder).get_vocab()
+def test_the_vocabulary_lists_every_id_that_transformers_does(original, in_transformers):
+    assert original.vocabulary() == in_transformers.get_vocab()
 
 
 @pytest.mark.slow
 def test_saving_and_loading_change_nothing(original, tokenizer, tmp_path):
-    for each in (original, tokenizer):
+    fingerprints = {each: each.fingerprint() for each in dict.fromkeys((original, tokenizer))}
+    for each, fingerprint in fingerprints.items():
         each.save(tmp_path / "new")
         loaded = Tokenizer.load(tmp_path / "new")
-        assert loaded.fingerprint() == each.fingerprint()
+        assert loaded.fingerprint() == fingerprint
         assert loaded.encode_batch(CODE) == each.encode_batch(CODE)
         assert (loaded.eos_id, loaded.special_ids) == (each.eos_id, each.special_ids)
     assert loaded.repaired() is loaded
-    assert (original.fingerprint() == tokenizer.fingerprint()) == (original is tokenizer)
+    assert (fingerprints[original] == fingerprints[tokenizer]) == (original is tokenizer)
 
 
 def assert_same_ids(ours, theirs, texts):
@@ -157,19 +163,18 @@ def assert_same_ids(ours, theirs, texts):
 
 
 @pytest.fixture(scope="module")
-def as_published(kind, folder, transformers):
+def as_published(kind, folder, transformers, in_transformers):
     """transformers' model classes split words their own way, whatever tokenizer.json says."""
-    rebuilt = kind in ("t5", "google/flan-t5-small", SMOLLM2)
-    loader = transformers.PreTrainedTokenizerFast if rebuilt else transformers.AutoTokenizer
-    eos = transformers.AutoTokenizer.from_pretrained(folder).eos_token
-    return loader.from_pretrained(folder, eos_token=eos)
+    if kind not in ("t5", "google/flan-t5-small", SMOLLM2):
+        return in_transformers
+    eos = in_transformers.eos_token
+    return transformers.PreTrainedTokenizerFast.from_pretrained(folder, eos_token=eos)
 
 
-def test_ids_equal_transformers(folder, original, as_published, transformers):
+def test_ids_equal_transformers(original, as_published, in_transformers):
     assert_same_ids(original, as_published, CODE)
-    theirs = transformers.AutoTokenizer.from_pretrained(folder)
-    assert_same_ids(original, theirs, PROSE)
-    assert original.special_ids == set(theirs.all_special_ids)
+    assert_same_ids(original, in_transformers, PROSE)
+    assert original.special_ids == set(in_transformers.all_special_ids)
 
 
 def test_ids_equal_transformers_on_mbpp(kind, original, as_published, mbpp):
@@ -180,7 +185,9 @@ def test_ids_equal_transformers_on_mbpp(kind, original, as_published, mbpp):
 
 
 @pytest.mark.parametrize("model_type", ["t5", "llama"])
-def test_transformers_opens_the_export(folder, tokenizer, transformers, tmp_path, model_type):
+def test_transformers_opens_the_export(
+    tokenizer, transformers, in_transformers, tmp_path, model_type
+):
     tokenizer.save(tmp_path)
     write_json(tmp_path / "config.json", {"model_type": model_type})
     theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
@@ -191,9 +198,8 @@ def test_transformers_opens_the_export(folder, tokenizer, transformers, tmp_path
     literal = "a</s>b<|endoftext|>"
     as_text = theirs.encode(literal, add_special_tokens=False, split_special_tokens=True)
     assert as_text == tokenizer.encode(literal)
-    source = transformers.AutoTokenizer.from_pretrained(folder)
     for role in ("bos_token", "eos_token", "pad_token"):
-        assert getattr(theirs, role) == getattr(source, role)
+        assert getattr(theirs, role) == getattr(in_transformers, role)
 
 
 @pytest.mark.parametrize("own_file", [False, True])

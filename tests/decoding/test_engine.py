@@ -126,7 +126,8 @@ def test_a_sample_depends_on_its_seed_example_and_number_alone(model):
 
 def test_samples_follow_the_models_distribution(model, next_logits):
     options = {"temperature": 0.7, "top_k": 3, "max_new_tokens": 2, "banned_ids": STOP_IDS}
-    (outputs,) = generate(model, [Request(PROMPTS[1])], num_samples=900, **options)
+    options |= {"num_samples": 900, "decode_batch_size": 64}
+    (outputs,) = generate(model, [Request(PROMPTS[1])], **options)
 
     def top(ids):
         logits = next_logits(PROMPTS[1], ids)
@@ -167,11 +168,12 @@ def test_new_prompts_and_weights_compile_nothing(caplog):
 def test_bfloat16_decodes_as_the_whole_model_predicts():
     model = toys.toy_model("llama", STOP_IDS)
     model.generator.set_precision("bfloat16")
+    pairs = []
     for rows in 1, 4:
         outputs = generate(model, list(map(Request, PROMPTS[:4])), decode_batch_size=rows)
-        for prompt, (output,) in zip(PROMPTS, outputs, strict=False):
-            logits = toys.logits_alone(model.generator, prompt, output.ids)
-            assert_close(logits[range(len(logits)), output.ids], logits.max(axis=1), 0.02)
+        pairs += [(p, output.ids) for p, (output,) in zip(PROMPTS, outputs, strict=False)]
+    for (_, ids), logits in zip(pairs, toys.logits_together(model.generator, pairs), strict=True):
+        assert_close(logits[range(len(logits)), ids], logits.max(axis=1), 0.02)
 
 
 @pytest.mark.parametrize(

@@ -28,29 +28,30 @@ def expected(model):
     return [logits_alone(model, *pair) for pair in PAIRS]
 
 
-def packed(model, rows, keys=None):
+def packed(model, rows, keys=None, count=3):
     examples = [model.example(*pair) for pair in PAIRS]
-    return pack(examples, rows, (max(rows) + 2, 80, 72), keys)
+    return pack(examples, rows, (count, 80, 72), keys)
 
 
 def by_example(batch, values):
     return [np.asarray(values)[batch.target.segments == i + 1] for i in range(len(PAIRS))]
 
 
-@pytest.mark.parametrize("rows", [[0, 0, 0, 0], [0, 1, 2, 3]], ids=["packed", "padded"])
-def test_an_example_in_a_batch_equals_that_example_alone(model, expected, rows):
-    batch = packed(model, rows)
-    logits = compiled(model, model.call)(batch)
-    assert np.isfinite(logits).all()
-    for actual, wanted in zip(by_example(batch, logits), expected, strict=True):
-        assert_close(actual, wanted)
+def test_an_example_packed_or_padded_equals_that_example_alone(model, expected):
+    call = compiled(model, model.call)
+    for rows in [0, 0, 0, 0], [0, 1, 2, 3]:
+        batch = packed(model, rows, count=5)
+        logits = call(batch)
+        assert np.isfinite(logits).all()
+        for actual, wanted in zip(by_example(batch, logits), expected, strict=True):
+            assert_close(actual, wanted)
 
 
 @pytest.mark.parametrize("paged", [False, True], ids=["whole", "paged"])
 def test_cached_equals_uncached(model, expected, paged, monkeypatch):
     monkeypatch.setattr(attention, "is_paged", lambda shape: paged)
     batch, step = packed(model, [0, 1, 0, 1]), compiled(model, model.step)
-    stale = jax.tree.map(lambda x: x + 3, model.empty_state(len(PAIRS), 24, 24))
+    stale = jax.tree.map(lambda x: np.asarray(x) + 3, model.empty_state(len(PAIRS), 24, 24))
     state = compiled(model, model.prefill)(stale, batch.context)
     inputs = [np.resize(ids, 24) for ids in by_example(batch, batch.target.ids)]
     steps = []

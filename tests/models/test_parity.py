@@ -16,7 +16,14 @@ from kcode.models.settings import LoraSettings, ModelSettings
 from kcode.models.sources import locate
 from kcode.training.objectives.sft import Supervised
 from tests import toys
-from tests.toys import assert_close, logits_alone, torch_greedy, torch_logits, torch_model
+from tests.toys import (
+    assert_close,
+    logits_alone,
+    logits_together,
+    torch_greedy,
+    torch_logits,
+    torch_model,
+)
 
 CODE = "def fib(n):\n\tif n < 2:\r\n        return n\n    return fib(n - 1) + {2: fib}[2](n - 2)\n"
 CODEGEN = "Salesforce/codegen-350M-mono"
@@ -32,44 +39,45 @@ def load(folder):
     return load_model(locate(str(folder)), ModelSettings())
 
 
-def check_against(torch, reference, model, prompts, target):
-    """Logits agree to 1e-4 of the largest, and greedy outputs are equal."""
-    for prompt in prompts:
-        with torch.no_grad():
-            expected = torch_logits(torch, reference, prompt, target).numpy()
-        # A repaired vocabulary has new rows from where the original's pieces end.
-        shared = 32100 if model.has_new_rows and len(expected[0]) == 32128 else None
-        actual = logits_alone(model.generator, prompt, target)
-        assert_close(actual[:, :shared], expected[:, :shared], 1e-4)
+def check_against(torch, references, model, prompts, target, more=()):
+    """Logits agree to 1e-4 of the largest, and greedy outputs are equal.
+
+    Returns the logits of `more` pairs, which are compiled with the rest.
+    """
+    logits = logits_together(model.generator, [*((prompt, target) for prompt in prompts), *more])
+    # A repaired vocabulary has new rows from where the original's pieces end.
+    shared = 32100 if model.has_new_rows and references[0].config.vocab_size == 32128 else None
     banned = tuple(range(shared, model.generator.vocab_size)) if shared else ()
     engine = Engine(model, DecodingSettings(max_new_tokens=20, banned_ids=banned))
     outputs = engine.generate([Request(prompt) for prompt in prompts])
-    expected = [torch_greedy(torch, reference, prompt, 20) for prompt in prompts]
-    assert [output.ids for (output,) in outputs] == expected
+    for reference in references:
+        for prompt, actual, (output,) in zip(prompts, logits, outputs, strict=False):
+            with torch.no_grad():
+                expected = torch_logits(torch, reference, prompt, target).numpy()
+            assert_close(actual[:, :shared], expected[:, :shared], 1e-4)
+            assert output.ids == torch_greedy(torch, reference, prompt, 20)
+    return logits[len(prompts) :]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", toys.CONFIGS | toys.VARIANTS)
-def test_export_computes_the_same_in_transformers(name, torch, transformers, tmp_path):
+def test_an_export_computes_the_same_in_transformers_and_comes_back_sharded(
+    name, torch, transformers, tmp_path
+):
     model = toys.toy_model(name)
-    model.save(tmp_path)
-    _, (prompt, target), (other, _) = toys.random_pairs(3, longest=40)
-    check_against(torch, torch_model(transformers, tmp_path), model, [prompt, other], target)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", toys.CONFIGS | toys.VARIANTS)
-def test_what_transformers_saves_loads_sharded(name, torch, transformers, tmp_path):
-    toys.toy_model(name).save(tmp_path / "ours")
+    model.save(tmp_path / "ours")
     reference = torch_model(transformers, tmp_path / "ours")
+    _, (prompt, target), (other, _) = toys.random_pairs(3, longest=40)
+    check_against(torch, [reference], model, [prompt, other], target)
+
     reference.save_pretrained(tmp_path / "theirs", max_shard_size="40KB")
     # For Qwen2, AutoTokenizer would put Qwen's own class in place of the one that is named.
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(tmp_path / "ours")
     tokenizer.save_pretrained(tmp_path / "theirs")
     assert (tmp_path / "theirs/model.safetensors.index.json").exists()
-    prompt, target = toys.random_pairs(2)[1]
-    expected = torch_logits(torch, reference, prompt, target).detach()
-    assert_close(logits_alone(load(tmp_path / "theirs").generator, prompt, target), expected)
+    pairs = [(prompt, target), (other, target)]
+    logits, _ = logits_together(load(tmp_path / "theirs").generator, pairs)
+    assert_close(logits, torch_logits(torch, reference, prompt, target).detach())
 
 
 @pytest.mark.parametrize("name", toys.CONFIGS)
@@ -137,9 +145,9 @@ def test_codet5_file_layout(torch, transformers, tmp_path):
     prompts, target = [model.encode_prompt(text) for text in TEXTS], model.encode_target(CODE)
     assert target == transformers.AutoTokenizer.from_pretrained(tmp_path)(CODE).input_ids
     assert (target[0], target[-1], model.has_new_rows) == (1, 2, False)
-    check_against(torch, reference, model, prompts, target)
     model.save(tmp_path / "export")
-    check_against(torch, torch_model(transformers, tmp_path / "export"), model, prompts[:1], target)
+    exported = torch_model(transformers, tmp_path / "export")
+    check_against(torch, [reference, exported], model, prompts, target)
 
 
 def test_gpt2_weights_without_their_prefix_and_with_masks(tmp_path):
@@ -185,7 +193,7 @@ def test_codegen_file_layout(torch, transformers, tmp_path):
     )
     target = model.encode_target(CODE)
     assert target[:-1] == transformers.AutoTokenizer.from_pretrained(tmp_path)(CODE).input_ids
-    check_against(torch, reference, model, [ids], target)
+    check_against(torch, [reference], model, [ids], target)
     model.save(tmp_path / "export")
     assert transformers.AutoTokenizer.from_pretrained(tmp_path / "export")(text).input_ids == ids
 
@@ -203,15 +211,19 @@ def test_codegen_file_layout(torch, transformers, tmp_path):
     ],
 )
 def test_published_models(name, torch, transformers, hub_folder, tmp_path):
+    if name not in ("google-t5/t5-small", "distilbert/distilgpt2"):  # These compile as for users.
+        toys.compile_quickly()
     folder = hub_folder(name)
     model, original = load(folder), transformers.AutoTokenizer.from_pretrained(folder)
     prompts = [original(text).input_ids for text in TEXTS]
-    check_against(torch, torch_model(transformers, folder), model, prompts, prompts[0])
+    code = prompts[0], model.encode_target(CODE)
+    (logits,) = check_against(
+        torch, [torch_model(transformers, folder)], model, prompts, prompts[0], [code]
+    )
 
     model.save(tmp_path)
-    target = model.encode_target(CODE)
     exported = transformers.AutoTokenizer.from_pretrained(tmp_path)
     assert exported.decode(exported(CODE).input_ids, skip_special_tokens=True) == CODE
     with torch.no_grad():
-        expected = torch_logits(torch, torch_model(transformers, tmp_path), prompts[0], target)
-    assert_close(logits_alone(model.generator, prompts[0], target), expected, 1e-4)
+        expected = torch_logits(torch, torch_model(transformers, tmp_path), *code)
+    assert_close(logits, expected, 1e-4)

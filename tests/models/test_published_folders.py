@@ -11,6 +11,7 @@ import huggingface_hub
 import pytest
 import tokenizers
 
+from kcode.config.command import Call
 from kcode.data.tokenizer import Tokenizer
 from kcode.decoding.engine import Engine, Request
 from kcode.decoding.settings import DecodingSettings
@@ -80,7 +81,7 @@ def test_perplexity_is_transformers_with_a_bos_before_every_block(
         ).item()
     given = {"model": str(base), "data": str(tmp_path / "a.jsonl"), "block_size": 16}
     given |= {"cache_dir": str(tmp_path / "cache"), "output_dir": str(tmp_path / "run")}
-    result = VERBS["evaluate"].run(given | {"part_tokens": 64}).values
+    result = VERBS["evaluate"].run(Call(given | {"part_tokens": 64})).values
     assert result["perplexity"] == pytest.approx(math.exp(nats / len(ids)), rel=1e-4)
     assert result["bits_per_byte"] == pytest.approx(nats / math.log(2) / len(CODE[1]), rel=1e-4)
     assert result["tokens"] == len(ids)
@@ -95,14 +96,14 @@ def test_a_run_trains_on_blocks_with_a_bos_unless_it_began_without(base, in_temp
     given = {"model": str(base), "data": str(tmp_path / "a.jsonl"), "block_size": 16}
     given |= {"cache_dir": str(tmp_path / "cache"), "output_dir": str(tmp_path / "run")}
     given |= {"validation_fraction": 0.0, "batch_size": 8, "dry_run": True}
-    new = VERBS["train"].run(given).values
+    new = VERBS["train"].run(Call(given)).values
     assert [block["reads"][:3] for block in new["batch"]] == ["<s>"] * new["counts"]["blocks"]
 
     def resumed(inputs):
         config = {"format_version": 1, "recipe": "causal_lm", "settings": new["settings"]}
         (tmp_path / "run").mkdir(exist_ok=True)
         (tmp_path / "run/config.json").write_text(json.dumps(config | {"inputs": inputs}))
-        return VERBS["train"].run(given).values["batch"]
+        return VERBS["train"].run(Call(given)).values["batch"]
 
     assert resumed({"reading": "2"}) == new["batch"]
     old = resumed({})
