@@ -18,6 +18,7 @@ def test_random_kills_change_no_bit():
     assert "4 kills" in result.stdout
 
 
+@pytest.mark.optimised
 def test_the_tiny_preset_needs_no_network(tmp_path):
     script = """if True:
         import sys
