@@ -7,9 +7,8 @@ import jax
 import pytest
 from hypothesis import settings
 
-from kcode.training.devices.allocator import (
-    share_one_arena,  # Importing kcode picks the Keras backend.
-)
+# Importing kcode picks the Keras backend.
+from kcode.training.devices.allocator import share_one_arena
 
 share_one_arena()
 

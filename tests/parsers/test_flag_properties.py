@@ -22,7 +22,6 @@ from kcode.tasks.kernel_synthesis.targets import typed_targets
 from tests.parsers.strategies import JSON_VALUES, joined
 
 
-@dataclasses.dataclass(frozen=True)
 class Kinds(Settings):
     """One setting of each kind."""
 

@@ -25,7 +25,6 @@ from tests.stored.test_formats import STORED
 from tests.tasks.mbpp.task_files import load, row, write
 
 
-@dataclasses.dataclass(frozen=True)
 class Flags(Settings):
     """What a run is here."""
 

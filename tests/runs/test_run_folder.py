@@ -1,4 +1,3 @@
-import dataclasses
 import importlib
 import json
 import logging
@@ -9,7 +8,7 @@ import sys
 
 import pytest
 
-from kcode.config.settings import Settings, setting
+from kcode.config.settings import Settings, group, setting
 from kcode.errors import InputError, KcodeError
 from kcode.runs import lock
 from kcode.runs.folder import RunFolder, read_config
@@ -20,16 +19,14 @@ from tests.training.kill_points import call, contents, killed_at_each_change
 logger = logging.getLogger("kcode.test")
 
 
-@dataclasses.dataclass(frozen=True)
 class Model(Settings):
     lora_targets: tuple[str, ...] = setting(("q", "v"), "")
 
 
-@dataclasses.dataclass(frozen=True)
 class Toy(Settings):
     learning_rate: float = setting(0.1, "")
     log_steps: int = setting(1, "", free=True)
-    model: Model = dataclasses.field(default_factory=Model)
+    model: Model = group()
 
 
 def begin(path, recipe="toy", inputs=None, **settings):

@@ -1,6 +1,5 @@
 """Sample checkpoints, and what the tests do with them in an interpreter of their own."""
 
-import dataclasses
 import itertools
 import os
 import resource
@@ -21,7 +20,6 @@ from kcode.runs.folder import RunFolder
 from tests.training.kill_points import killed_at_each_change
 
 
-@dataclasses.dataclass(frozen=True)
 class Toy(Settings):
     rate: float = setting(0.1, "Changes what is learned.")
 

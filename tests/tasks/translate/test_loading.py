@@ -16,8 +16,9 @@ from kcode.environments.translation.problem import Direction
 from kcode.errors import InputError
 from kcode.models.language_model import load_model
 from kcode.models.settings import ModelSettings
+from kcode.models.sources import locate
 from kcode.models.torch_pickle import read_state_dict
-from kcode.tasks.translate.compat import baseline_direction, baseline_folder, is_baseline, locate
+from kcode.tasks.translate.compat import baseline_direction, baseline_folder, is_baseline
 from kcode.tasks.translate.keywords import with_keywords
 from kcode.tasks.translate.translator import banned_ids
 from tests import toys

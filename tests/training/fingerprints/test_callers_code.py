@@ -1,6 +1,5 @@
 """A run's start, with the rewards and the optimizers that `kcode.train` is passed."""
 
-import dataclasses
 import json
 import sys
 
@@ -9,7 +8,7 @@ import pytest
 
 from kcode.config.command import Call
 from kcode.config.flags import REPEATED_RUN
-from kcode.config.settings import Settings, setting
+from kcode.config.settings import Settings, group, setting
 from kcode.environments.episode import Episode, Task
 from kcode.errors import InputError
 from kcode.judging.extraction import Completion
@@ -21,10 +20,9 @@ from kcode.training.rl_settings import RlSettings
 from tests.training.rl.toy_rl import Unjudged
 
 
-@dataclasses.dataclass(frozen=True)
 class Toy(Settings):
     preset: str = setting("tiny", "")
-    rl: RlSettings = dataclasses.field(default_factory=RlSettings)
+    rl: RlSettings = group()
 
 
 @pytest.fixture
