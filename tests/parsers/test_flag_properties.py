@@ -1,6 +1,5 @@
 """Flags, settings files, and the small languages inside a flag's value."""
 
-import dataclasses
 import json
 import math
 from pathlib import Path
@@ -61,7 +60,6 @@ def test_flags_toml_and_json_give_the_same_settings(tmp_path_factory, values, da
         assert read(f"--config={path}") == values
 
 
-@dataclasses.dataclass(frozen=True)
 class MoreKinds(Kinds):
     may_be: bool | None = setting(None, "")
     one_way: str = setting("a-b", "", choices=("a-b", "c"))
