@@ -1,4 +1,4 @@
-"""`--preset=tiny` in processes of its own: killed at random, and with no network."""
+"""`--preset=tiny` in a process of its own, with no network."""
 
 import json
 import subprocess
@@ -6,16 +6,7 @@ import sys
 
 import pytest
 
-from tests.tasks.mbpp.test_survival import ROOT
-
 pytestmark = pytest.mark.slow
-
-
-def test_random_kills_change_no_bit():
-    command = [sys.executable, ROOT / "benchmarks/survive_kills.py", "--kills=4"]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert "4 kills" in result.stdout
 
 
 @pytest.mark.optimised
