@@ -17,7 +17,7 @@ import torch
 import transformers
 
 from kcode.data.records import read_records
-from kcode.environments.python.humaneval_protocols import FUNCTION_ENDS
+from kcode.environments.programs.humaneval_protocols import FUNCTION_ENDS
 from kcode.execution.program import Program, Verdict
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.settings import SandboxSettings

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kcode.data.tokenizer import Tokenizer
-from kcode.environments.python import prompts
+from kcode.environments.programs import prompts
 from kcode.models.sources import locate
 from kcode.tasks.causal_lm.humaneval import load_benchmark
 from kcode.tasks.mbpp.data import load_tasks

@@ -2,8 +2,8 @@ import random
 from itertools import product
 
 from kcode.environments.episode import Prompt
-from kcode.environments.python.environment import PythonEnvironment
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs.environment import ProgramEnvironment
+from kcode.environments.programs.task import ProgramTask
 from kcode.rollouts.benchmark import Benchmark
 from kcode.rollouts.engine_policy import EnginePolicy
 from kcode.training import driver, sft
@@ -15,16 +15,16 @@ SENTENCES = {"+": "Add {} and {}.", "-": "From {} take {}.", "*": "Multiply {} b
 TINY = {"model": "scratch-llama", "epochs": 12, "learning_rate": 3e-3, "max_new_tokens": 16}
 
 
-class Arithmetic(PythonEnvironment):
+class Arithmetic(ProgramEnvironment):
     """The prompt opens the program, and the model finishes the line."""
 
-    def prompt(self, task: PythonTask) -> Prompt:
+    def prompt(self, task: ProgramTask) -> Prompt:
         return Prompt(f"# {task.text}\nanswer =", opening="answer =", stops=("\n",))
 
 
-def problem(a: int, sign: str, b: int) -> PythonTask:
+def problem(a: int, sign: str, b: int) -> ProgramTask:
     text, value = SENTENCES[sign].format(a, b), f"{a} {sign} {b}"
-    return PythonTask(value, text, f"answer = {value}", tests=(f"assert answer == {value}",))
+    return ProgramTask(value, text, f"answer = {value}", tests=(f"assert answer == {value}",))
 
 
 def plan(job: Job[TuningSettings]) -> Plan:

@@ -46,12 +46,18 @@ class Program:
 
     `code`, `setup` and each of `tests` (an assert statement or a whole script) run in that order
     in one namespace. Each of `cases` runs `code` and `setup` as a script in a fresh process.
+
+    `prelude` runs before `code`, as if it were its first lines. `names` are what the task asks the
+    program to define: only those stand in for a built-in of the same name in the tests.
     """
 
     code: str
     setup: str = ""
     tests: tuple[str, ...] = ()
     cases: tuple[Case, ...] = ()
+    language: str = "python"
+    prelude: str = ""
+    names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.tests, str):

@@ -7,8 +7,8 @@ from pathlib import Path
 from kcode.config.command import Call
 from kcode.data.records import Record, read_records
 from kcode.environments.episode import Episode, T
-from kcode.environments.python.environment import PythonEnvironment
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs.environment import ProgramEnvironment
+from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.judging.extraction import Completion
 
@@ -25,10 +25,10 @@ def passed_records(call: Call) -> list[Record] | None:
 def read_samples(
     call: Call,
     file: str,
-    environment: PythonEnvironment,
-    tasks: Mapping[str, PythonTask],
+    environment: ProgramEnvironment,
+    tasks: Mapping[str, ProgramTask],
     data: str,
-) -> list[Episode[PythonTask]]:
+) -> list[Episode[ProgramTask]]:
     """An episode for each record of `task_id` and a program, in their order."""
     episodes, prefix = [], environment.id_prefix
     path, passed = Path(file).expanduser(), passed_records(call)

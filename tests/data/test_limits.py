@@ -14,7 +14,7 @@ from kcode.config.command import Call
 from kcode.data import limits, records
 from kcode.data.records import read_records, stream_records
 from kcode.data.source_folders import Skipped
-from kcode.environments.python.environment import PythonEnvironment
+from kcode.environments.programs.environment import ProgramEnvironment
 from kcode.errors import InputError
 from kcode.rollouts.samples import read_samples
 from kcode.tasks.causal_lm import humaneval
@@ -32,7 +32,7 @@ from kcode.tasks.translate.predictions import read_predictions
 TASK = {"task_id": 1, "text": "Set x.", "code": "x = 1", "test_list": ["assert x == 1"]}
 LOADERS = {
     "tasks": lambda path: mbpp.load_tasks(DataSettings(data=str(path))),
-    "samples": lambda path: read_samples(Call(), str(path), PythonEnvironment(None), {}, ""),
+    "samples": lambda path: read_samples(Call(), str(path), ProgramEnvironment(None), {}, ""),
     "humaneval": lambda path: humaneval.load_benchmark(str(path), None),
     "pairs": lambda path: read_pair_records({path: ""}, "java"),
     "predictions": lambda path: read_predictions(path, [], "java"),

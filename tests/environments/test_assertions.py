@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from kcode.environments.python.prompts import assertions
+from kcode.environments.programs.prompts import assertions
 
 LINES = [
     "x = 'é\u2028'; assert f('日本') == 1; assert g(x)  # assert h()",

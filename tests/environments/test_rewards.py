@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from kcode.environments.episode import Episode, Task
-from kcode.environments.python.environment import PythonEnvironment
+from kcode.environments.programs.environment import ProgramEnvironment
 from kcode.environments.rewards import import_reward, named_rewards, read_weights
 from kcode.errors import InputError, KcodeError
 from kcode.judging.extraction import Completion
@@ -18,7 +18,7 @@ def rewarded(**parts):
     """The episodes, under a user's functions of `(outputs, examples)` with their weights."""
     words = [f"own:{name}={weight}" for name, (weight, _) in parts.items()]
     passed = {f"own:{name}": reward for name, (_, reward) in parts.items()}
-    rewards = named_rewards(words, PythonEnvironment(None), passed)
+    rewards = named_rewards(words, ProgramEnvironment(None), passed)
     return rewards(list(map(Episode, EXAMPLES, OUTPUTS)))
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from kcode.config.command_line import read_flags
 from kcode.config.flags import OLD_FLAG_USED, read_keywords
 from kcode.config.settings import Settings, setting
-from kcode.environments.python.prompts import render, shortened
+from kcode.environments.programs.prompts import render, shortened
 from kcode.environments.rewards import read_weights
 from kcode.errors import InputError
 from kcode.metrics.features import SPACES

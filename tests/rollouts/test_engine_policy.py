@@ -7,9 +7,9 @@ import pytest
 from kcode.decoding.engine import Output
 from kcode.decoding.settings import DecodingSettings
 from kcode.environments.episode import Prompt, Task
-from kcode.environments.python import prompts
-from kcode.environments.python.functions import Functions
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs import prompts
+from kcode.environments.programs.functions import Functions
+from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.models.prompt_format import PromptFormat
 from kcode.rollouts.engine_policy import Budget, EnginePolicy
@@ -22,7 +22,7 @@ MODEL = SimpleNamespace(
     tokenizer=SimpleNamespace(prefix_ids=b"<"),
     generator=SimpleNamespace(max_positions=100, example=lambda *ids: tuple(map(bytes, ids))),
 )
-TASK = PythonTask("t", "Double.", tests=("assert f(1) == 2", "assert f(2) == 4"))
+TASK = ProgramTask("t", "Double.", tests=("assert f(1) == 2", "assert f(2) == 4"))
 
 
 class Silent(EnginePolicy):
@@ -78,7 +78,7 @@ def test_a_template_that_is_itself_too_long_is_refused():
 
 
 def test_a_long_demonstration_is_left_out_and_never_cut(caplog):
-    solutions = {PythonTask("short", "abc"): "x = 1", PythonTask("long", "abcd"): "x = 2"}
+    solutions = {ProgramTask("short", "abc"): "x = 1", ProgramTask("long", "abcd"): "x = 2"}
     assert demonstrations(policy(5), Functions(None), solutions, "train") == [(b"<abc>", b"x = 1")]
     assert "1 of 2 train tasks are over 5 tokens (--max-prompt-tokens)" in caplog.text
     assert "are left out (long)" in caplog.text

@@ -3,17 +3,17 @@
 import pytest
 
 from kcode.environments.episode import Turn
-from kcode.environments.python.functions import Functions
-from kcode.environments.python.humaneval import HumanEval
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs.functions import Functions
+from kcode.environments.programs.humaneval import HumanEval
+from kcode.environments.programs.task import ProgramTask
 from kcode.execution.program import Case, Verdict
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.settings import SandboxSettings
 from kcode.models.prompt_format import PromptFormat
 from kcode.rollouts.rollout import rollout
 
-FUNCTION = PythonTask("function", "Double.", tests=("assert f(1) == 2", "assert f(2) == 4"))
-SCRIPT = PythonTask("script", "Echo.", cases=(Case("a", "a"), Case("b", "b")))
+FUNCTION = ProgramTask("function", "Double.", tests=("assert f(1) == 2", "assert f(2) == 4"))
+SCRIPT = ProgramTask("script", "Echo.", cases=(Case("a", "a"), Case("b", "b")))
 
 
 class Scripted:
@@ -59,7 +59,7 @@ def test_the_template_decides_which_tests_are_shown(sandbox, template, is_shown)
 
 
 def test_a_test_that_does_not_parse_is_hidden_and_fails(sandbox):
-    task = PythonTask("broken", 'def f():\n    """assert f()"""', tests=("assert f(",))
+    task = ProgramTask("broken", 'def f():\n    """assert f()"""', tests=("assert f(",))
     (episode,) = rollout(Scripted(broken=["\n    return 1"]), HumanEval(sandbox), [task])
     assert (episode.passed, [test.is_shown for test in episode.outcome.tests]) == (False, [False])
 

@@ -16,8 +16,8 @@ from kcode.config.command import Call
 from kcode.data.corpus import find_corpus
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.data.source_folders import Skipped
-from kcode.environments.python.humaneval import HumanEval
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs.humaneval import HumanEval
+from kcode.environments.programs.task import ProgramTask
 from kcode.environments.translation.problem import Problem
 from kcode.rollouts.samples import read_samples
 from kcode.tasks.causal_lm import humaneval
@@ -89,7 +89,7 @@ def mbpp_tasks(path):
 
 
 def mbpp_samples(path):
-    tasks = {"1": PythonTask("1", "first"), "2": PythonTask("2", "second")}
+    tasks = {"1": ProgramTask("1", "first"), "2": ProgramTask("2", "second")}
     return [(task.text, code) for task, code in samples_in(path, mbpp.TaskSet("", "", tasks, {}))]
 
 
@@ -99,7 +99,7 @@ def humaneval_tasks(path):
 
 
 def humaneval_samples(path):
-    tasks = {"HumanEval/3": PythonTask("HumanEval/3", "def f():\n")}
+    tasks = {"HumanEval/3": ProgramTask("HumanEval/3", "def f():\n")}
     return [one.code for one in read_samples(Call(), str(path), HumanEval(None), tasks, "")]
 
 

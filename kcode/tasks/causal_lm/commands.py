@@ -3,7 +3,7 @@
 import functools
 
 from kcode.config.command import Verb
-from kcode.environments.python.humaneval_protocols import PROTOCOLS
+from kcode.environments.programs.humaneval_protocols import PROTOCOLS
 from kcode.judging.protocols import with_protocol
 from kcode.tasks.causal_lm import settings
 from kcode.tasks.causal_lm.presets import OLD_FLAGS

@@ -3,8 +3,8 @@
 from kcode.config.command import Call, Result
 from kcode.data.corpus import find_corpora, find_corpus, named_splits
 from kcode.data.corpus_settings import CorpusSettings
-from kcode.environments.python.humaneval import HumanEval
-from kcode.environments.python.humaneval_protocols import PROTOCOLS
+from kcode.environments.programs.humaneval import HumanEval
+from kcode.environments.programs.humaneval_protocols import PROTOCOLS
 from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox
 from kcode.models.language_model import LanguageModel, load_model

@@ -11,8 +11,8 @@ from kcode.data.corpus_settings import CorpusSettings
 from kcode.data.text_files import read_text
 from kcode.decoding.engine import LONGEST_PROMPT
 from kcode.environments.episode import Prompt
-from kcode.environments.python.environment import PythonEnvironment
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs.environment import ProgramEnvironment
+from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.settings import SandboxSettings
@@ -32,14 +32,14 @@ _NEW_TOKENS = 128
 _ENDS = {r"\n\n\n": 0, r"^(#|'''|\"\"\")": 0, r"^def\b": 1, r"^print\b": 1}
 
 
-class Continuation(PythonEnvironment):
+class Continuation(ProgramEnvironment):
     """A task's text is the beginning of a program, or a message that asks for one."""
 
     def __init__(self, chat: bool) -> None:
         super().__init__(Sandbox(SandboxSettings()))  # It is never opened: nothing is judged.
         self._chat = chat
 
-    def prompt(self, task: PythonTask) -> Prompt:
+    def prompt(self, task: ProgramTask) -> Prompt:
         if self._chat:
             return Prompt(task.text, chat=True)
         rule = functools.partial(end_of, task.text)
@@ -53,7 +53,7 @@ def generate(call: Call) -> Result:
     usual = {"max_new_tokens": _NEW_TOKENS} | (ORIGINAL_SAMPLING if samples_as_original else {})
     settings = GenerateSettings.from_flat(usual | values)
     name = settings.prompt.file or "the one given"
-    task = PythonTask(name, _prompt(settings.prompt), where="The prompt")
+    task = ProgramTask(name, _prompt(settings.prompt), where="The prompt")
     with using_devices(settings.devices, settings.common.cache_path):
         model, budget = load_causal(settings), Budget(LONGEST_PROMPT, "kcode's limit")
         policy = EnginePolicy.budgeted(model, settings.decoding, settings.common.seed, budget)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kcode.data.records import EXTENSIONS, Record, extension, read_records
 from kcode.data.source_folders import data_files
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 
 TASKS = 164
@@ -20,11 +20,11 @@ class TaskSet(NamedTuple):
     """`size` is that of the whole set, of which a file may hold a part."""
 
     name: str
-    tasks: dict[str, PythonTask]
+    tasks: dict[str, ProgramTask]
     size: int
 
 
-def passages(task: PythonTask) -> list[str | None]:
+def passages(task: ProgramTask) -> list[str | None]:
     """What would give a task away in training data: its docstring, or its solution."""
     return [task.text.rpartition(f"def {task.entry_point}")[2].partition("\n")[2], task.code]
 
@@ -55,7 +55,7 @@ def load_benchmark(data: str, cache_dir: Path | None) -> TaskSet:
         path = task_file(data) or Path(os.path.expanduser(data))
         is_records = os.path.isfile(path) and extension(path) in EXTENSIONS
         records = read_records(path) if is_records else []
-    tasks: dict[str, PythonTask] = {}
+    tasks: dict[str, ProgramTask] = {}
     for record in records:
         if (task := _task(record)).id in tasks:
             raise record.error(f"the task id {task.id} is used twice; give each task its own.")
@@ -78,7 +78,7 @@ def _is_named(data: str) -> bool:
     return folded == "humaneval" and not os.path.exists(data)
 
 
-def _task(record: Record) -> PythonTask:
+def _task(record: Record) -> ProgramTask:
     if not (name := record.text("entry_point").strip()).isidentifier():
         raise record.error(f"the entry point is {name[:40]!r}; give a function's name.")
     if record.has("plus_input"):
@@ -90,4 +90,4 @@ def _task(record: Record) -> PythonTask:
     solution = record.text("canonical_solution") if record.has("canonical_solution") else None
     prompt, test = (record.text(field).replace("\r\n", "\n") for field in ("prompt", "test"))
     tests = (f"{test}\ncheck({name})",)
-    return PythonTask(record.key("task_id"), prompt, solution, tests=tests, entry_point=name)
+    return ProgramTask(record.key("task_id"), prompt, solution, tests=tests, entry_point=name)

@@ -12,7 +12,7 @@ from kcode.data.corpus import Corpus, find_corpora
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.data.marks import Marks
 from kcode.data.source_folders import Skipped
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.models.language_model import LanguageModel
 from kcode.runs.provenance import Examples, HeldOut, Provenance, RunRecord
@@ -71,7 +71,7 @@ class Reader:
             places=places,
         )
 
-    def tasks(self) -> Examples[PythonTask]:
+    def tasks(self) -> Examples[ProgramTask]:
         return Examples(
             "causal_lm",
             "",

@@ -1,7 +1,7 @@
 """`score`: judges HumanEval samples that were written elsewhere. Imports no JAX."""
 
 from kcode.config.command import Call, Result
-from kcode.environments.python.humaneval import HumanEval
+from kcode.environments.programs.humaneval import HumanEval
 from kcode.execution.sandbox import Sandbox
 from kcode.rollouts import benchmark
 from kcode.rollouts.samples import read_samples, sampled

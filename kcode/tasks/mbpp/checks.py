@@ -5,9 +5,9 @@ from typing import Any
 
 from kcode.config.settings import flag
 from kcode.data.splits import chosen_split
-from kcode.environments.python.environment import REWARDS
-from kcode.environments.python.prompts import choose_format
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs.environment import REWARDS
+from kcode.environments.programs.prompts import choose_format
+from kcode.environments.programs.task import ProgramTask
 from kcode.environments.rewards import read_weights
 from kcode.errors import InputError
 from kcode.judging.assertions import parse
@@ -49,12 +49,12 @@ def refuse_supervised_flags(given: Mapping[str, Any], rl: str | None) -> None:
         )
 
 
-def task_of(settings: TaskSettings) -> PythonTask:
+def task_of(settings: TaskSettings) -> ProgramTask:
     try:
         tests = read_tests(list(settings.test)).tests if settings.test else ()
     except ValueError as error:
         raise InputError(f"--test: {error}") from None
-    return PythonTask("", str(settings.task), tests=tests, where="the command line")
+    return ProgramTask("", str(settings.task), tests=tests, where="the command line")
 
 
 def signature_of(text: str | None) -> str:

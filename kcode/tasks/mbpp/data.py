@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from kcode.config.settings import flag
 from kcode.data.records import Record
 from kcode.data.splits import chosen_split, split_named, split_sizes
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.execution.program import Verdict
 from kcode.tasks.mbpp.data_settings import DataSettings
@@ -41,11 +41,11 @@ class TaskSet:
 
     name: str
     fingerprint: str
-    by_id: Mapping[str, PythonTask] = dataclasses.field(repr=False)
+    by_id: Mapping[str, ProgramTask] = dataclasses.field(repr=False)
     split_by_id: Mapping[str, str] = dataclasses.field(repr=False)
     drawn: tuple[str, ...] = ()
 
-    def split(self, name: str) -> list[PythonTask]:
+    def split(self, name: str) -> list[ProgramTask]:
         """The tasks of `train`, `validation`, `test`, `prompt` or `all`. Never empty."""
         if (split := chosen_split(name, SPLITS)) == "all":
             return list(self.by_id.values())
@@ -77,7 +77,7 @@ def load_tasks(
     records = [record for record, _, _ in rows]
     has = {setting: _is_used(records, settings, setting) for setting in FIELD_NAMES}
 
-    by_id: dict[str, PythonTask] = {}
+    by_id: dict[str, ProgramTask] = {}
     given: dict[str, str] = {}
     for position, (record, split, task) in enumerate(rows, 1):
         task_id = str(position)
@@ -102,7 +102,7 @@ def load_tasks(
     return task_set
 
 
-def report_references(tasks: Sequence[PythonTask], sandbox: "Sandbox") -> list[str]:
+def report_references(tasks: Sequence[ProgramTask], sandbox: "Sandbox") -> list[str]:
     """Warns of the references that fail their own tests, and returns their ids."""
     solved = [task for task in dict.fromkeys(tasks) if task.code is not None]
     parts = (solved[start : start + _RUN_AT_ONCE] for start in range(0, len(solved), _RUN_AT_ONCE))
@@ -132,7 +132,7 @@ def report_references(tasks: Sequence[PythonTask], sandbox: "Sandbox") -> list[s
 
 def _checked(
     rows: Iterable[tuple[Record, str | None]], settings: DataSettings
-) -> Iterator[tuple[Record, str | None, PythonTask]]:
+) -> Iterator[tuple[Record, str | None, ProgramTask]]:
     """Each row with its task, which has no id yet. Reading stops at the first bad record."""
     places: dict[str, str] = {}
     for record, split in rows:
@@ -169,11 +169,11 @@ def _read_split(record: Record, settings: DataSettings) -> str:
     return split
 
 
-def _natural_order(task: PythonTask) -> tuple[str, str]:
+def _natural_order(task: ProgramTask) -> tuple[str, str]:
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), task.id), task.id
 
 
-def _fingerprint(tasks: Sequence[PythonTask], splits: Mapping[str, str]) -> str:
+def _fingerprint(tasks: Sequence[ProgramTask], splits: Mapping[str, str]) -> str:
     digest = hashlib.sha256()
     for task in tasks:
         cases = [text for case in task.cases for text in (case.stdin, case.expected)]

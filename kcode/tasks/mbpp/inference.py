@@ -7,8 +7,8 @@ import logging
 from typing import Any
 
 from kcode.config.command import Call, Result
-from kcode.environments.python import prompts
-from kcode.environments.python.functions import Functions
+from kcode.environments.programs import prompts
+from kcode.environments.programs.functions import Functions
 from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox, worker_count
 from kcode.judging.summary import joined_samples, verdict_line

@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs.task import ProgramTask
 from kcode.runs.provenance import Examples, RunRecord
 from kcode.tasks.mbpp.data import TaskSet, load_tasks
 from kcode.tasks.mbpp.data_settings import DataSettings
 
 
-def examples_of(task_set: TaskSet, cache_dir: Path | None) -> Examples[PythonTask]:
-    def reread(run: RunRecord) -> Examples[PythonTask]:
+def examples_of(task_set: TaskSet, cache_dir: Path | None) -> Examples[ProgramTask]:
+    def reread(run: RunRecord) -> Examples[ProgramTask]:
         settings = DataSettings.from_flat(run.settings)
         return examples_of(load_tasks(settings, cache_dir, quiet=True), cache_dir)
 
-    splits: dict[str, list[PythonTask]] = {"train": []}
+    splits: dict[str, list[ProgramTask]] = {"train": []}
     for task in task_set.by_id.values():
         splits.setdefault(task_set.split_by_id[task.id], []).append(task)
     return Examples(
@@ -29,6 +29,6 @@ def examples_of(task_set: TaskSet, cache_dir: Path | None) -> Examples[PythonTas
     )
 
 
-def _parts(task: PythonTask) -> tuple[str, str, str]:
+def _parts(task: ProgramTask) -> tuple[str, str, str]:
     tests = [*task.tests, *(f"{case.stdin}|{case.expected}" for case in task.cases)]
     return task.text, task.code or "", "".join(sorted(tests, key=lambda test: test.split()))

@@ -10,7 +10,7 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs.task import ProgramTask
 
 SPLIT_IDS = {
     "prompt": range(1, 11),
@@ -21,20 +21,20 @@ SPLIT_IDS = {
 EDITION_SIZES = {"full": 974, "sanitized": 427}
 
 
-def official_split(task: PythonTask) -> str | None:
+def official_split(task: ProgramTask) -> str | None:
     """The split of a task that has the id and the text of one in MBPP; None for any other."""
     if _digest(task.id, task.text) not in _known()["texts"]:
         return None
     return next((split for split, ids in SPLIT_IDS.items() if task.id in map(str, ids)), None)
 
 
-def edition_of(tasks: Sequence[PythonTask]) -> str | None:
+def edition_of(tasks: Sequence[ProgramTask]) -> str | None:
     """The edition that holds all these tasks with these very tests, if one does."""
     found = {_tests_digest(task) for task in tasks}
     return next((edition for edition in EDITION_SIZES if found <= _known()[edition]), None)
 
 
-def digests(editions: Mapping[str, Sequence[PythonTask]]) -> dict[str, str]:
+def digests(editions: Mapping[str, Sequence[ProgramTask]]) -> dict[str, str]:
     """The content of `official_digests.json`, given the tasks of each edition."""
     table = {name: {_tests_digest(task) for task in tasks} for name, tasks in editions.items()}
     table["texts"] = {_digest(task.id, task.text) for tasks in editions.values() for task in tasks}
@@ -47,7 +47,7 @@ def _known() -> dict[str, frozenset[str]]:
     return {name: frozenset(found.split()) for name, found in table.items()}
 
 
-def _tests_digest(task: PythonTask) -> str:
+def _tests_digest(task: ProgramTask) -> str:
     return _digest(task.id, task.text, task.setup, *task.tests)
 
 

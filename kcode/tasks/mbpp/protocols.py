@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from kcode.environments.python import prompts
-from kcode.environments.python.functions import Functions
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs import prompts
+from kcode.environments.programs.functions import Functions
+from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.judging.protocols import Protocol
 from kcode.models.prompt_format import PromptFormat
@@ -33,7 +33,7 @@ def prompt_of(protocol: Protocol, task_set: TaskSet) -> PromptFormat:
     return PromptFormat("".join(solved) + _SHOT, protocol.stops)
 
 
-def raw_fields(task: PythonTask) -> dict[str, str]:
+def raw_fields(task: ProgramTask) -> dict[str, str]:
     """A protocol shows a task as it was published, stray white space and all."""
     tests = {"test": task.tests[0], "tests": "\n".join(task.tests)}
     return {"text": task.text, "signature": ""} | tests

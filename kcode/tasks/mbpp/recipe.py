@@ -4,7 +4,7 @@ A model learns to write a task's solution from its text and one test, by SFT on 
 with `--rl`, from rewards. It is scored by running its programs on held-out tasks, before and after.
 """
 
-from kcode.environments.python.functions import Functions
+from kcode.environments.programs.functions import Functions
 from kcode.rollouts.benchmark import Benchmark
 from kcode.rollouts.engine_policy import Budget, EnginePolicy
 from kcode.tasks.mbpp import tuning

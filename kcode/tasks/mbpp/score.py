@@ -1,7 +1,7 @@
 """`score`: judges programs that were written elsewhere. Imports no JAX."""
 
 from kcode.config.command import Call, Result
-from kcode.environments.python.functions import Functions
+from kcode.environments.programs.functions import Functions
 from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox
 from kcode.rollouts import benchmark

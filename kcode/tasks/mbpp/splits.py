@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from kcode.data import splits
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs.task import ProgramTask
 from kcode.tasks.mbpp.data_settings import DataSettings
 from kcode.tasks.mbpp.official import official_split
 
@@ -14,7 +14,7 @@ SPLITS = (*splits.SPLITS, "prompt")
 
 
 def assign_splits(
-    tasks: Sequence[PythonTask], given: Mapping[str, str], settings: DataSettings
+    tasks: Sequence[ProgramTask], given: Mapping[str, str], settings: DataSettings
 ) -> tuple[dict[str, str], str]:
     """Each id's split, and how they were decided, in words. `given` has every id or none."""
     official = {task.id: split for task in tasks if (split := official_split(task))}
@@ -46,5 +46,7 @@ def assign_splits(
     return dict(given), "splits as given"
 
 
-def _draw(tasks: Sequence[PythonTask], test: float, validation: float, seed: int) -> dict[str, str]:
+def _draw(
+    tasks: Sequence[ProgramTask], test: float, validation: float, seed: int
+) -> dict[str, str]:
     return splits.draw_splits({task.id: task.text for task in tasks}, test, validation, seed)

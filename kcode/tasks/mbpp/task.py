@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kcode.config.settings import flag
 from kcode.data.records import Record
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs.task import ProgramTask
 from kcode.judging.task_tests import read_tests
 from kcode.tasks.mbpp.data_settings import DataSettings
 
@@ -25,7 +25,7 @@ def field_names(settings: DataSettings, setting: str) -> Sequence[str]:
     return FIELD_NAMES[setting] if chosen is None else (chosen,)
 
 
-def read_task(record: Record, task_id: str, settings: DataSettings) -> PythonTask:
+def read_task(record: Record, task_id: str, settings: DataSettings) -> ProgramTask:
     def text_of(setting: str) -> str:
         return record.text(*field_names(settings, setting), flag=flag(setting))
 
@@ -47,6 +47,6 @@ def read_task(record: Record, task_id: str, settings: DataSettings) -> PythonTas
     except ValueError as error:
         raise record.error(str(error)) from None
     reference = code if code.strip() else None
-    return PythonTask(
+    return ProgramTask(
         task_id, text, reference, checks.setup, checks.tests, checks.cases, record.where
     )

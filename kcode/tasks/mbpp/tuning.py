@@ -5,8 +5,8 @@ import itertools
 import logging
 from collections.abc import Mapping, Sequence
 
-from kcode.environments.python import prompts
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs import prompts
+from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.judging.protocols import listed
 from kcode.models.hugging_face import is_encoder_decoder
@@ -35,8 +35,8 @@ def resolve(flags: Flags) -> Resolved:
 
 
 def solutions(
-    tasks: Sequence[PythonTask], split: str, settings: TrainSettings
-) -> dict[PythonTask, str]:
+    tasks: Sequence[ProgramTask], split: str, settings: TrainSettings
+) -> dict[ProgramTask, str]:
     """The text to be learned for each task that has a reference solution. RL needs none."""
     lay_out = prompts.normalized if settings.targets.targets == "normalized" else str
     texts = {task: lay_out(task.code) for task in tasks if task.code is not None}
@@ -56,7 +56,7 @@ def solutions(
 
 
 def load_prompted(
-    job: Job[TrainSettings], train: Sequence[PythonTask], targets: Mapping[PythonTask, str]
+    job: Job[TrainSettings], train: Sequence[ProgramTask], targets: Mapping[ProgramTask, str]
 ) -> tuple[LanguageModel, PromptFormat]:
     """The starting model, and the format that it is tuned in and then carries."""
     source = job.model_source

@@ -8,7 +8,7 @@ import pytest
 
 from kcode.config.command import Call
 from kcode.decoding.engine import Engine, Output
-from kcode.environments.python.humaneval import HumanEval
+from kcode.environments.programs.humaneval import HumanEval
 from kcode.errors import InputError
 from kcode.tasks.causal_lm import builder, humaneval
 from kcode.tasks.causal_lm.commands import VERBS

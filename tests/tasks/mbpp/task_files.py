@@ -3,7 +3,7 @@
 import json
 
 from kcode.config.command import Call
-from kcode.environments.python.functions import Functions
+from kcode.environments.programs.functions import Functions
 from kcode.rollouts.samples import read_samples
 from kcode.tasks.mbpp.data import load_tasks
 from kcode.tasks.mbpp.data_settings import DataSettings

@@ -1,7 +1,7 @@
 import pytest
 
 from kcode.data.records import Record
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.execution.program import Case, Program
 from kcode.tasks.mbpp.data_settings import DataSettings
@@ -26,7 +26,7 @@ def read(fields, **flags):
 )
 def test_fields_by_their_usual_names_or_by_flag(names, flags):
     task = read(dict(zip(names, [TEXT, CODE, [TEST], SETUP], strict=True)), **flags)
-    assert task == PythonTask("7", TEXT, CODE, SETUP, (TEST,), (), "here")
+    assert task == ProgramTask("7", TEXT, CODE, SETUP, (TEST,), (), "here")
     assert task.program("x") == Program("x", SETUP, (TEST,))
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from kcode.data.records import Record
 from kcode.environments.episode import Episode, Prompt, Turn
-from kcode.environments.python.environment import PythonEnvironment
-from kcode.environments.python.humaneval_protocols import FUNCTION_ENDS, PROGRAM_ENDS, PROTOCOLS
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs.environment import ProgramEnvironment
+from kcode.environments.programs.humaneval_protocols import FUNCTION_ENDS, PROGRAM_ENDS, PROTOCOLS
+from kcode.environments.programs.task import ProgramTask
 from kcode.execution.sandbox import Sandbox
 from kcode.judging.extraction import Completion, extract_code
 
@@ -23,7 +23,7 @@ _EVALPLUS_REPLY = (
 )
 
 
-class HumanEval(PythonEnvironment):
+class HumanEval(ProgramEnvironment):
     """A task's `text` is the beginning of its program, and its `code` the rest."""
 
     code_field, id_prefix = "solution", "HumanEval/"  # So that EvalPlus reads the rows.
@@ -35,7 +35,7 @@ class HumanEval(PythonEnvironment):
         self._stops = PROTOCOLS[protocol].stops if protocol else FUNCTION_ENDS
         self._is_evalplus, self._chat = protocol == "evalplus", chat
 
-    def prompt(self, task: PythonTask) -> Prompt:
+    def prompt(self, task: ProgramTask) -> Prompt:
         text = task.text.strip() + "\n" * self._is_evalplus
         if not self._chat:
             return Prompt(text, opening=text, stops=self._stops)
@@ -44,7 +44,7 @@ class HumanEval(PythonEnvironment):
             return Prompt(message, chat=True, opening=_EVALPLUS_REPLY, stops=stops)
         return Prompt(f"{_MESSAGE}{text}\n```", chat=True)
 
-    def extract(self, task: PythonTask, turn: Turn) -> Completion:
+    def extract(self, task: ProgramTask, turn: Turn) -> Completion:
         text = turn.text.replace("\t", "    ") if self._is_evalplus else turn.text
         if not self._chat:
             return Completion(turn.prompt.opening + text, turn.ended)
@@ -56,10 +56,10 @@ class HumanEval(PythonEnvironment):
             start = task.text.rpartition(f"def {task.entry_point}")[0]
         return Completion(start + code, code.ended)
 
-    def row(self, episode: Episode[PythonTask]) -> dict[str, Any]:
+    def row(self, episode: Episode[ProgramTask]) -> dict[str, Any]:
         return super().row(episode) | ({"text": episode.turns[-1].text} if episode.turns else {})
 
-    def read_code(self, record: Record, task: PythonTask) -> str:
+    def read_code(self, record: Record, task: ProgramTask) -> str:
         """As in EvalPlus, a `solution` is a whole program and a `completion` follows the prompt."""
         field = record.find("solution", "completion") or "completion"
         return ("" if field == record.find("solution") else task.text) + record.text(field)

@@ -6,9 +6,9 @@ from typing import Any
 
 from kcode.data.records import Record
 from kcode.environments.episode import Episode, Prompt
-from kcode.environments.python import prompts
-from kcode.environments.python.environment import Episodes, PythonEnvironment
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs import prompts
+from kcode.environments.programs.environment import Episodes, ProgramEnvironment
+from kcode.environments.programs.task import ProgramTask
 from kcode.execution.sandbox import Sandbox
 from kcode.judging.extraction import fenced
 from kcode.judging.summary import Columns
@@ -17,7 +17,7 @@ from kcode.models.prompt_format import PromptFormat
 _NO_FORMAT = PromptFormat("{text}")
 
 
-class Functions(PythonEnvironment):
+class Functions(ProgramEnvironment):
     """MBPP's kind of task.
 
     Args:
@@ -33,13 +33,13 @@ class Functions(PythonEnvironment):
         sandbox: Sandbox,
         ks: Sequence[int] = (),
         form: PromptFormat = _NO_FORMAT,
-        fields: Callable[[PythonTask], Mapping[str, str]] = prompts.fields_of,
+        fields: Callable[[ProgramTask], Mapping[str, str]] = prompts.fields_of,
         start: str = "",
     ) -> None:
         super().__init__(sandbox, ks)
         self.form, self._fields, self._start = form, fields, start
 
-    def prompt(self, task: PythonTask) -> Prompt:
+    def prompt(self, task: ProgramTask) -> Prompt:
         form, fields, start = self.form, self._fields(task), self._start
         opening = prompts.opening(form, fields)
         return Prompt(
@@ -51,7 +51,7 @@ class Functions(PythonEnvironment):
             shorten=functools.partial(prompts.shortened, form.template, fields),
         )
 
-    def demonstration(self, task: PythonTask, solution: str) -> tuple[Prompt, str]:
+    def demonstration(self, task: ProgramTask, solution: str) -> tuple[Prompt, str]:
         prompt = Prompt(prompts.training_prompt(self.form, task), self.form.chat)
         return prompt, fenced(solution) if prompt.chat else solution
 
@@ -62,14 +62,14 @@ class Functions(PythonEnvironment):
             scores["prompts_shortened"] = len(cut)
         return scores
 
-    def row(self, episode: Episode[PythonTask]) -> dict[str, Any]:
+    def row(self, episode: Episode[ProgramTask]) -> dict[str, Any]:
         row = super().row(episode)
         for turn in episode.turns:
             row["prompt_shortened"] = turn.is_shortened
             row |= {"reply": turn.prompt.opening + turn.text} if turn.prompt.chat else {}
         return row
 
-    def read_code(self, record: Record, task: PythonTask) -> str:
+    def read_code(self, record: Record, task: ProgramTask) -> str:
         """Outside EvalPlus's files, a `solution` beside an output is usually the reference."""
         is_evalplus = record.key("task_id", "id") == self.id_prefix + task.id
         return record.text(*["solution"] * is_evalplus, "completion")

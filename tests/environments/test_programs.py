@@ -6,8 +6,8 @@ import pytest
 
 from kcode.environments import cache
 from kcode.environments.episode import Episode
-from kcode.environments.python.functions import Functions
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs.functions import Functions
+from kcode.environments.programs.task import ProgramTask
 from kcode.environments.rewards import named_rewards
 from kcode.execution.program import Case
 from kcode.execution.sandbox import Sandbox
@@ -16,7 +16,7 @@ from kcode.judging.extraction import Completion
 from kcode.models.prompt_format import PromptFormat
 
 ASSERTS = ("assert f(1) == 2", "assert f(2) == 4", "assert f(3) == 6")
-DOUBLE = PythonTask("double", "Double.", tests=ASSERTS)
+DOUBLE = ProgramTask("double", "Double.", tests=ASSERTS)
 RIGHT, WRONG = Completion("def f(x): return 2 * x"), Completion("def f(x): return 2")
 
 
@@ -51,7 +51,7 @@ def test_a_shown_test_earns_nothing_alone_and_may_not_fail(template, expected, s
 
 
 def test_a_shown_input_and_output_earns_nothing_alone(sandbox):
-    task = PythonTask("double", "Double.", cases=(Case("1", "2"), Case("4", "8")))
+    task = ProgramTask("double", "Double.", cases=(Case("1", "2"), Case("4", "8")))
     outputs = [Completion("print(2 * int(input()))"), Completion("print(2)")]
     assert rewards_of(sandbox, task, "{text}\n{test}", outputs) == [1, 0]
 

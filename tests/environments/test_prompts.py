@@ -1,7 +1,7 @@
 import pytest
 
-from kcode.environments.python import prompts, signatures
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs import prompts, signatures
+from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.execution.program import Case
 
@@ -10,7 +10,7 @@ DOCSTRING = prompts.NAMED["docstring"]
 
 
 def task(tests=(), cases=(), code=CODE):
-    return PythonTask("1", " Add {test} up.\r\n", code, "", tests, cases, "here")
+    return ProgramTask("1", " Add {test} up.\r\n", code, "", tests, cases, "here")
 
 
 def test_the_docstring_form_is_incoders():

@@ -7,8 +7,8 @@ import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from kcode.environments.python import signatures
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs import signatures
+from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.execution.program import Case
 from kcode.judging.assertions import parse
@@ -64,7 +64,7 @@ def opening(prompt: PromptFormat, fields: Mapping[str, str]) -> str:
     return fields["signature"] if opens else ""
 
 
-def training_prompt(prompt: PromptFormat, task: PythonTask) -> str:
+def training_prompt(prompt: PromptFormat, task: ProgramTask) -> str:
     """The prompt without its opening, since a model is trained on whole solutions.
 
     Training on bodies alone, with imports moved inside them, made greedy outputs import for ever.
@@ -74,7 +74,7 @@ def training_prompt(prompt: PromptFormat, task: PythonTask) -> str:
 
 
 def stop_strings(
-    prompt: PromptFormat, task: PythonTask, is_opened: bool = False
+    prompt: PromptFormat, task: ProgramTask, is_opened: bool = False
 ) -> tuple[str, ...]:
     """An opened function ends where its body does, and a script has every right to print."""
     if is_opened:
@@ -82,7 +82,7 @@ def stop_strings(
     return tuple(s for s in prompt.stop_strings if not (task.cases and s in _AFTER_FUNCTION))
 
 
-def fields_of(task: PythonTask) -> dict[str, str]:
+def fields_of(task: ProgramTask) -> dict[str, str]:
     """What a template's fields stand for. A task without examples shows its signature instead."""
     examples, signature = _examples(task), signatures.signature(task)
     return {
@@ -93,7 +93,7 @@ def fields_of(task: PythonTask) -> dict[str, str]:
     }
 
 
-def shown_tests(task: PythonTask, prompt: str) -> list[bool]:
+def shown_tests(task: ProgramTask, prompt: str) -> list[bool]:
     """For each test and then each case, whether a prompt holds all of it."""
     tests = [assertions(test) if "assert" in prompt else [] for test in task.tests]
     parts = [*tests, *([case_text(case)] for case in task.cases)]
@@ -161,5 +161,5 @@ def assertions(test: str) -> list[str]:
     return [source[start:end].decode().replace("\r\n", "\n") for start, end in spans]
 
 
-def _examples(task: PythonTask) -> list[str]:
+def _examples(task: ProgramTask) -> list[str]:
     return [*map(case_text, task.cases), *(a for test in task.tests for a in assertions(test))]

@@ -1,4 +1,4 @@
-"""A task whose answer is a Python program."""
+"""A task whose answer is a program."""
 
 import dataclasses
 
@@ -7,7 +7,7 @@ from kcode.execution.program import Case, Program
 
 
 @dataclasses.dataclass(frozen=True)
-class PythonTask(Task):
+class ProgramTask(Task):
     """It has `tests`, which run after the program and its `setup` and see their names, or `cases`.
 
     `where` is its place in a file, and `entry_point` the function that the tests call, if named.
@@ -18,6 +18,8 @@ class PythonTask(Task):
     cases: tuple[Case, ...] = ()
     where: str = ""
     entry_point: str = ""
+    language: str = "python"
+    prelude: str = ""
 
     @property
     def place(self) -> str:
@@ -25,4 +27,4 @@ class PythonTask(Task):
 
     def program(self, code: str) -> Program:
         """`code` under this task's tests, ready for the sandbox."""
-        return Program(code=str(code), setup=self.setup, tests=self.tests, cases=self.cases)
+        return Program(str(code), self.setup, self.tests, self.cases, self.language, self.prelude)

@@ -3,11 +3,11 @@
 import ast
 import builtins
 
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs.task import ProgramTask
 from kcode.judging.assertions import FUNCTIONS, parse
 
 
-def signature(task: PythonTask) -> str:
+def signature(task: ProgramTask) -> str:
     """The reference's `def` line, or without a reference `def NAME(`.
 
     It is empty where the tests need more than one plain function, as of a class or a script.
@@ -26,7 +26,7 @@ def signature(task: PythonTask) -> str:
     return ast.unparse(needed[0]).partition("\n")[0]
 
 
-def _called(task: PythonTask) -> set[str]:
+def _called(task: ProgramTask) -> set[str]:
     """The names that the tests and their setup call, and do not define themselves."""
     nodes = [node for part in (task.setup, *task.tests) for node in ast.walk(parse(part, "a test"))]
     calls = [node.func for node in nodes if isinstance(node, ast.Call)]

@@ -12,8 +12,8 @@ from kcode.data.records import Record
 from kcode.environments.cache import Cache
 from kcode.environments.environment import Environment, Reward
 from kcode.environments.episode import Episode, Prompt
-from kcode.environments.python import prompts
-from kcode.environments.python.task import PythonTask
+from kcode.environments.programs import prompts
+from kcode.environments.programs.task import ProgramTask
 from kcode.environments.rewards import without
 from kcode.execution.program import Outcome, Program, Verdict
 from kcode.execution.sandbox import Sandbox
@@ -22,10 +22,10 @@ from kcode.judging.protocols import caveats
 
 REWARDS = ("tests", "compile")
 
-Episodes = Sequence[Episode[PythonTask]]
+Episodes = Sequence[Episode[ProgramTask]]
 
 
-class PythonEnvironment(Environment[PythonTask]):
+class ProgramEnvironment(Environment[ProgramTask]):
     """Asks with a task's text alone. A subclass has its own `prompt`, and perhaps `extract`.
 
     Args:
@@ -39,10 +39,10 @@ class PythonEnvironment(Environment[PythonTask]):
     def __init__(self, sandbox: Sandbox, ks: Sequence[int] = ()) -> None:
         self._sandbox, self._ks, self._outcomes = sandbox, ks, Cache(self._run)
 
-    def prompt(self, task: PythonTask) -> Prompt:
+    def prompt(self, task: ProgramTask) -> Prompt:
         return Prompt(task.text)
 
-    def judge(self, episodes: Episodes) -> list[Episode[PythonTask]]:
+    def judge(self, episodes: Episodes) -> list[Episode[ProgramTask]]:
         outcomes = self._outcomes([episode.task.program(episode.code) for episode in episodes])
         shown, judged = functools.cache(prompts.shown_tests), []
         for episode, outcome in zip(episodes, outcomes, strict=True):
@@ -63,12 +63,12 @@ class PythonEnvironment(Environment[PythonTask]):
             scores["outputs_at_length_limit"] = sum(not turn.ended for turn in turns)
         return scores
 
-    def row(self, episode: Episode[PythonTask]) -> dict[str, Any]:
+    def row(self, episode: Episode[ProgramTask]) -> dict[str, Any]:
         row = {"task_id": episode.task.id, self.code_field: episode.code}
         row |= {"verdict": episode.judged.verdict.value, "detail": episode.judged.detail}
         return row | ({"ended_by": episode.turns[-1].ended_by} if episode.turns else {})
 
-    def read_code(self, record: Record, task: PythonTask) -> str:
+    def read_code(self, record: Record, task: ProgramTask) -> str:
         """The program in a record of a samples file."""
         return record.text(self.code_field)
 
@@ -98,15 +98,15 @@ class PythonEnvironment(Environment[PythonTask]):
         return {"tests": self._hidden_share, "compile": self._compiles}
 
     def rewardable(
-        self, tasks: Sequence[PythonTask], names: Collection[str]
-    ) -> Sequence[PythonTask]:
+        self, tasks: Sequence[ProgramTask], names: Collection[str]
+    ) -> Sequence[ProgramTask]:
         if "tests" not in names:
             return tasks
         reason = "tasks show all of their tests in the prompt, so that they can earn no reward"
         shown = [task for task in tasks if not self.hidden_trials(task)]
         return without(tasks, shown, reason, "Add tests or tasks, or change --prompt")
 
-    def hidden_trials(self, task: PythonTask) -> list[Program]:
+    def hidden_trials(self, task: ProgramTask) -> list[Program]:
         """For each test that the prompt does not show, a program of that test and the shown ones.
 
         A program that only repeats the answers in its prompt then earns nothing, and so does one
