@@ -15,8 +15,8 @@ from kcode.errors import InputError
 from kcode.execution.confinement import Confinement
 from kcode.execution.opencl import toolchain
 from kcode.execution.pool import Job, Message, Pool, WorkerLost
-from kcode.execution.sandbox import require, start_pool
 from kcode.execution.settings import SandboxSettings, TimingSettings
+from kcode.execution.workers import require, start_pool
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from kcode.errors import InputError
 from kcode.execution.javac import INSTALL, Javac
 from kcode.execution.pool import Job, Message, Pool, WorkerLost
 from kcode.execution.program import Compilation, Run, Script, Verdict
-from kcode.execution.sandbox import confined_pool, worker_count
 from kcode.execution.settings import SandboxSettings
+from kcode.execution.workers import confined_pool, worker_count
 
 LANGUAGES = ("java", "python")
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from kcode.errors import InputError
-from kcode.execution import sandbox as sandbox_module
 from kcode.execution import toolchains as toolchains_module
+from kcode.execution import workers
 from kcode.execution.javac import Javac
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.settings import SandboxSettings
@@ -73,7 +73,7 @@ def public_folder():
 @pytest.fixture(scope="session")
 def machine(public_folder):
     """`with machine("Landlock", as_user=True) as python:` gives a `--python` without Landlock."""
-    package = shutil.copytree(sandbox_module._WORKER_PACKAGE, public_folder / "worker")
+    package = shutil.copytree(workers._WORKER_PACKAGE, public_folder / "worker")
     for path in [package, *package.iterdir()]:
         path.chmod(0o755)
 
@@ -97,7 +97,7 @@ def machine(public_folder):
         )
         wrapper.chmod(0o755)
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(sandbox_module, "_WORKER_PACKAGE", package)
+            patch.setattr(workers, "_WORKER_PACKAGE", package)
             yield str(wrapper)
 
     return make

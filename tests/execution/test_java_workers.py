@@ -15,9 +15,9 @@ import pytest
 from kcode.errors import InputError
 from kcode.execution.javac import Javac
 from kcode.execution.program import Compilation, Run, Script, Verdict
-from kcode.execution.sandbox import confined_pool
 from kcode.execution.settings import SandboxSettings
 from kcode.execution.toolchains import Toolchains
+from kcode.execution.workers import confined_pool
 
 SETTINGS = SandboxSettings(workers=1, allow_unconfined=True)
 OK = Compilation(True, None, "")

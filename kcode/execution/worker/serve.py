@@ -11,23 +11,18 @@ import select
 import signal
 import sys
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from . import child, judge, scratch
+from . import child, judge, scratch, scripts
 from .jail import Jail
 from .ledger import BEGUN, ERROR, RESULT, Ledger
-from .limits import DETAIL_BYTES, ERROR_CHARACTERS, FILE_BYTES
+from .limits import ERROR_CHARACTERS
 from .probe import probe
 from .text import clipped, printable
-
-if TYPE_CHECKING:  # Whatever the worker has imported makes every fork dearer.
-    from .jvm import Jvm
-    from .opencl import Driver
+from .verdicts import PASSED, reported_failure, verdict_of
 
 # What generated programs import most, so that each finds it loaded.
 _WARM = "bisect cmath collections copy datetime functools heapq itertools operator string typing"
-_PASSED = ("passed", "")
-_REPORTED = ("wrong_answer", "error", "syntax_error", "out_of_memory")
 
 
 def serve(setup: str, folder: str) -> None:
@@ -39,17 +34,12 @@ def serve(setup: str, folder: str) -> None:
         os.mkdir(folder, 0o700)
         cleanup.callback(scratch.remove, folder)
         limits = json.loads(setup)
-        java = driver = None
-        if home := limits.pop("java_home"):
-            from . import jvm
+        runtime = None
+        if role := limits.pop("runtime"):
+            from . import runtimes  # Whatever the worker has imported makes every fork dearer.
 
-            java = jvm.Jvm(home, limits["memory_mb"])
-            limits.update(runtime_paths=java.paths, runtime_mb=jvm.OWN_MB)
-        if role := limits.pop("opencl"):
-            from . import opencl
-
-            driver = opencl.Driver(**role)
-            limits.update(driver.needs())
+            runtime = runtimes.load(role, limits["memory_mb"])
+            limits.update(runtime.needs())
         jail = Jail(folder, **limits)
         cleanup.callback(jail.close)
         _prepare_interpreter(jail)
@@ -62,12 +52,12 @@ def serve(setup: str, folder: str) -> None:
             if not (line := requests.readline()).endswith(b"\n"):
                 return
             request = json.loads(line)
-            if driver:
-                _send(_drive(driver, request, jail))
+            if runtime:
+                _send(runtime.answer(request, jail))
             elif "sources" in request:
-                _send(_check_syntax(request["sources"], jail))
+                _send(scripts.check_syntax(request["sources"], jail))
             elif "script" in request:
-                _send(_run(request["script"], request["stdin"], jail, java))
+                _send(scripts.run_python(request["script"]["code"], request["stdin"], jail))
             else:
                 _send(_answer(request, jail))
 
@@ -105,7 +95,7 @@ def _answer(request: dict[str, Any], jail: Jail) -> dict[str, Any]:
     with Ledger(len(tests)) as ledger:
         most_output = request["output_bytes"]
         ending = child.run(jail, program, stdin, most_output, is_decided=ledger.is_decided)
-        verdict, detail = _verdict(ending, token, jail)
+        verdict, detail = verdict_of(ending, token, jail)
         reply = {"verdict": verdict, "detail": detail, "seconds": ending.seconds}
         if verdict == "passed":
             return {**reply, "output": ending.output.decode(errors="replace") if is_script else ""}
@@ -123,7 +113,9 @@ def _results(
     if not count or not ledger.entries(BEGUN):
         return []
     noted = ledger.entries(RESULT)[:count]
-    results = [_PASSED if entry == token else _reported(entry, jail) or first for entry in noted]
+    results = [
+        PASSED if entry == token else reported_failure(entry, jail) or first for entry in noted
+    ]
     index = next((i for i, entry in enumerate(noted) if entry != token), len(noted))
     index = min(index, count - 1)
     return [*results[:index], first, *results[index + 1 :]]
@@ -137,66 +129,3 @@ def _error(ledger: Ledger, jail: Jail) -> str:
             text = text.replace(folder + os.sep, "")
         text = text.replace(jail.scratch, ".")
     return printable(clipped(text, ERROR_CHARACTERS))
-
-
-def _check_syntax(sources: list[str], jail: Jail) -> dict[str, Any]:
-    """`errors` stops short if the compiler did, for the reason in `detail`."""
-    ending = child.run(jail, lambda: judge.check_syntax(sources))
-    errors = [json.loads(line) for line in ending.output.split(b"\n")[:-1]]
-    return {"errors": errors, "detail": _verdict(ending, b"", jail)[1]}
-
-
-def _run(script: dict[str, str], text: str, jail: Jail, java: Jvm | None) -> dict[str, Any]:
-    stdin = text.encode(errors="replace")
-    if len(stdin) > FILE_BYTES:
-        detail = f"its input is over {FILE_BYTES >> 20} MB"
-        return {"verdict": "error", "detail": detail, "output": ""}
-
-    def program() -> None:
-        with open("input.txt", "wb") as file:
-            file.write(stdin)
-        if java:
-            java.run(script["jar"], script["main"])
-        else:
-            judge.run_script(script["code"], "", seeded=False)
-
-    ending = child.run(jail, program, stdin, output_file="output.txt")
-    verdict, detail = _verdict(java.explained(ending) if java else ending, b"", jail)
-    output = "" if ending.breach else ending.output.decode(errors="replace")
-    return {"verdict": verdict, "detail": detail, "output": output}
-
-
-def _drive(driver: Driver, request: dict[str, Any], jail: Jail) -> dict[str, Any]:
-    """The driver's answer, or else `rejected` with a verdict and its `detail`."""
-    ending = child.run(jail, lambda: driver.answer(request))
-    if not ending.breach and ending.status == 0:
-        with contextlib.suppress(ValueError):
-            return dict(json.loads(ending.report))
-    verdict, detail = _verdict(ending, b"", jail)
-    said = ending.errors.decode(errors="replace").strip().splitlines()
-    if said and not ending.breach:
-        detail += f": {said[-1][:200]}"
-    return {"rejected": "timeout" if verdict == "timeout" else "crashed", "detail": detail}
-
-
-def _verdict(ending: child.Ending, token: bytes, jail: Jail) -> tuple[str, str]:
-    if ending.breach:
-        return ending.breach
-    if ending.status == 0 and ending.report == token:
-        return _PASSED
-    if reported := _reported(ending.report, jail):
-        return reported
-    if ending.status < 0:
-        return "error", f"ended by signal {-ending.status} ({signal.strsignal(-ending.status)})"
-    early = " before the tests had ended" if token else ""
-    return "error", f"exited with status {ending.status}{early}"
-
-
-def _reported(report: bytes, jail: Jail) -> tuple[str, str] | None:
-    """The failure that the judge wrote, if it is one."""
-    verdict, _, detail = report[:DETAIL_BYTES].decode(errors="replace").partition(" ")
-    if verdict == "out_of_memory":
-        return verdict, f"asked for more than {jail.memory_mb} MB"
-    if verdict in _REPORTED:
-        return verdict, "".join(c if c.isprintable() else " " for c in detail)
-    return None

@@ -6,8 +6,8 @@ from typing import Any
 
 from kcode.config.command import Call, Result
 from kcode.execution.opencl.toolchain import Toolchain
-from kcode.execution.sandbox import worker_count
 from kcode.execution.settings import SandboxSettings
+from kcode.execution.workers import worker_count
 from kcode.runs.folder import RunFolder
 from kcode.tasks.kernel_synthesis import corpus as corpora
 from kcode.tasks.kernel_synthesis import plots

@@ -10,7 +10,8 @@ from kcode.config.command import Call, Result
 from kcode.environments.programs import prompts
 from kcode.environments.programs.functions import Functions
 from kcode.errors import InputError
-from kcode.execution.sandbox import Sandbox, worker_count
+from kcode.execution.sandbox import Sandbox
+from kcode.execution.workers import worker_count
 from kcode.judging.summary import joined_samples, verdict_line
 from kcode.models.language_model import load_model
 from kcode.models.prompt_format import PromptFormat
