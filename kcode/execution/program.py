@@ -44,11 +44,19 @@ class Case:
 class Program:
     """Code and what judges it.
 
-    `code`, `setup` and each of `tests` (an assert statement or a whole script) run in that order
-    in one namespace. Each of `cases` runs `code` and `setup` as a script in a fresh process.
+    `setup` and each of `tests` (an assert, a script, or a pytest or unittest module) run in that
+    order in one namespace, which has the code's names. Each of `cases` runs `code` and `setup` as
+    a script in a fresh process.
 
-    `prelude` runs before `code`, as if it were its first lines. `names` are what the task asks the
-    program to define: only those stand in for a built-in of the same name in the tests.
+    Attributes:
+        prelude: runs before `code`, as if it were its first lines. The tests have its names too.
+        names: what the task asks the program to define. Only those stand in for a built-in or a
+            module of the same name in the tests.
+        is_shared: runs the tests in the program's process, even if they show no need of it.
+        keep_going: goes on after a failed assert, test or case for the whole time limit, and fills
+            `CaseResult.checks` and `Outcome.unreached`.
+        spoil: 1 makes every answer of the program wrong by too much, and 2 by too little.
+        given: an earlier `Outcome.kept`, whose value a test gets from `kcode_tests.given()`.
     """
 
     code: str
@@ -58,6 +66,10 @@ class Program:
     language: str = "python"
     prelude: str = ""
     names: tuple[str, ...] = ()
+    is_shared: bool = False
+    keep_going: bool = False
+    spoil: int = 0
+    given: str = dataclasses.field(default="", repr=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.tests, str):
@@ -66,15 +78,32 @@ class Program:
             raise ValueError("A program with neither tests nor cases cannot be judged; give one.")
 
 
+class Check(NamedTuple):
+    """One assert as it was executed, or one case.
+
+    `answer` is a digest of what the program returned, raised, changed or printed since the check
+    before, and empty if it was not called.
+    """
+
+    held: bool
+    source: str
+    answer: str
+
+
 class CaseResult(NamedTuple):
     """How one test or case ended. `verdict` is None if it was not run.
 
-    `is_shown` says whether the prompt showed it, which the sandbox leaves false.
+    `is_shown` says whether the prompt showed it, which the sandbox leaves false. `source_index`
+    is its place among the program's tests and then cases: a pytest or unittest module has a result
+    for each test in it, under that test's `name`.
     """
 
     verdict: Verdict | None
     detail: str = ""
     is_shown: bool = False
+    name: str = ""
+    source_index: int = 0
+    checks: tuple[Check, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +112,8 @@ class Outcome:
 
     `tests` has a result for each of `Program.tests`, then each of `Program.cases`. `error` is the
     whole error of the first failure: a traceback, a case's outputs, or else the same as `detail`.
+    `is_shared` says that the tests ran in the program's process, `unreached` has the asserts that a
+    passing run never came to, and `kept` is what a test gave to `kcode_tests.keep`, encoded.
     """
 
     verdict: Verdict
@@ -90,6 +121,9 @@ class Outcome:
     seconds: float = 0.0
     tests: tuple[CaseResult, ...] = ()
     error: str = ""
+    is_shared: bool = False
+    unreached: tuple[str, ...] = ()
+    kept: str = dataclasses.field(default="", repr=False)
 
     @property
     def passed_tests(self) -> int:
