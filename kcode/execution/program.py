@@ -2,8 +2,9 @@
 
 import dataclasses
 import enum
-import itertools
 from typing import NamedTuple
+
+from kcode.execution.outputs import first_difference
 
 
 class Verdict(enum.StrEnum):
@@ -25,19 +26,8 @@ class Case:
     expected: str
 
     def mismatch(self, output: str) -> str | None:
-        r"""Describes the first line that differs, ignoring trailing white space and blank lines.
-
-        >>> Case("", "1\n2").mismatch("1 \r\n2\n\n")
-        >>> Case("", "1\n2").mismatch("1\n3\n")
-        "line 2 is '3', expected '2'"
-        """
-        pairs = itertools.zip_longest(_lines(output), _lines(self.expected))
-        for number, (got, wanted) in enumerate(pairs, 1):
-            if got != wanted:
-                found = "missing" if got is None else _quoted(got)
-                expected = "no more output" if wanted is None else _quoted(wanted)
-                return f"line {number} is {found}, expected {expected}"
-        return None
+        """Describes the first line of `output` that is wrong, if one is."""
+        return first_difference(output, self.expected)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -168,11 +158,3 @@ class Run:
     verdict: Verdict
     detail: str
     output: str
-
-
-def _lines(text: str) -> list[str]:
-    return [line.rstrip() for line in text.rstrip().split("\n")] if text.strip() else []
-
-
-def _quoted(line: str) -> str:
-    return repr(line if len(line) <= 60 else line[:57] + "...")

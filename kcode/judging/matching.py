@@ -4,7 +4,7 @@ import re
 import string
 from collections.abc import Sequence
 
-from kcode.execution.program import Case
+from kcode.execution.outputs import first_difference
 
 _NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -17,7 +17,7 @@ def strict_mismatch(output: str, accepted: Sequence[str]) -> str | None:
     >>> strict_mismatch("2.0\n", ["1", "2"])
     "line 1 is '2.0', expected '1'"
     """
-    mismatches = [Case("", expected).mismatch(output) for expected in accepted]
+    mismatches = [first_difference(output, expected, tolerance=0) for expected in accepted]
     return mismatches[0] if all(mismatches) else None
 
 
