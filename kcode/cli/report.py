@@ -1,5 +1,7 @@
 """`kcode report RUN…`: one page that shows a run, or compares several."""
 
+from typing import Any
+
 from kcode.config.command import Call, Result, Verb
 from kcode.config.settings import Settings, setting
 from kcode.errors import InputError
@@ -22,10 +24,12 @@ class ReportSettings(Settings):
 
 
 def report(call: Call) -> Result:
+    from kcode.judging.comparison import comparison_lines
     from kcode.runs import storage
     from kcode.runs.outputs import is_report
     from kcode.runs.reports.files import read_run
     from kcode.runs.reports.page import page
+    from kcode.runs.reports.pairing import pairings
 
     settings = ReportSettings.from_flat(call.given)
     runs, output = list(map(read_run, settings.runs)), storage.as_path(settings.output)
@@ -33,7 +37,17 @@ def report(call: Call) -> Result:
         if storage.is_taken(output) and not is_report(output):
             raise InputError(f"{output} exists and is no report of kcode's; give another --output.")
         storage.write(output, page(runs).encode())
-    return Result({"report": str(output)}, f"The report is in {output}.")
+    values: dict[str, Any] = {"report": str(output)}
+    blocks, found = [], []
+    for before, after, comparison, note in pairings(runs):
+        title = f"From {before.name} to {after.name}:"
+        blocks.append("\n".join(filter(None, [title, *comparison_lines(comparison), note])))
+        found.append({"comparison": comparison} | ({"comparison_note": note} if note else {}))
+    if len(found) > 1:
+        values["comparisons"] = [{"run": run.name} | found[i] for i, run in enumerate(runs[1:])]
+    elif found:
+        values |= found[0]
+    return Result(values, "\n\n".join([*blocks, f"The report is in {output}."]))
 
 
 REPORT = Verb(

@@ -1,6 +1,7 @@
 """An attempt at a task with its verdict, and the parts that it is made of."""
 
 import dataclasses
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, Literal, NamedTuple, TypeVar
 
@@ -20,6 +21,17 @@ class Task:
     def place(self) -> str:
         """Where a message says that it is."""
         return f"Task {self.id}"
+
+    def summary(self) -> dict[str, str]:
+        """Its id, its text, and a digest of what it asks and how it is tested, to pair runs by."""
+        asked = sorted(
+            (field.name, value)
+            for field in dataclasses.fields(self)
+            if field.name not in ("id", "code", "where")
+            and (value := ascii(getattr(self, field.name))) != ascii(field.default)
+        )
+        digest = hashlib.sha256(repr(asked).encode()).hexdigest()[:16]
+        return {"id": self.id, "text": self.text, "digest": digest}
 
 
 T = TypeVar("T", bound=Task)

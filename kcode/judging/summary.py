@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
+from kcode.judging.comparison import comparison_lines
+
 Columns = Mapping[str, Mapping[str, Any]]  # Sets of scores on the same tasks, by their titles.
 
 _SHOWN_LINES, _SHOWN_COLUMNS = 12, 96
@@ -36,14 +38,18 @@ def table(
     labels: Mapping[str, str],
     verdicts: Mapping[str, str] = MappingProxyType({}),
 ) -> str:
-    """A row for each score in `labels` that some column has, and one for each of the `verdicts`."""
+    """A row for each score in `labels` that some column has, and one for each of the `verdicts`.
+
+    Under them stands the last column's `comparison`, if it has one.
+    """
     each = list(columns.values())
     rows: list[tuple[str, Sequence[Any]]] = [("", list(columns))] * (len(columns) > 1)
     rows += [(label, cells) for k, label in labels.items() if any(cells := _cells(each, k))]
     rows += [(label, [one["outcomes"][key] for one in each]) for key, label in verdicts.items()]
     if any(cut := [one.get("outputs_at_length_limit") for one in each]):
         rows.append(("hit --max-new-tokens", cut))
-    return "\n".join([*heading, *(row(*one) for one in rows)])
+    compared = comparison_lines(each[-1].get("comparison"))
+    return "\n".join([*heading, *(row(*one) for one in rows), *compared])
 
 
 def _cells(each: Sequence[Mapping[str, Any]], key: str) -> list[str]:

@@ -11,6 +11,7 @@ from kcode.environments.episode import Episode, T
 from kcode.judging.summary import Columns
 from kcode.rollouts.rollout import Policy, rollout
 from kcode.runs.evaluations import save_evaluation
+from kcode.runs.folder import SCORED_TASKS
 
 
 class Judgement(NamedTuple):
@@ -46,6 +47,10 @@ class Benchmark(Generic[T]):
     def results(self, judgement: Judgement) -> dict[str, Any]:
         return {"data": self.data, "split": self.split, **judgement.scores, **self.notes()}
 
+    def files(self) -> dict[str, Sequence[Any]]:
+        """What is saved beside the samples, so that a report can pair them with another's."""
+        return {SCORED_TASKS: [task.summary() for task in self.tasks]}
+
     def text(self, columns: Columns, examples: Sequence[Episode[T]] = ()) -> str:
         table = self.environment.table(columns, self.data, self.split)
         return f"{self.environment.examples(examples)}\n\n{table}" if examples else table
@@ -63,7 +68,7 @@ def evaluate(
     """The `evaluate` verb. It saves the result in `folder`, if any, with `more` files of rows."""
     judgement = benchmark.attempted(policy)
     results, rows = benchmark.results(judgement), judgement.rows or ()
-    save_evaluation(folder, settings, results, rows, more(rows))
+    save_evaluation(folder, settings, results, rows, {**benchmark.files(), **more(rows)})
     text = benchmark.text({"": results}, judgement.episodes if shows_examples else ())
     return Result(results, text, rows=rows)
 
@@ -81,5 +86,5 @@ def score(
     judgement = benchmark.summarized(judged)
     results, rows = benchmark.results(judgement), judgement.rows or ()
     is_saved = call.samples is None or call.given.get("output_dir")
-    save_evaluation(folder if is_saved else None, settings, results, rows)
+    save_evaluation(folder if is_saved else None, settings, results, rows, benchmark.files())
     return Result(results, benchmark.text({"": results}), rows=rows)

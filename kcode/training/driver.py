@@ -16,11 +16,13 @@ from kcode.decoding.settings import DecodingSettings
 from kcode.decoding.text_model import TextModel
 from kcode.errors import InputError
 from kcode.execution.settings import SandboxSettings
+from kcode.judging.comparison import by_task, compare
 from kcode.models import lora
 from kcode.models.language_model import LanguageModel
 from kcode.models.peft import save_adapter
 from kcode.models.settings import LoraSettings
 from kcode.models.storable import Storable
+from kcode.rollouts.benchmark import Judgement
 from kcode.runs.consensus import Consensus
 from kcode.runs.folder import RunFolder, read_config
 from kcode.runs.reports.files import finish
@@ -68,7 +70,7 @@ class Recipe(Generic[S]):
             plan.hooks.after_start()
             trained = _train(job, plan)
             result = plan.evaluation.report(trained)
-            finish(job.run, result.values, trained.after.rows)
+            finish(job.run, result.values, trained.after.rows, plan.evaluation.tasks())
             plan.hooks.after_finish(trained, result)
             return result._replace(rows=trained.after.rows or ())
 
@@ -152,7 +154,11 @@ def _train(job: Job[Any], plan: Plan) -> Trained:
     after = plan.evaluation.score()
     if progress.start_step:  # Later phases began from the first one's best, which they must beat.
         before = _baseline(job, plan, lambda: trainer.load(progress.start_step))
-    return Trained(trainer.results(), progress, after, before, seconds)
+    results = trainer.results()
+    if before and before.rows and after.rows:
+        match = after.scores.get("match", "strict")
+        results["comparison"] = compare(by_task(before.rows), by_task(after.rows), match)
+    return Trained(results, progress, after, before.scores if before else None, seconds)
 
 
 def _trainable(job: Job[Any], plan: Plan) -> Storable:
@@ -185,8 +191,8 @@ def _export_adapter(run: RunFolder, model: LanguageModel) -> None:
     lora.merge_adapters(model.generator)
 
 
-def _baseline(job: Job[Any], plan: Plan, load: Callable[[], None] = lambda: None) -> dict[str, Any]:
-    """The scores in `baseline.json` if these settings made them, or else new ones."""
+def _baseline(job: Job[Any], plan: Plan, load: Callable[[], None] = lambda: None) -> Judgement:
+    """The scores and rows in `baseline.json` if these settings made them, or else new ones."""
     settings = job.settings
     key = plan.evaluation.settings.flat() | settings.group(DecodingSettings).flat()
     key |= settings.group(SandboxSettings).flat() | {"decode_batch_size": None, "workers": None}
@@ -194,11 +200,11 @@ def _baseline(job: Job[Any], plan: Plan, load: Callable[[], None] = lambda: None
     def stored() -> dict[str, Any] | None:
         content = job.run.read_json("baseline.json")
         is_current = isinstance(content, dict) and content.get("settings") == key
-        return content.get("scores") if content and is_current else None
+        return content if content and is_current and content.get("scores") else None
 
-    if scores := Consensus().first(stored):
-        return scores
+    if found := Consensus().first(stored):
+        return Judgement(found["scores"], found.get("samples"))
     load()
     scores, rows, _ = plan.evaluation.score()
     job.run.write_json("baseline.json", {"settings": key, "scores": scores, "samples": rows})
-    return scores
+    return Judgement(scores, rows)

@@ -37,7 +37,8 @@ class Trained(NamedTuple):
     """What a run came to.
 
     Attributes:
-        results: what every run reports, with the best step's validation scores.
+        results: what every run reports, with the best step's validation scores, and the
+            `comparison` if each task was scored before and after.
         after: the exported model's scores.
         before: those of the model that it is set against, if that was scored.
         seconds: of this start's training.
@@ -64,6 +65,10 @@ class Evaluation:
         """Of the weights that the model has now. By default, validation is all that there is."""
         return Judgement({})
 
+    def tasks(self) -> Sequence[Mapping[str, str]]:
+        """The `summary` of each task that is scored."""
+        return ()
+
     def report(self, trained: Trained) -> Result:
         raise NotImplementedError
 
@@ -81,6 +86,9 @@ class OnBenchmark(Evaluation):
         tasks, noun = self.benchmark.tasks, self.benchmark.environment.noun
         logger.info("Scoring on %d %s %s.", len(tasks), self.benchmark.split, noun)
         return self.benchmark.attempted(self.policy)
+
+    def tasks(self) -> Sequence[Mapping[str, str]]:
+        return [task.summary() for task in self.benchmark.tasks]
 
     def report(self, trained: Trained) -> Result:
         results = trained.results | self.benchmark.results(trained.after)

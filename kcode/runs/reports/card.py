@@ -37,6 +37,15 @@ def model_card(run: Run, is_adapter: bool = False) -> str:
     names = dict.fromkeys(name for column in reversed(columns) for name in column.scores)
     rows = [["", *(column.title for column in columns)], ["---"] * (len(columns) + 1)]
     rows += [[name, *(_cell(column.scores.get(name)) for column in columns)] for name in names]
+    if comparison := run.results.get("comparison"):
+        paired = {
+            "paired difference": _cell(Score(comparison["difference"], comparison["interval"])),
+            "p-value": f"{comparison['p_value']:.3g}",
+            "better, worse": f"{len(comparison['fixed'])}, {len(comparison['broken'])}",
+        }
+        of, blank = comparison["metric"], [""] * (len(columns) - 1)
+        of += f" against {comparison['against']}" if "against" in comparison else ""
+        rows += [[f"{of}: {name}", *blank, cell] for name, cell in paired.items()]
     parts = [
         "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in front.items()), "---"]),
         f"# A {'LoRA adapter' if is_adapter else 'model'} from kcode's `{config['recipe']}` recipe",

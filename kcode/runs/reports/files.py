@@ -2,14 +2,14 @@
 
 import json
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from etils import epath
 
 from kcode.errors import InputError
 from kcode.runs import storage
-from kcode.runs.folder import RunFolder, read_config
+from kcode.runs.folder import SCORED_TASKS, RunFolder, read_config
 from kcode.runs.reports.card import model_card
 from kcode.runs.reports.run import Run
 
@@ -17,9 +17,14 @@ logger = logging.getLogger(__name__)
 
 
 def finish(
-    run: RunFolder, results: Mapping[str, Any], samples: Iterable[Any] | None = None
+    run: RunFolder,
+    results: Mapping[str, Any],
+    samples: Iterable[Any] | None = None,
+    tasks: Sequence[Any] = (),
 ) -> None:
-    """Writes `samples.jsonl`, `results.json`, `report.html` and the exports' model cards."""
+    """Writes what was scored, `results.json`, `report.html` and the exports' model cards."""
+    if tasks:
+        run.write_jsonl(SCORED_TASKS, tasks)
     if samples is not None:
         run.write_jsonl("samples.jsonl", samples)
     run.write_results(results)
@@ -41,8 +46,18 @@ def read_run(path: str) -> Run:
         results = _objects(folder / "results.json") if folder.is_dir() else []
         if not config and not results:
             raise InputError(f"{path} holds no run; give the --output-dir of one.")
-        lines = (_objects(folder / name) for name in ("metrics.jsonl", "samples.jsonl"))
-        return Run(path, config or {}, results[0] if results else {}, *lines)
+        metrics, samples = (_objects(folder / name) for name in ("metrics.jsonl", "samples.jsonl"))
+        run = Run(path, config or {}, results[0] if results else {}, metrics, samples)
+        return run._replace(tasks=_objects(folder / SCORED_TASKS), baseline=_baseline(folder, run))
+
+
+def _baseline(folder: epath.Path, run: Run) -> list[dict[str, Any]]:
+    """Its samples, unless a start with other settings has scored it again since the results."""
+    before = run.results.get("before") or {}
+    for stored in _objects(folder / "baseline.json"):
+        if all(before.get(name) == value for name, value in stored.get("scores", {}).items()):
+            return stored.get("samples") or []
+    return []
 
 
 def _objects(file: epath.Path) -> list[dict[str, Any]]:

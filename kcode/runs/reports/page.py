@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import jinja2
 
 from kcode.console import printable
+from kcode.judging.comparison import headline
 from kcode.runs.reports.curves import COLOURS, curves
+from kcode.runs.reports.pairing import pairings
 from kcode.runs.reports.private import without_credentials
 from kcode.runs.reports.run import Example, Run
 
-MOST_EXAMPLES = 100  # Of each verdict.
+MOST_EXAMPLES = 100  # Of each verdict, and of the tasks that are fixed and broken.
 MOST_CHARACTERS = 4000  # Of an example, and of its error.
 
 
@@ -39,6 +41,9 @@ def page(runs: Sequence[Run]) -> str:
         columns=columns,
         scores=list(dict.fromkeys(name for _, one in reversed(columns) for name in one.scores)),
         verdicts=list({v: 0 for _, one in columns for v, count in one.verdicts.items() if count}),
+        pairings=pairings(runs),
+        headline=headline,
+        most_examples=MOST_EXAMPLES,
         curves=curves(runs),
         colours=COLOURS,
         galleries=[_gallery(run) for run in runs],
@@ -63,7 +68,7 @@ def _gallery(run: Run) -> Gallery:
 
 def _settings(runs: Sequence[Run]) -> dict[str, list[str]]:
     """A run's settings that have a value, or those in which several runs differ."""
-    each = [run.config.get("settings") or run.results.get("settings", {}) for run in runs]
+    each = [run.settings for run in runs]
     table = {
         name: [without_credentials(name, _shown(settings.get(name))) for settings in each]
         for name in sorted({name for settings in each for name in settings})

@@ -34,13 +34,22 @@ class Example(NamedTuple):
 
 
 class Run(NamedTuple):
-    """The files of a run folder, each empty where it has none."""
+    """The files of a run folder, each empty where it has none.
+
+    `tasks` are those that were scored, and `baseline` has the samples from before training.
+    """
 
     name: str
     config: Fields
     results: Fields
     metrics: Sequence[Fields]
     samples: Sequence[Fields]
+    tasks: Sequence[Fields] = ()
+    baseline: Sequence[Fields] = ()
+
+    @property
+    def settings(self) -> Fields:
+        return self.config.get("settings") or self.results.get("settings", {})
 
     def columns(self) -> list[Column]:
         """The baselines, and then the run's own model."""
@@ -67,7 +76,7 @@ class Run(NamedTuple):
         return f"{count:,} of the scored examples were seen in training" if count else ""
 
     def examples(self) -> list[Example]:
-        return [_example(row, number) for number, row in enumerate(self.samples, 1)]
+        return [example(row, number) for number, row in enumerate(self.samples, 1)]
 
 
 def _scores(results: Fields) -> dict[str, Score]:
@@ -78,7 +87,7 @@ def _scores(results: Fields) -> dict[str, Score]:
     }
 
 
-def _example(row: Fields, number: int) -> Example:
+def example(row: Fields, number: int) -> Example:
     title = str(row.get("task_id", row.get("id", number)))
     if "rank" in row:
         rank = row["rank"]

@@ -2,6 +2,7 @@
 
 from kcode.config.command import Result
 from kcode.data.functions.function import Function
+from kcode.judging.comparison import against_bm25
 from kcode.models.embedder import Embedder
 from kcode.rollouts.benchmark import Judgement
 from kcode.runs.provenance import Provenance
@@ -39,6 +40,7 @@ class Ranking(Evaluation):
         scorer = Scorer(self._benchmark, scoring.pool, scoring.limit, settings.data.split_seed)
         scores = scorer.scores(self._model, settings.ranking.bm25_weight)
         rows, notes = scores.pop("rows"), self._provenance.notes(self._scored)
+        scores["comparison"] = against_bm25(rows)
         return Judgement({"data": self._data.name, "split": self.split} | scores | notes, rows)
 
     def report(self, trained: Trained) -> Result:

@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 
 from kcode.console import progress_bar
 from kcode.data.functions.function import Function
+from kcode.judging.comparison import comparison_lines
 from kcode.judging.protocols import training_caveats
 from kcode.judging.summary import row
 from kcode.metrics.ranking import ranking_scores, ranks
@@ -125,4 +126,4 @@ def ranking_table(title: str, scores: Mapping[str, Any]) -> str:
     for key in "mrr", "ndcg", "accuracy@1", "accuracy@5", "accuracy@10":
         cells = scores[f"bm25_{key}"], scores[key]
         lines.append(row(labels.get(key, key), [f"{cell:.3f}" for cell in cells]))
-    return "\n".join(lines)
+    return "\n".join(lines + comparison_lines(scores.get("comparison")))

@@ -145,7 +145,7 @@ def test_a_comparison_shows_what_differs(runs, capfd):
     change(runs[1] / "results.json", lambda results: results | {"tasks": 99})
     assert main(["report", "--json", "a", "b"]) == 0
     assert "not measured on the same data" in Path("report.html").read_text()
-    assert capfd.readouterr().out.endswith('{"report": "report.html"}\n')
+    assert capfd.readouterr().out.splitlines()[-1].startswith('{"report": "report.html", ')
 
 
 def test_a_run_that_is_going_on_has_its_curves(runs):
