@@ -40,6 +40,11 @@ def with_protocol(
     """`given`, with the flags that its `protocol` fixes, and `data` unless it has a copy's path."""
     if (protocol := protocols.get(given.get("protocol", ""))) is None:
         return given
+    if protocol.total_tokens and "base_url" in given:
+        raise InputError(
+            f"--protocol={protocol.name} limits the tokens of a prompt and its output together, "
+            "which kcode cannot count with --base-url. Drop one of the two."
+        )
     values = _GREEDY | dict(protocol.values)
     for name in (name for name in values if given.get(name, values[name]) != values[name]):
         raise InputError(
@@ -56,12 +61,18 @@ def with_protocol(
 
 def caveats(results: Mapping[str, Any]) -> list[str]:
     """Lines to print under a score: its protocol, and what keeps it from being comparable."""
-    lines = [f"Protocol: {results['protocol']}."] if results.get("protocol") else []
+    lines = served_model(results)
+    lines += [f"Protocol: {results['protocol']}."] if results.get("protocol") else []
     if results["tasks"] < (whole := results.get("of_tasks") or 0):
         lines.append(f"Partial: {results['tasks']} of {whole} tasks. Published scores are of all.")
     if cut := results.get("prompts_shortened"):
         lines.append(f"Shortened: {cut} prompts were too long for the model, and were cut.")
     return lines + training_caveats(results, "tasks")
+
+
+def served_model(results: Mapping[str, Any]) -> list[str]:
+    """A line that says which endpoint a score is of, if it is of one."""
+    return [f"Model: {results['model']} at {results['endpoint']}"] if "endpoint" in results else []
 
 
 def training_caveats(results: Mapping[str, Any], noun: str) -> list[str]:

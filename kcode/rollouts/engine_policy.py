@@ -45,6 +45,7 @@ class EnginePolicy:
         budget: a longer prompt is shortened. Without one, all are read whole.
         total_tokens: limits a prompt and its output together.
         prompt_lengths: of all that it will be asked, if known. Then it compiles only once.
+        shortens: if false, a prompt over the budget is refused instead.
     """
 
     model: LanguageModel
@@ -53,6 +54,7 @@ class EnginePolicy:
     budget: Budget | None = None
     total_tokens: int | None = None
     prompt_lengths: Sequence[int] = ()
+    shortens: bool = True
 
     @classmethod
     def budgeted(
@@ -62,10 +64,11 @@ class EnginePolicy:
         seed: int,
         budget: Budget,
         total_tokens: int | None = None,
+        shortens: bool = True,
     ) -> "EnginePolicy":
         """With `budget` lowered to what the model has room for."""
         budget = budget.within(model.generator.max_positions, decoding.max_new_tokens)
-        return cls(model, decoding, seed, budget, total_tokens)
+        return cls(model, decoding, seed, budget, total_tokens, shortens=shortens)
 
     def __post_init__(self) -> None:
         _ = self.engine  # It refuses bad settings.
@@ -125,6 +128,11 @@ class EnginePolicy:
             return self.encode(task, dataclasses.replace(prompt, text=text))
 
         assert self.budget is not None
+        if not self.shortens:
+            raise InputError(
+                f"{task.place}: the model would read {len(ids)} tokens, and the limit is "
+                f"{self.budget}. Shorten it, or give it in smaller parts."
+            )
         if prompt.shorten:
             text = prompt.shorten(lambda text: self.fits(encoded(text)))
             return dataclasses.replace(prompt, text=text), encoded(text)

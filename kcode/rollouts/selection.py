@@ -1,17 +1,21 @@
 """Best-of-n: the candidates of a task, among which its environment's checks then choose."""
 
 import dataclasses
+from typing import TYPE_CHECKING
 
 from kcode.environments.environment import Environment
 from kcode.environments.episode import Episode, T
-from kcode.rollouts.engine_policy import EnginePolicy
 from kcode.rollouts.rollout import rollout
+
+if TYPE_CHECKING:
+    from kcode.rollouts.endpoint.policy import EndpointPolicy
+    from kcode.rollouts.engine_policy import EnginePolicy
 
 _TEMPERATURE = 0.8
 
 
 def candidates(
-    policy: EnginePolicy, environment: Environment[T], task: T, count: int
+    policy: "EnginePolicy | EndpointPolicy", environment: Environment[T], task: T, count: int
 ) -> list[Episode[T]]:
     """The policy's own unjudged episode, and then `count - 1` that are sampled."""
     episodes = rollout(policy, environment, [task], judge=False)

@@ -5,10 +5,12 @@ from typing import Any
 
 from kcode.errors import InputError
 from kcode.models.settings import LoraSettings
+from kcode.rollouts.endpoint.settings import check_endpoint_flags
 
 
 def check_flags(given: Mapping[str, Any]) -> None:
     """The part of `Verb.check` that every verb with a run folder shares."""
+    check_endpoint_flags(given)
     if given.get("output_dir") == "":
         raise InputError("--output-dir is empty; give a folder.")
     if given.get("fp16") and given.get("precision", "bfloat16") != "bfloat16":

@@ -12,6 +12,7 @@ from kcode.config.settings import Settings
 from kcode.errors import InputError
 from kcode.models.settings import LoraSettings
 from kcode.models.sources import Source, locate
+from kcode.rollouts.endpoint.settings import CHAT_TOKENS
 from kcode.runs.folder import checked_config, read_config, run_folder_of
 from kcode.training.rl_settings import RlSettings, algorithm_values
 from kcode.training.settings import CommonSettings
@@ -112,12 +113,16 @@ def inference_values(
     presets: Mapping[str, Flat],
     inherited: Sequence[str],
     data: type[Settings] | None = None,
+    chat: bool = True,
 ) -> dict[str, Any]:
     """Finds the model. A run's model reads data as the run did, so its split stays held out.
 
     It takes the `inherited` settings from its run, and those of `data` unless `--data` is other.
+    A served model has no run. If it is asked in a `chat`, it gets room for a whole reply.
     """
     folder, preset = output_dir(recipe, given), presets.get(given.get("preset", ""), {})
+    if "base_url" in given:
+        return ({"max_new_tokens": CHAT_TOKENS} if chat else {}) | {**given, "output_dir": folder}
     values = {key: value for key, value in preset.items() if key in ("data", "max_new_tokens")}
     if (name := given.get("model")) is None:
         name = folder if read_config(folder) else preset.get("model")

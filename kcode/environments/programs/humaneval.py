@@ -63,3 +63,10 @@ class HumanEval(ProgramEnvironment):
         """As in EvalPlus, a `solution` is a whole program and a `completion` follows the prompt."""
         field = record.find("solution", "completion") or "completion"
         return ("" if field == record.find("solution") else task.text) + record.text(field)
+
+
+class ServedEvalPlus(HumanEval):
+    """As EvalPlus asks an endpoint, whose reply cannot be begun for it: no opening and no stops."""
+
+    def prompt(self, task: ProgramTask) -> Prompt:
+        return Prompt(f"{_EVALPLUS_MESSAGE.rstrip()}python\n{task.text.strip()}\n```", chat=True)

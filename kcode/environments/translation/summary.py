@@ -5,7 +5,7 @@ from typing import Any
 
 from kcode.environments.translation.forms import formatted
 from kcode.environments.translation.problem import Direction, Problem
-from kcode.judging.protocols import training_caveats
+from kcode.judging.protocols import served_model, training_caveats
 from kcode.judging.summary import Columns, listing, table, verdict_line
 
 _VERDICTS = {"syntax_error": "does not compile", "untested": "compiles, has no test"}
@@ -32,7 +32,8 @@ def score_table(columns: Columns, data: str, split: str, direction: Direction) -
         counts += [f"{first[key] or 'none'} with {what}"] * (first[key] < first["programs"])
     heading = f"{data}, {split}, {direction}: {', '.join(counts)} (95% intervals in brackets)"
     verdicts = {v: _worded(v) for v in first["outcomes"] if any(s["outcomes"][v] for s in each)}
-    return table([heading, *training_caveats(each[-1], "programs")], columns, labels, verdicts)
+    notes = served_model(each[-1]) + training_caveats(each[-1], "programs")
+    return table([heading, *notes], columns, labels, verdicts)
 
 
 def examples(rows: Sequence[tuple[Problem, Mapping[str, Any]]], direction: Direction) -> str:

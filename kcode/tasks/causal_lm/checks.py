@@ -29,7 +29,8 @@ def evaluate(given: Mapping[str, Any]) -> None:
     settings = EvaluateSettings.from_flat(values)
     instead = "give other --data"
     if not is_benchmark(settings.corpus.data):
-        refuse_idle(given, ["protocol", "k", *settings.decoding.flat()], "on a corpus", instead)
+        idle = ["base_url", "protocol", "k", *settings.decoding.flat()]
+        refuse_idle(given, idle, "on a corpus", instead)
         return
     refuse_idle(given, ["block_size", "validation_file", "text_field"], "on HumanEval", instead)
     if (k := max(settings.choice.k, default=1)) > settings.decoding.num_samples:

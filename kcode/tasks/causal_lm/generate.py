@@ -9,7 +9,6 @@ from pathlib import Path
 from kcode.config.command import Call, Result
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.data.text_files import read_text
-from kcode.decoding.engine import LONGEST_PROMPT
 from kcode.environments.episode import Prompt
 from kcode.environments.programs.environment import ProgramEnvironment
 from kcode.environments.programs.task import ProgramTask
@@ -17,13 +16,11 @@ from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.settings import SandboxSettings
 from kcode.judging.summary import joined_samples
-from kcode.rollouts.engine_policy import Budget, EnginePolicy
-from kcode.rollouts.rollout import rollout
-from kcode.tasks.causal_lm.evaluate import load_causal
+from kcode.rollouts.rollout import Policy, rollout
 from kcode.tasks.causal_lm.presets import ORIGINAL_SAMPLING, PRESETS
 from kcode.tasks.causal_lm.settings import GenerateSettings, PromptSettings
 from kcode.training import defaults
-from kcode.training.devices.mesh import using_devices
+from kcode.training.hosting import hosting
 
 logger = logging.getLogger(__name__)
 
@@ -47,20 +44,22 @@ class Continuation(ProgramEnvironment):
 
 
 def generate(call: Call) -> Result:
-    given = call.given
-    values = defaults.inference_values("causal_lm", given, PRESETS, (), CorpusSettings)
+    given, chat = call.given, call.given.get("chat", True)
+    values = defaults.inference_values("causal_lm", given, PRESETS, (), CorpusSettings, chat)
     samples_as_original = given.get("preset") == "original" and "temperature" not in given
     usual = {"max_new_tokens": _NEW_TOKENS} | (ORIGINAL_SAMPLING if samples_as_original else {})
     settings = GenerateSettings.from_flat(usual | values)
     name = settings.prompt.file or "the one given"
     task = ProgramTask(name, _prompt(settings.prompt), where="The prompt")
-    with using_devices(settings.devices, settings.common.cache_path):
-        model, budget = load_causal(settings), Budget(LONGEST_PROMPT, "kcode's limit")
-        policy = EnginePolicy.budgeted(model, settings.decoding, settings.common.seed, budget)
-        environment = Continuation(chat := settings.chat.chat and model.follows_instructions)
-        if chat and not policy.fits(ids := policy.encode(task, environment.prompt(task))):
-            raise InputError(f"The message is {len(ids)} tokens, over {policy.budget}; shorten it.")
-        episodes = rollout(policy, environment, [task], keys=[0], judge=False)
+    with hosting(settings) as host:
+        policy: Policy
+        if host.endpoint:
+            policy = host.endpoint
+        else:
+            from kcode.tasks.causal_lm import local
+
+            policy, chat = local.completing_policy(settings)
+        episodes = rollout(policy, Continuation(chat), [task], keys=[0], judge=False)
     turns = [episode.turns[-1] for episode in episodes]
     if turns[0].is_shortened:
         logger.info("The model sees the prompt's last %d tokens.", len(turns[0].prompt_ids))
@@ -71,7 +70,9 @@ def generate(call: Call) -> Result:
         for episode, turn in zip(episodes, turns, strict=True)
     ]
     codes = [sample["code"].rstrip() for sample in samples]
-    return Result({**samples[0], "samples": samples}, joined_samples(codes))
+    return Result(
+        {**samples[0], "samples": samples, **host.endpoint_notes()}, joined_samples(codes)
+    )
 
 
 def end_of(prompt: str, completion: str) -> int | None:

@@ -8,6 +8,7 @@ from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
 from kcode.execution.settings import SandboxSettings
 from kcode.models.settings import LoraSettings, ModelSettings
+from kcode.rollouts.endpoint.settings import EndpointSettings
 from kcode.training.settings import (
     CommonSettings,
     DeviceSettings,
@@ -157,6 +158,7 @@ class EvaluatedData(CorpusSettings):
 class EvaluateSettings(Settings):
     common: CommonSettings = group()
     model: ModelSettings = group()
+    endpoint: EndpointSettings = group()
     corpus: EvaluatedData = group()
     choice: TaskChoice = group()
     scoring: ProtocolSettings = group()
@@ -182,6 +184,7 @@ class GenerateSettings(Settings):
     prompt: PromptSettings = group()
     common: CommonSettings = group()
     model: ModelSettings = group()
+    endpoint: EndpointSettings = group()
     chat: ChatSettings = group()
     decoding: DecodingSettings = group()
     devices: DeviceSettings = group()

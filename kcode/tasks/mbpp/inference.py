@@ -9,16 +9,13 @@ from typing import Any
 from kcode.config.command import Call, Result
 from kcode.environments.programs import prompts
 from kcode.environments.programs.functions import Functions
-from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.workers import worker_count
 from kcode.judging.summary import joined_samples, verdict_line
-from kcode.models.language_model import load_model
 from kcode.models.prompt_format import PromptFormat
 from kcode.models.sources import locate
 from kcode.rollouts import benchmark
-from kcode.rollouts.engine_policy import Budget, EnginePolicy
-from kcode.rollouts.rollout import rollout
+from kcode.rollouts.rollout import Policy, rollout
 from kcode.runs.provenance import Provenance
 from kcode.tasks.mbpp import protocols
 from kcode.tasks.mbpp.checks import signature_of, task_of
@@ -27,7 +24,7 @@ from kcode.tasks.mbpp.data_settings import DataSettings
 from kcode.tasks.mbpp.memory import examples_of
 from kcode.tasks.mbpp.settings import PRESETS, PROTOCOLS, EvaluateSettings, GenerateSettings
 from kcode.training import defaults
-from kcode.training.devices.mesh import on_first_host, using_devices
+from kcode.training.hosting import Host, hosting
 
 logger = logging.getLogger(__name__)
 
@@ -44,23 +41,23 @@ _INHERITED = (
 def evaluate(call: Call) -> Result:
     """Scores a model on a whole split, or on its first `--limit` tasks."""
     settings, protocol = EvaluateSettings.from_flat(_values(call)), call.given.get("protocol")
-    name, scoring, cache = str(settings.model.model), settings.scoring, settings.common.cache_path
-    with using_devices(settings.devices, cache), Sandbox(settings.sandbox) as sandbox:
+    scoring, cache = settings.scoring, settings.common.cache_path
+    with hosting(settings) as host, Sandbox(settings.sandbox) as sandbox:
         data = load_tasks(settings.data, cache)
-        provenance = Provenance.of_model(name, examples_of(data, cache))
+        provenance = Provenance.of_model(host.local_model, examples_of(data, cache))
         held = provenance.held_out(scoring.split, data.split(scoring.split), scoring.limit)
         fixed = protocols.prompt_of(PROTOCOLS[protocol], data) if protocol else None
         failing = report_references(held.examples, sandbox)
-        policy, form = _policy(settings, fixed, protocol and PROTOCOLS[protocol].total_tokens)
+        policy, form = _policy(host, fixed, protocol and PROTOCOLS[protocol].total_tokens)
         fields = protocols.raw_fields if protocol else prompts.fields_of
         environment = Functions(sandbox, scoring.k, form, fields)
-        notes = {"model": name, "of_tasks": held.total, "protocol": protocol}
+        notes = host.notes() | {"of_tasks": held.total, "protocol": protocol}
         notes |= provenance.notes(held) | {"prompt": form.template, "failing_references": failing}
         return benchmark.evaluate(
-            settings,
+            host.settings,
             benchmark.Benchmark(environment, data.name, scoring.split, held.examples, notes.copy),
             policy,
-            on_first_host(settings.common.output_dir),
+            host.folder,
             more=functools.partial(protocols.evalplus_files, data),
         )
 
@@ -75,15 +72,13 @@ def generate(call: Call) -> Result:
     workers = min(worker_count(settings.sandbox), settings.decoding.num_samples)
     sandbox = Sandbox(dataclasses.replace(settings.sandbox, workers=workers))
     with (
-        using_devices(settings.devices, settings.common.cache_path),
+        hosting(settings) as host,
         sandbox if task.tests else contextlib.nullcontext(),  # It refuses now, if it will.
     ):
-        policy, form = _policy(settings)
+        policy, form = _policy(host, shortens=False)
         if prompts.opening(form, fields) and not task.tests:
             fields |= {"test": "", "tests": ""}  # The signature is about to be shown anyway.
         environment = Functions(sandbox, (), form, lambda task: fields, start=signature)
-        if not policy.fits(policy.encode(task, environment.prompt(task))):
-            raise InputError(f"The task's prompt is over {policy.budget}; shorten it.")
         episodes = rollout(policy, environment, [task], judge=bool(task.tests))
     if not all(episode.turns[-1].ended for episode in episodes):
         logger.warning("An output was cut off at --max-new-tokens.")
@@ -97,21 +92,38 @@ def generate(call: Call) -> Result:
             logger.info("Verdict: %s", verdict_line(outcome.verdict, outcome.detail))
         samples.append(sample)
     codes = [episode.code.strip("\n") for episode in episodes]
-    return Result({**samples[0], "samples": samples}, joined_samples(codes))
+    return Result(
+        {**samples[0], "samples": samples, **host.endpoint_notes()}, joined_samples(codes)
+    )
 
 
 def _values(call: Call) -> dict[str, Any]:
-    return defaults.inference_values("mbpp", call.given, PRESETS, _INHERITED, DataSettings)
+    chat = _served_format(call.given.get("prompt")).chat
+    return defaults.inference_values("mbpp", call.given, PRESETS, _INHERITED, DataSettings, chat)
+
+
+def _served_format(prompt: str | None) -> PromptFormat:
+    """A served model is taken for an instruction model, unless `--prompt` names a plain form."""
+    return prompts.choose_format(prompt, own=None, is_encoder_decoder=False, chats=True)
 
 
 def _policy(
-    settings: EvaluateSettings | GenerateSettings,
+    host: Host[EvaluateSettings] | Host[GenerateSettings],
     form: PromptFormat | None = None,
     total_tokens: int | None = None,
-) -> tuple[EnginePolicy, PromptFormat]:
-    source = locate(str(settings.model.model), settings.model.revision, settings.common.cache_path)
+    shortens: bool = True,
+) -> tuple[Policy, PromptFormat]:
+    settings = host.settings
+    if host.endpoint:
+        return host.endpoint, form or _served_format(settings.prompt.prompt)
+    from kcode.models.language_model import load_model  # These two import JAX.
+    from kcode.rollouts.engine_policy import Budget, EnginePolicy
+
+    source = locate(host.local_model, settings.model.revision, settings.common.cache_path)
     model = load_model(source, settings.model, seed=(seed := settings.common.seed))
     kind = model.generator.is_encoder_decoder, model.follows_instructions
     form = form or prompts.choose_format(settings.prompt.prompt, model.prompt, *kind)
     budget = Budget(settings.prompt.max_prompt_tokens)
-    return EnginePolicy.budgeted(model, settings.decoding, seed, budget, total_tokens), form
+    return EnginePolicy.budgeted(
+        model, settings.decoding, seed, budget, total_tokens, shortens
+    ), form

@@ -8,6 +8,7 @@ from kcode.errors import InputError
 from kcode.execution.settings import SandboxSettings
 from kcode.judging.protocols import Protocol
 from kcode.models.settings import LoraSettings, ModelSettings
+from kcode.rollouts.endpoint.settings import EndpointSettings
 from kcode.tasks.mbpp.data_settings import DataSettings
 from kcode.training.rl_settings import RlSettings
 from kcode.training.settings import (
@@ -141,6 +142,7 @@ class _Scoring(Settings):
 
 class EvaluateSettings(_Scoring):
     protocol: ProtocolSettings = group()
+    endpoint: EndpointSettings = group()
 
 
 class TrainSettings(_Scoring):
@@ -171,6 +173,7 @@ class GenerateSettings(Settings):
     task: TaskSettings = group()
     common: CommonSettings = group()
     model: ModelSettings = group()
+    endpoint: EndpointSettings = group()
     prompt: PromptSettings = group()
     decoding: DecodingSettings = group()
     sandbox: SandboxSettings = group()

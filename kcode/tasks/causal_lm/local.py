@@ -1,0 +1,79 @@
+"""The parts of `evaluate` and `generate` that need the model's weights, and so import JAX."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kcode.config.command import Result
+from kcode.data.corpus import find_corpora, find_corpus, named_splits
+from kcode.decoding.engine import LONGEST_PROMPT
+from kcode.environments.programs.humaneval_protocols import PROTOCOLS
+from kcode.environments.programs.task import ProgramTask
+from kcode.errors import InputError
+from kcode.models.language_model import LanguageModel, load_model
+from kcode.models.sources import locate
+from kcode.rollouts.engine_policy import Budget, EnginePolicy
+from kcode.rollouts.rollout import Policy
+from kcode.runs.evaluations import save_evaluation
+from kcode.runs.provenance import Provenance, run_config
+from kcode.tasks.causal_lm import memory, streams
+from kcode.tasks.causal_lm.perplexity import held_out_scores, perplexity_table
+from kcode.tasks.causal_lm.settings import EvaluateSettings, GenerateSettings
+from kcode.training import defaults
+
+
+def load_causal(settings: EvaluateSettings | GenerateSettings) -> LanguageModel:
+    source = locate(str(settings.model.model), settings.model.revision, settings.common.cache_path)
+    streams.require_causal(source)
+    return load_model(source, settings.model, seed=settings.common.seed)
+
+
+def completing_policy(settings: GenerateSettings) -> tuple[Policy, bool]:
+    """The policy, and whether it is asked in a chat. A file is cut to fit, and a message is not."""
+    model, budget = load_causal(settings), Budget(LONGEST_PROMPT, "kcode's limit")
+    chat, seed = settings.chat.chat and model.follows_instructions, settings.common.seed
+    return EnginePolicy.budgeted(model, settings.decoding, seed, budget, shortens=not chat), chat
+
+
+def scored_policy(
+    settings: EvaluateSettings, tasks: Sequence[ProgramTask]
+) -> tuple[Policy, bool, dict[str, Any]]:
+    """The policy, whether it is asked in a chat, and which of the tasks it has seen."""
+    model, protocol = load_causal(settings), settings.scoring.protocol
+    total = PROTOCOLS[protocol].total_tokens if protocol else None
+    policy = EnginePolicy(model, settings.decoding, settings.common.seed, total_tokens=total)
+    examples = memory.Reader(model, settings.common.cache_path).tasks()
+    provenance = Provenance.of_model(str(settings.model.model), examples)
+    seen = provenance.notes(provenance.held_out("test", tasks))
+    return policy, settings.chat.chat and model.follows_instructions, seen
+
+
+def perplexity(settings: EvaluateSettings, folder: str | None) -> Result:
+    chosen, cache = settings.corpus, settings.common.cache_path
+    run = run_config(str(settings.model.model)) or {"settings": {}}
+    is_own = defaults.same_data(run["settings"].get("data"), chosen.data)
+    split = settings.scoring.split or ("validation" if is_own or chosen.validation_file else "all")
+    if split in ("all", "test"):
+        corpus = find_corpus(chosen.data, chosen, "--data")
+        if split == "test":
+            if (test := named_splits(corpus).get("test")) is None:
+                raise InputError(f"{corpus.name} has no files named for testing; drop --split.")
+            corpus = test
+        stream = streams.whole_stream(corpus, model := load_causal(settings), chosen, cache)
+        documents = memory.Reader(model, cache).documents([corpus])
+    else:
+        corpora, model = find_corpora(chosen), load_causal(settings)
+        train, validation = streams.split_streams(corpora, model, chosen, cache)
+        if split == "validation" and not validation:
+            raise InputError("Nothing was held out; give other --data, or --split=all.")
+        stream = validation if validation and split == "validation" else train
+        corpus = corpora[0] if split == "train" else corpora[1] or corpora[0]
+        documents = memory.Reader(model, cache).documents(corpora, train, validation)
+    provenance = Provenance.of_model(str(settings.model.model), documents)
+    # Only a split that is asked for by name may hold what was trained on.
+    asked = settings.scoring.split or "validation"
+    limit = settings.choice.limit
+    stream, scores = held_out_scores(model, provenance, stream, settings.blocks, asked, limit)
+    results = {"model": settings.model.model, "data": corpus.name, "split": split, **scores}
+    results |= {"documents": stream.documents, "bytes": stream.bytes}
+    save_evaluation(folder, settings, results, ())
+    return Result(results, perplexity_table({"": scores}, results, split))
