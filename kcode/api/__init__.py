@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -31,8 +32,13 @@ class Results(dict[str, Any]):
     `rows` has each output that was judged, as a row of `samples.jsonl`.
     """
 
-    rows: Sequence[dict[str, Any]] = ()
+    _rows: Sequence[dict[str, Any]] = ()
     _text = ""
+
+    @functools.cached_property
+    def rows(self) -> list[dict[str, Any]]:
+        """Those of `score` wait on disk until they are asked for."""
+        return list(self._rows)
 
     def __str__(self) -> str:
         return self._text or super().__str__()
@@ -88,8 +94,8 @@ def score(
 
     Args:
         recipe: `"mbpp"`, `"causal_lm"` or `"translate"`.
-        samples: a program, or several, by the id of each task. Or a file, as the command takes it.
-            Programs leave no folder behind unless there is an `output_dir`.
+        samples: a program or a reply, or several, by the id of each task. Or a file, as the
+            command takes it. Programs leave no folder behind unless there is an `output_dir`.
         settings: the other flags of `score`.
     """
     name, key, text = "samples", "task_id", "completion"
@@ -100,7 +106,7 @@ def score(
     rows = [
         {key: str(task), text: program}
         for task, programs in samples.items()
-        for program in (programs if isinstance(programs, list | tuple) else [programs])
+        for program in (programs if _is_several(programs) else [programs])
     ]
     return _run(f"{recipe} score", {**settings, name: "samples"}, samples=rows)
 
@@ -128,13 +134,19 @@ def load_model(
     return load_any_model(os.fspath(name), revision, precision, cache)
 
 
+def _is_several(programs: Any) -> bool:
+    """A list of messages is one reply."""
+    is_list = isinstance(programs, list | tuple)
+    return is_list and not (programs and isinstance(programs[0], Mapping))
+
+
 def _run(command: str, settings: Mapping[str, Any], **objects: Any) -> Results:
     name, _, word = command.strip().partition(" ")
     program, verb = catalog.find(name, word.strip())
     given = read_keywords(verb.settings, settings, verb.old_flags, program)
     values, text, _, rows = execute(program, verb, Call(given, **objects))
     results = Results(json.loads(json.dumps(values)))
-    results.rows, results._text = rows, printable(str(text))
+    results._rows, results._text = rows, printable(str(text))
     return results
 
 

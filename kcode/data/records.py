@@ -8,7 +8,6 @@ import contextlib
 import csv
 import dataclasses
 import gzip
-import io
 import itertools
 import json
 import re
@@ -26,6 +25,7 @@ EXTENSIONS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 
 _FORMATS = "JSON Lines, a JSON array, .csv, .tsv or .parquet"
 _BATCH_BYTES = 500_000_000
+_AHEAD = 8192  # Characters of JSON that are loaded before a record is tried.
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -131,15 +131,20 @@ def read_records(path: Path) -> Iterator[Record]:
     return _records(path, lambda where: None, is_held=True)
 
 
-def stream_records(path: Path, on_blank: Callable[[str], None]) -> Iterator[Record]:
+def stream_records(
+    path: Path, on_blank: Callable[[str], None], list_field: str | None = None
+) -> Iterator[Record]:
     """As `read_records`, of a file of any size, for a caller that keeps none.
 
-    A table's row that has nothing in it is no record, and `on_blank` is told where it is.
+    A table's row that has nothing in it is no record, and `on_blank` is told where it is. With a
+    `list_field`, a list in a JSON array is a record of that one field.
     """
-    return _records(path, on_blank, is_held=False)
+    return _records(path, on_blank, is_held=False, list_field=list_field)
 
 
-def _records(path: Path, on_blank: Callable[[str], None], is_held: bool) -> Iterator[Record]:
+def _records(
+    path: Path, on_blank: Callable[[str], None], is_held: bool, list_field: str | None = None
+) -> Iterator[Record]:
     kind = extension(path)
     if kind in (".xlsx", ".xls", ".ods", ".zip", ".tar", ".bz2", ".xz", ".zst", ".arrow", ".pkl"):
         raise InputError(f"{path}: {kind} files are not read; save the records as {_FORMATS}.")
@@ -154,7 +159,9 @@ def _records(path: Path, on_blank: Callable[[str], None], is_held: bool) -> Iter
             # Line ends inside a table's quoted cells are data, so they are not translated.
             stream = metered_text(content, budget, newline="" if is_table else None)
             yield from (
-                _table(stream, path, on_blank, budget) if is_table else _json(stream, path, budget)
+                _table(stream, path, on_blank, budget)
+                if is_table
+                else _json(stream, path, budget, list_field)
             )
     except UnicodeDecodeError as error:
         raise InputError(
@@ -192,7 +199,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 class _JsonCursor:
-    """A place in a stream of JSON, with more than one record's limit of text loaded beyond it."""
+    """A place in a stream of JSON, which loads more text as a record needs it."""
 
     def __init__(self, stream: TextIO, path: Path) -> None:
         self._stream, self._path = stream, path
@@ -208,31 +215,41 @@ class _JsonCursor:
         while True:
             match = _NOT_SPACE.search(self._text, self._at)
             self._move(match.start() if match else len(self._text))
-            if self._ended or len(self._text) - self._at > MAX_RECORD_CHARACTERS + 64:
+            if self._ended or len(self._text) - self._at > _AHEAD:
                 return match[0] if match else ""
-            # Small reads, because one large one would allocate its full size for any file.
-            parts, size = [self._text[self._at :]], 0
-            while size < MAX_RECORD_CHARACTERS and not self._ended:
-                parts.append(self._stream.read(io.DEFAULT_BUFFER_SIZE))
-                size, self._ended = size + len(parts[-1]), not parts[-1]
-            self._text, self._at = "".join(parts), 0
+            self._load()
+
+    def _load(self) -> None:
+        """At least doubles what lies ahead, so that reading a long record again stays linear."""
+        parts = [self._text[self._at :]]
+        parts.append(self._stream.read(max(len(parts[0]), _AHEAD)))
+        self._text, self._at, self._ended = "".join(parts), 0, not parts[-1]
+
+    def _decoded(self) -> tuple[Any, int]:
+        while True:
+            try:
+                return self._decoder.raw_decode(self._text, self._at)
+            except json.JSONDecodeError:
+                if self._ended or len(self._text) - self._at > MAX_RECORD_CHARACTERS + 64:
+                    raise
+            self._load()
 
     def take(self, character: str) -> bool:
         found = self.peek() == character
         self._at += found
         return found
 
-    def record(self, number: int | None = None) -> Record:
+    def record(self, number: int | None = None, list_field: str | None = None) -> Record:
         first = self.peek()
         where = self.where + (f", record {number}" if number else "")
-        if first != "{":
+        if first != "{" and not (first == "[" and list_field):
             start = self._text[self._at : self._at + 30].partition("\n")[0]
             raise InputError(
                 f"{where}: expected a JSON object, found {repr(start) if first else 'the end'}. "
                 f"The file must be {_FORMATS}."
             )
         try:
-            fields, end = self._decoder.raw_decode(self._text, self._at)
+            fields, end = self._decoded()
         except json.JSONDecodeError as error:
             ran_off = error.msg.startswith("Unterminated") and not self._ended
             if ran_off or error.pos - self._at > MAX_RECORD_CHARACTERS:
@@ -247,14 +264,14 @@ class _JsonCursor:
         if end - self._at > MAX_RECORD_CHARACTERS:
             raise _too_large(where)
         self._move(end)
-        return Record(fields, where)
+        return Record(fields if first == "{" else {str(list_field): fields}, where)
 
     def _move(self, to: int) -> None:
         self._line += self._text.count("\n", self._at, to)
         self._at = to
 
 
-def _json(stream: TextIO, path: Path, budget: Budget) -> Iterator[Record]:
+def _json(stream: TextIO, path: Path, budget: Budget, list_field: str | None) -> Iterator[Record]:
     """Objects one after another, on a line each or not, and arrays of them."""
     cursor = _JsonCursor(stream, path)
     while cursor.peek():
@@ -268,7 +285,7 @@ def _json(stream: TextIO, path: Path, budget: Budget) -> Iterator[Record]:
             if cursor.take("]"):
                 break
             budget.add(entries=int(number > 1))
-            yield cursor.record(number)
+            yield cursor.record(number, list_field)
             if not cursor.take(",") and cursor.peek() != "]":
                 raise InputError(
                     f"{cursor.where}: expected `,` or `]` after record {number}; "

@@ -23,19 +23,7 @@ def summarize(
     below it. An outcome does not show that a sample was empty, so `parse_rate` counts an empty one
     as parsed unless `codes` holds the samples, laid out as `outcomes` is.
     """
-    if not outcomes:
-        raise InputError("There are no samples to score; give at least one.")
-    poorest = min(outcomes, key=lambda task: len(outcomes[task]))
-    n = len(outcomes[poorest])
-    ks = sorted({1, *([k for k in (*USUAL_KS, n) if 1 <= k <= n] if ks is None else ks)})
-    if ks[0] < 1:
-        raise InputError(f"pass@{ks[0]} is undefined; ask for a k of at least 1.")
-    if ks[-1] > n:
-        raise InputError(
-            f"pass@{ks[-1]} needs {ks[-1]} samples of every task, and task {poorest} has {n}; "
-            "give more samples, or ask for a smaller k."
-        )
-
+    ks = usable_ks(ks, {task: len(own) for task, own in outcomes.items()})
     verdicts = collections.Counter(one.verdict for task in outcomes.values() for one in task)
     counts = [
         (len(task), sum(one.verdict == Verdict.PASSED for one in task))
@@ -54,3 +42,20 @@ def summarize(
     )
     summary["parse_rate"] = parsed / verdicts.total()
     return summary
+
+
+def usable_ks(ks: Sequence[int] | None, counts: Mapping[str, int]) -> list[int]:
+    """The k of each pass@k, for tasks with so many samples. It refuses one that is too large."""
+    if not counts:
+        raise InputError("There are no samples to score; give at least one.")
+    poorest = min(counts, key=counts.__getitem__)
+    n = counts[poorest]
+    ks = sorted({1, *([k for k in (*USUAL_KS, n) if 1 <= k <= n] if ks is None else ks)})
+    if ks[0] < 1:
+        raise InputError(f"pass@{ks[0]} is undefined; ask for a k of at least 1.")
+    if ks[-1] > n:
+        raise InputError(
+            f"pass@{ks[-1]} needs {ks[-1]} samples of every task, and task {poorest} has {n}; "
+            "give more samples, or ask for a smaller k."
+        )
+    return ks

@@ -73,17 +73,10 @@ def evaluate(
     return Result(results, text, rows=rows)
 
 
-def score(
-    call: Call,
-    settings: Settings,
-    benchmark: Benchmark[T],
-    episodes: Sequence[Episode[T]],
-    folder: str,
+def scored(
+    call: Call, settings: Settings, benchmark: Benchmark[T], judgement: Judgement, folder: str
 ) -> Result:
-    """The `score` verb, for programs that were written elsewhere. Other tasks' are left out."""
-    kept = {task.id for task in benchmark.tasks}
-    judged = benchmark.environment.judge([one for one in episodes if one.task.id in kept])
-    judgement = benchmark.summarized(judged)
+    """The end of the `score` verb. A caller's own programs are kept only in an `output_dir`."""
     results, rows = benchmark.results(judgement), judgement.rows or ()
     is_saved = call.samples is None or call.given.get("output_dir")
     save_evaluation(folder if is_saved else None, settings, results, rows, benchmark.files())

@@ -37,14 +37,20 @@ def save_evaluation(
         outputs.refuse_links(parent.name)
         with storage.reporting(f"write {parent}"):
             parent.mkdir(parents=True, exist_ok=True)
-            for number in itertools.count(len(storage.names(parent)) + 1):
+            earlier = [name for name in storage.names(parent) if not name.startswith(".")]
+            for number in itertools.count(len(earlier) + 1):
                 with contextlib.suppress(FileExistsError):
                     (folder := parent / str(number)).mkdir()
                     break
         files = {"samples.jsonl": rows, **more} if rows else {}
-        texts = {name: "".join(f"{to_json(line)}\n" for line in files[name]) for name in files}
-        for name, text in (texts | {"results.json": f"{to_json(results, indent=2)}\n"}).items():
-            outputs.write(f"evaluations/{number}/{name}", text.encode())
+        if files:
+            place = f"evaluations/{number}"
+            with storage.reporting(f"write {folder}"), outputs.replacing(place) as staged:
+                for name, lines in files.items():
+                    with (staged / name).open("w", encoding="utf-8") as file:
+                        file.writelines(f"{to_json(line)}\n" for line in lines)
+        text = f"{to_json(results, indent=2)}\n"
+        outputs.write(f"evaluations/{number}/results.json", text.encode())
     except KcodeError as error:
         logger.warning("The samples were not saved. %s", error)
     else:

@@ -201,6 +201,6 @@ class Outputs:
 def _digest(path: epath.Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
-        while block := file.read(1 << 24):
+        while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()

@@ -78,19 +78,19 @@ TALK = joined(
 
 @given(
     TALK,
-    joined("    x = '`'\n", "\n", "    # ``\n", "f()\n", most=4),
+    joined("    x = '`'\n", "\n", "    # ``\n", "g()\n", most=4),
     st.sampled_from(["```", "````", "~~~"]),
     st.sampled_from(["", "py", "Python", "python title=a.py"]),
     st.sampled_from(["", "   "]),
     TALK,
 )
 def test_the_block_that_defines_is_found_among_any_talk(before, body, fence, name, indent, after):
-    code = f"def f():\n{body}"
+    code = f"def f():\n    y = 1\n{body}"
     block = textwrap.indent(f"{fence}{name}\n{code}{fence}\n", indent)
-    found = extract_code(before + block + after, ended=False)
+    found = extract_code(before + block + after, ended=False, names=["f"])
     assert (found, found.ended) == (code, True)
 
 
 @given(joined("```", "~~~", "`", "python", "\n", "\r\n", " ", "def f", most=14))
 def test_code_is_a_part_of_any_reply(reply):
-    assert extract_code(reply, dedent=False) in reply
+    assert extract_code(reply).strip() in reply

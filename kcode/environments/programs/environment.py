@@ -8,16 +8,16 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
 from kcode.console import progress_bar
-from kcode.data.records import Record
 from kcode.environments.cache import Cache
 from kcode.environments.environment import Environment, Reward
-from kcode.environments.episode import Episode, Prompt
+from kcode.environments.episode import Episode, Prompt, Turn
 from kcode.environments.programs import prompts
 from kcode.environments.programs.task import ProgramTask
 from kcode.environments.rewards import without
 from kcode.execution.program import Outcome, Program, Verdict
 from kcode.execution.sandbox import Sandbox
 from kcode.judging import scoring, summary
+from kcode.judging.extraction import Completion, extract_code
 from kcode.judging.protocols import caveats
 
 REWARDS = ("tests", "compile")
@@ -41,6 +41,27 @@ class ProgramEnvironment(Environment[ProgramTask]):
 
     def prompt(self, task: ProgramTask) -> Prompt:
         return Prompt(task.text)
+
+    def opening(self, task: ProgramTask) -> str:
+        """The code that an answer may continue."""
+        return task.opening
+
+    def extract(self, task: ProgramTask, turn: Turn) -> Completion:
+        text = turn.prompt.opening + turn.text
+        return (
+            self.read(task, text, turn.ended) if turn.prompt.chat else Completion(text, turn.ended)
+        )
+
+    def read(self, task: ProgramTask, reply: str, ended: bool = True) -> Completion:
+        """The program in a reply, whoever wrote it."""
+        return extract_code(
+            reply,
+            ended,
+            language=task.language,
+            names=task.called,
+            opening=self.opening(task),
+            is_script=bool(task.cases),
+        )
 
     def judge(self, episodes: Episodes) -> list[Episode[ProgramTask]]:
         outcomes = self._outcomes([episode.task.program(episode.code) for episode in episodes])
@@ -67,10 +88,6 @@ class ProgramEnvironment(Environment[ProgramTask]):
         row = {"task_id": episode.task.id, self.code_field: episode.code}
         row |= {"verdict": episode.judged.verdict.value, "detail": episode.judged.detail}
         return row | ({"ended_by": episode.turns[-1].ended_by} if episode.turns else {})
-
-    def read_code(self, record: Record, task: ProgramTask) -> str:
-        """The program in a record of a samples file."""
-        return record.text(self.code_field)
 
     def table(self, columns: summary.Columns, data: str, split: str, *notes: str) -> str:
         first, *_ = each = list(columns.values())

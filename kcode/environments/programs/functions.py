@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from kcode.data.records import Record
 from kcode.environments.episode import Episode, Prompt
 from kcode.environments.programs import prompts
 from kcode.environments.programs.environment import Episodes, ProgramEnvironment
@@ -68,11 +67,6 @@ class Functions(ProgramEnvironment):
             row["prompt_shortened"] = turn.is_shortened
             row |= {"reply": turn.prompt.opening + turn.text} if turn.prompt.chat else {}
         return row
-
-    def read_code(self, record: Record, task: ProgramTask) -> str:
-        """Outside EvalPlus's files, a `solution` beside an output is usually the reference."""
-        is_evalplus = record.key("task_id", "id") == self.id_prefix + task.id
-        return record.text(*["solution"] * is_evalplus, "completion")
 
     def table(self, columns: Columns, data: str, split: str, *notes: str) -> str:
         if "{signature}" in self.form.template:

@@ -1,10 +1,8 @@
 """HumanEval's kind of task: complete a function, plainly or by a published protocol."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
-from kcode.data.records import Record
 from kcode.environments.episode import Episode, Prompt, Turn
 from kcode.environments.programs.environment import ProgramEnvironment
 from kcode.environments.programs.humaneval_protocols import FUNCTION_ENDS, PROGRAM_ENDS, PROTOCOLS
@@ -44,25 +42,17 @@ class HumanEval(ProgramEnvironment):
             return Prompt(message, chat=True, opening=_EVALPLUS_REPLY, stops=stops)
         return Prompt(f"{_MESSAGE}{text}\n```", chat=True)
 
+    def opening(self, task: ProgramTask) -> str:
+        return task.text
+
     def extract(self, task: ProgramTask, turn: Turn) -> Completion:
         text = turn.text.replace("\t", "    ") if self._is_evalplus else turn.text
-        if not self._chat:
-            return Completion(turn.prompt.opening + text, turn.ended)
-        if self._is_evalplus:
-            return extract_code(f"```python\n{text}", turn.ended)
-        # A reply may be a body alone, or a function without the prompt's imports and helpers.
-        code, start = extract_code(text, turn.ended, dedent=False), f"{task.text.rstrip()}\n"
-        if re.search(rf"^def {task.entry_point}\b", code, re.MULTILINE):
-            start = task.text.rpartition(f"def {task.entry_point}")[0]
-        return Completion(start + code, code.ended)
+        if self._chat and self._is_evalplus:  # It asks for a whole script, and adds nothing to it.
+            return extract_code(turn.prompt.opening + text, turn.ended, names=task.called)
+        return super().extract(task, turn._replace(text=text))
 
     def row(self, episode: Episode[ProgramTask]) -> dict[str, Any]:
         return super().row(episode) | ({"text": episode.turns[-1].text} if episode.turns else {})
-
-    def read_code(self, record: Record, task: ProgramTask) -> str:
-        """As in EvalPlus, a `solution` is a whole program and a `completion` follows the prompt."""
-        field = record.find("solution", "completion") or "completion"
-        return ("" if field == record.find("solution") else task.text) + record.text(field)
 
 
 class ServedEvalPlus(HumanEval):

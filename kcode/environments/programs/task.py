@@ -1,6 +1,7 @@
 """A task whose answer is a program."""
 
 import dataclasses
+import re
 
 from kcode.environments.episode import Task
 from kcode.execution.program import Case, Program
@@ -20,10 +21,21 @@ class ProgramTask(Task):
     entry_point: str = ""
     language: str = "python"
     prelude: str = ""
+    names: tuple[str, ...] = ()
+    opening: str = ""
 
     @property
     def place(self) -> str:
         return self.where or super().place
+
+    @property
+    def called(self) -> set[str]:
+        """The names to look for in a reply: those given, or else all that the tests call."""
+        if given := {*self.names, self.entry_point} - {""}:
+            return given
+        tests = "\n".join([self.setup, *self.tests])
+        own = re.findall(r"\b(?:def|class) (\w+)", tests)
+        return {*re.findall(r"(?<![\w.])(\w++) ?\(", tests)}.difference(own)
 
     def program(self, code: str) -> Program:
         """`code` under this task's tests, ready for the sandbox."""

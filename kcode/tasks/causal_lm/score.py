@@ -3,8 +3,10 @@
 from kcode.config.command import Call, Result
 from kcode.environments.programs.humaneval import HumanEval
 from kcode.execution.sandbox import Sandbox
+from kcode.judging.scoring import usable_ks
 from kcode.rollouts import benchmark
 from kcode.rollouts.samples import read_samples, sampled
+from kcode.rollouts.scoring import score_samples
 from kcode.tasks.causal_lm.humaneval import load_benchmark
 from kcode.tasks.causal_lm.settings import ScoreSettings
 from kcode.training.defaults import output_dir
@@ -15,10 +17,12 @@ def score(call: Call) -> Result:
     settings, folder = ScoreSettings.from_flat(call.given), output_dir("causal_lm", call.given)
     data = load_benchmark(settings.samples.data, settings.common.cache_path)
     environment = HumanEval(sandbox := Sandbox(settings.sandbox), settings.choice.k)
-    episodes = read_samples(call, str(settings.samples.samples), environment, data.tasks, data.name)
-    tasks = sampled(data.tasks.values(), episodes, settings.choice.limit)
+    file, limit = str(settings.samples.samples), settings.choice.limit
+    samples = read_samples(call, file, environment, data.tasks, data.name, limit=limit)
+    tasks = sampled(data.tasks.values(), samples, limit)
+    usable_ks(settings.choice.k or None, {task.id: samples.counts[task.id] for task in tasks})
     scored = benchmark.Benchmark(
         environment, data.name, "test", tasks, {"of_tasks": data.size}.copy
     )
     with sandbox:
-        return benchmark.score(call, settings, scored, episodes, folder)
+        return score_samples(call, settings, scored, samples, folder)

@@ -1,13 +1,17 @@
 """`score`: judges programs that were written elsewhere. Imports no JAX."""
 
 from kcode.config.command import Call, Result
+from kcode.data.splits import chosen_split
 from kcode.environments.programs.functions import Functions
 from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox
+from kcode.judging.scoring import usable_ks
 from kcode.rollouts import benchmark
 from kcode.rollouts.samples import read_samples, sampled
+from kcode.rollouts.scoring import score_samples
 from kcode.tasks.mbpp.data import load_tasks, report_references
 from kcode.tasks.mbpp.settings import PRESETS, ScoreSettings
+from kcode.tasks.mbpp.splits import SPLITS
 from kcode.training.defaults import output_dir
 
 
@@ -17,9 +21,18 @@ def score(call: Call) -> Result:
     settings = ScoreSettings.from_flat({"data": usual, **call.given})
     chosen, data = settings.samples, load_tasks(settings.data, settings.common.cache_path)
     environment = Functions(sandbox := Sandbox(settings.sandbox), chosen.k)
-    episodes = read_samples(call, str(chosen.samples), environment, data.by_id, data.name)
-    if not (tasks := sampled(data.split(chosen.split), episodes, chosen.limit)):
+    split = chosen_split(chosen.split, SPLITS)
+    orders = [
+        [key for key in data.by_id if name in ("all", data.split_by_id[key])]
+        for name in dict.fromkeys(["test", "all"] if split == "all" else [split, "all"])
+    ]
+    file, limit = str(chosen.samples), chosen.limit
+    samples = read_samples(
+        call, file, environment, data.by_id, data.name, orders=orders, limit=limit
+    )
+    if not (tasks := sampled(data.split(split), samples, limit)):
         raise InputError(f"{chosen.samples} has no sample of a {chosen.split} task; drop --split.")
+    usable_ks(chosen.k or None, {task.id: samples.counts[task.id] for task in tasks})
     splits = sorted({data.split_by_id[task.id] for task in tasks})
     with sandbox:
         failing = report_references(tasks, sandbox)
@@ -27,4 +40,4 @@ def score(call: Call) -> Result:
         scored = benchmark.Benchmark(
             environment, data.name, " and ".join(splits), tasks, notes.copy
         )
-        return benchmark.score(call, settings, scored, episodes, output_dir("mbpp", call.given))
+        return score_samples(call, settings, scored, samples, output_dir("mbpp", call.given))

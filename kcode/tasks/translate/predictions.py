@@ -9,6 +9,7 @@ from kcode.data.records import EXTENSIONS, Record, extension, read_records
 from kcode.environments.translation.forms import to_one_line
 from kcode.environments.translation.problem import Problem
 from kcode.errors import InputError
+from kcode.judging.extraction import extract_code
 from kcode.tasks.translate.pair import filled_length, read_lines
 from kcode.tasks.translate.pair_files import listed
 
@@ -90,7 +91,7 @@ def _prediction(record: Record, language: str) -> str:
     # An empty cell is a failed translation, and the `code` beside it may be the reference.
     if record.find("prediction"):
         return record.text("prediction").strip()
-    text = record.text("prediction", "code")
+    text = extract_code(record.text("prediction", "code"), language=language, is_script=True)
     try:
         return to_one_line(text.replace("\r\n", "\n"), language)
     except ValueError as error:  # A bad translation is a result, not a bad file.

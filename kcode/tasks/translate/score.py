@@ -38,4 +38,5 @@ def score(call: Call) -> Result:
     with Toolchains(settings.sandbox, {direction.target}) as toolchains:
         environment = Translation(toolchains, direction, scoring.match)
         scored = benchmark.Benchmark(environment, pairs.name, scoring.split, problems, notes.copy)
-        return benchmark.score(call, settings, scored, episodes, folder)
+        judgement = scored.summarized(environment.judge(episodes))
+        return benchmark.scored(call, settings, scored, judgement, folder)
