@@ -24,6 +24,10 @@ from typing import Any
 from workloads import Entry, Work, Workloads
 
 WORKS = "train", "lora", "greedy", "sample", "ppo", "humaneval"
+HEADING = (
+    "| Work | Contestant | Median (range) | kcode's lead | First round, s | Peak GB | |",
+    "|---|---|---|---|---|---|---|",
+)
 _PYTORCH = "torch==2.13.0 transformers==5.27.1 peft==0.22.0 ctranslate2==4.9.4 human-eval==1.0.3"
 _TRL = "torch==2.13.0 transformers==4.45.2 peft==0.13.2 trl==0.11.4 rich"
 # The others run in this environment: KerasHub is the `search` extra, and so has the same JAX.
@@ -74,7 +78,8 @@ def interpreter(folder: Path, name: str, requirements: str) -> Path:
 
 @contextlib.contextmanager
 def started(entry: Entry, job: dict[str, Any], flags: argparse.Namespace) -> Iterator[Contestant]:
-    own = _ENVIRONMENTS.get(entry.library)
+    """Without a `flags.folder` to install them in, the peers are those of this environment."""
+    own = flags.folder and _ENVIRONMENTS.get(entry.library)
     python = interpreter(flags.folder, *own) if own else sys.executable
     script = Path(__file__).with_name("contestants") / f"on_{entry.library}.py"
     with tempfile.TemporaryDirectory() as scratch:
@@ -145,8 +150,7 @@ def main() -> None:
         parser.error(f"{unknown.pop()} is none of {', '.join(WORKS)}, codegen")
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contestants share a GPU.
     workloads = Workloads(flags)
-    print("| Work | Contestant | Median (range) | kcode's lead | First round, s | Peak GB | |")
-    print("|---|---|---|---|---|---|---|")
+    print(*HEADING, sep="\n")
     for name in flags.works or WORKS:
         for work in getattr(workloads, name)():
             print(*table_rows(work, race(work, flags)), sep="\n", flush=True)

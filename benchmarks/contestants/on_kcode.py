@@ -22,10 +22,13 @@ from kcode.data.tokenizer import Tokenizer
 from kcode.decoding.engine import Engine, Request
 from kcode.decoding.settings import DecodingSettings
 from kcode.environments.episode import Episode, Prompt, Task
+from kcode.environments.programs.environment import ProgramEnvironment
+from kcode.environments.programs.task import ProgramTask
 from kcode.environments.rewards import Rewards
 from kcode.environments.translation.environment import Translation
 from kcode.environments.translation.problem import Direction, Problem
 from kcode.environments.translation.rewards import compile_reward
+from kcode.execution.sandbox import Sandbox
 from kcode.execution.settings import SandboxSettings
 from kcode.execution.toolchains import Toolchains
 from kcode.models import hugging_face, lora
@@ -152,6 +155,36 @@ def ppo(job: Job) -> Round:
     return take
 
 
+def grpo(job: Job) -> Round:
+    """The reward is the share of odd ids, which costs nothing and differs within a group."""
+    model = _loaded(job)
+    model.tokenizer.vocab_size = model.generator.vocab_size
+    lora.add_adapters(model.generator, LoraSettings(job.rank), seed=0)
+
+    def reward(episodes: Sequence[Episode]) -> list[float]:
+        return [np.mean(np.array(one.turns[0].output_ids) % 2) for one in episodes]
+
+    settings = RlSettings(
+        "grpo",
+        rollouts=len(job.prompts) * job.group_size,
+        group_size=job.group_size,
+        rollout_tokens=job.new_tokens,
+        rl_passes=1,
+        kl_weight=0.04,
+        part_tokens=job.part_tokens,
+    )
+    tasks = [ProgramTask(text, text) for text in map(json.dumps, job.prompts)]
+    policy = _OnIds(model, DecodingSettings(banned_ids=model.stop_ids), seed=0)
+    environment = ProgramEnvironment(Sandbox(SandboxSettings()))
+    learner = Reinforcement(policy, environment, tasks, Rewards({"odd": (1, reward)}), settings)
+    fit = _fitter(learner.phase(0, 1, 1, dict))
+
+    def take(_: int) -> tuple[float, None]:
+        return fit(1)["tokens"][0], None
+
+    return take
+
+
 def peak(job: Job) -> Round:
     """The operations of large square matrix products."""
     size = 1024 if jax.default_backend() == "cpu" else 8192
@@ -191,4 +224,6 @@ def _fitter(phase: Phase) -> Callable[[int], dict[str, list[float]]]:
 
 if __name__ == "__main__":
     with using_devices(DeviceSettings()), _OPEN:
-        serve(globals())
+        serve(
+            globals(), lambda: (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
+        )

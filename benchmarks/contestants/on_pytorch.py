@@ -1,6 +1,5 @@
 """transformers and PEFT, on a GPU if there is one."""
 
-import contextlib
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -46,8 +45,7 @@ def train_causal(job: Job) -> Round:
     precision = job.precision if job.rank else "float32"
     model = _loaded(transformers.AutoModelForCausalLM, job.folder, precision).train()
     if job.rank:
-        adapters = peft.LoraConfig(r=job.rank, lora_alpha=2 * job.rank, target_modules="all-linear")
-        model = peft.get_peft_model(model, adapters).train()
+        model = _with_adapters(model, job.rank)
     step = _stepper(model, torch.compile(model) if job.compiled else model, job.precision)
 
     def take(_: int) -> tuple[float, None]:
@@ -60,16 +58,20 @@ def train_causal(job: Job) -> Round:
 
 
 def greedy(job: Job) -> Round:
-    model = _loaded(transformers.AutoModelForSeq2SeqLM, job.folder, job.precision)
+    is_t5 = transformers.AutoConfig.from_pretrained(job.folder).is_encoder_decoder
+    kind = transformers.AutoModelForSeq2SeqLM if is_t5 else transformers.AutoModelForCausalLM
+    model = _loaded(kind, job.folder, job.precision)
     options = {"min_new_tokens": job.new_tokens, "max_new_tokens": job.new_tokens}
     if job.compiled:
         options["cache_implementation"] = "static"
-        model.forward = torch.compile(model.forward)
+        if DEVICE == "cpu":  # On a GPU, `generate` compiles its steps for such a cache itself.
+            model.forward = torch.compile(model.forward)
 
     def take(_: int) -> tuple[float, list[list[int]]]:
         ids = _padded(job.prompts)
         with torch.inference_mode():
-            outputs = model.generate(ids, attention_mask=ids > 0, do_sample=False, **options)[:, 1:]
+            outputs = model.generate(ids, attention_mask=ids > 0, do_sample=False, **options)
+        outputs = outputs[:, -job.new_tokens :]
         return outputs.numel(), outputs.tolist()
 
     return take
@@ -108,6 +110,50 @@ def sample(job: Job) -> Round:
     return take
 
 
+def grpo(job: Job) -> Round:
+    """One update from a step's rollouts, in microbatches. All the prompts are of one length."""
+    model = _loaded(transformers.AutoModelForCausalLM, job.folder, job.precision)
+    model, length = _with_adapters(model, job.rank), job.new_tokens
+    optimizer = torch.optim.Adam([w for w in model.parameters() if w.requires_grad], fused=True)
+    prompts = _padded(job.prompts).repeat_interleave(job.group_size, dim=0)
+    options = {"min_new_tokens": length, "max_new_tokens": length, "do_sample": True, "top_k": 0}
+
+    def log_probs(ids: torch.Tensor) -> torch.Tensor:
+        with _autocast(job.precision):
+            logits = model(ids[:, :-1], logits_to_keep=length, use_cache=False).logits
+        return logits.float().log_softmax(-1).gather(-1, ids[:, -length:, None])[..., 0]
+
+    def take(_: int) -> tuple[float, None]:
+        with torch.no_grad():
+            rollouts = model.generate(prompts, attention_mask=prompts > 0, **options)
+        rewards = (rollouts[:, -length:] % 2).float().mean(1).view(-1, job.group_size)
+        spread = rewards.std(1, keepdim=True) + 1e-4
+        advantages = ((rewards - rewards.mean(1, keepdim=True)) / spread).view(-1, 1)
+        rows = max(1, job.part_tokens // rollouts.shape[1])
+        for ids, advantage in zip(rollouts.split(rows), advantages.split(rows), strict=True):
+            with torch.no_grad(), model.disable_adapter():
+                reference = log_probs(ids)
+            new = log_probs(ids)
+            kl = (reference - new).exp() - (reference - new) - 1
+            losses = 0.04 * kl - advantage * (new - new.detach()).exp()
+            (losses.sum() / (len(rollouts) * length)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.sum().item()  # Waits for the device.
+        return len(rollouts) * length, None
+
+    return take
+
+
+def _with_adapters(model: Any, rank: int) -> Any:
+    adapters = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+    return peft.get_peft_model(model, adapters).train()
+
+
+def _autocast(precision: str) -> torch.autocast:
+    return torch.autocast(DEVICE, torch.bfloat16, enabled=precision == "bfloat16")
+
+
 def _loaded(kind: Any, folder: str, precision: str = "float32") -> Any:
     return kind.from_pretrained(folder, dtype=precision).to(DEVICE)
 
@@ -117,8 +163,7 @@ def _stepper(model: Any, forward: Any, precision: str, fused: bool = True) -> Ca
     optimizer = torch.optim.AdamW(trainable, 5e-4, eps=1e-6, weight_decay=1e-3, fused=fused)
 
     def step(**inputs: torch.Tensor) -> float:
-        narrow = precision == "bfloat16"
-        with torch.autocast(DEVICE, torch.bfloat16) if narrow else contextlib.nullcontext():
+        with _autocast(precision):
             loss = forward(**inputs, use_cache=False).loss
         loss.backward()
         optimizer.step()
@@ -140,4 +185,4 @@ def _padded(rows: Any, value: int = 0, length: int = 0) -> torch.Tensor:
 
 
 if __name__ == "__main__":
-    serve(globals())
+    serve(globals(), torch.cuda.max_memory_allocated if DEVICE == "cuda" else int)

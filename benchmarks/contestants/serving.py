@@ -20,7 +20,8 @@ Round = Callable[[int], tuple[float, Any]]
 __all__ = ["Job", "Round", "serve"]
 
 
-def serve(functions: Mapping[str, Any]) -> None:
+def serve(functions: Mapping[str, Any], device_peak: Callable[[], int] = int) -> None:
+    """`device_peak` gives the most bytes held on an accelerator, or 0 where there is none."""
     answers, sys.stdout = sys.stdout, sys.stderr
     take = functions[sys.argv[1]](Job(**json.loads(Path(sys.argv[2]).read_text())))
     print("{}", file=answers, flush=True)
@@ -28,6 +29,5 @@ def serve(functions: Mapping[str, Any]) -> None:
         units, result = take(number)
         # Not `getrusage`, whose peak is at least that of the parent.
         peak = 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-        print(
-            json.dumps({"units": units, "result": result, "peak": peak}), file=answers, flush=True
-        )
+        answer = {"units": units, "result": result, "peak": device_peak() or peak}
+        print(json.dumps(answer), file=answers, flush=True)
