@@ -1,5 +1,6 @@
 """Makes one program of a reply's answer and what that needs from the reply's other blocks."""
 
+import builtins
 import collections
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ from kcode.judging.outlines.statement import Statement
 Outline = Sequence[Statement]
 
 _TALKS = {"print", "input", "console"}  # What a usage example calls, besides the answer.
+_BUILT_IN = set(vars(builtins))  # An example's variable may have such a name, and is not needed.
 _DRIVERS = {"main", "Main"}  # The tests of a compiled language bring their own.
 
 
@@ -18,6 +20,7 @@ def assembled(
 
     A later definition of a helper is a correction, and takes the place of the first.
     """
+    names &= {name for outline in outlines for one in outline for name in one.binds}
     own = _without_examples(outlines[answer], names, language) if names else [*outlines[answer]]
     later = {
         name: one
@@ -44,7 +47,7 @@ def _without_examples(outline: Outline, names: frozenset[str], language: str) ->
     """Drops the statements that call the answer or print, unless a definition needs them."""
     needed, kept = set(names), []
     for one in outline:
-        needed |= one.reads if one.is_definition else set()
+        needed |= one.reads - _BUILT_IN if one.is_definition else set()
     used, is_defined = {*names, *_TALKS}, False
     for one in outline:
         is_answer = not names.isdisjoint(one.binds)
@@ -53,7 +56,7 @@ def _without_examples(outline: Outline, names: frozenset[str], language: str) ->
             continue
         if one.kind == "other" and "__name__" in one.reads and is_defined:
             continue
-        if one.kind == "other" and is_example and needed.isdisjoint(one.binds):
+        if one.kind == "other" and is_example and needed.isdisjoint(one.binds | one.changes):
             used |= one.binds
             continue
         used |= one.binds if one.is_definition and is_example else set()
@@ -79,7 +82,8 @@ def _helpers(
             )
             is_draft = one.is_definition and not bound.isdisjoint(one.binds)
             if not is_example and not is_draft:
-                for name in (*one.binds, *(name for name in one.changes if name in found)):
+                binds = one.binds - _BUILT_IN if one.kind == "other" else one.binds
+                for name in (*binds, *(name for name in one.changes if name in found)):
                     found[name].append((place, index))
         for name, places in found.items():
             is_weak = outline[places[0][1]].kind == "stub" or (

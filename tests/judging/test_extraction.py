@@ -115,12 +115,14 @@ QUOTES = 'def add(a, b):\n    """So:\n    ```python\n    f\n    ```\n    """\n  
         ([f"{LOOKS_UP}{TABLE}add = cache(add)\n"], f"{LOOKS_UP}{TABLE}add = cache(add)\n"),
         ([f"{ADD}def main(): print(add(1, 2))\nmain()\n"], f"{ADD}def main(): print(add(1, 2))\n"),
         (["class Node: x = 1\n", ADD], f"class Node: x = 1\n{ADD}"),
+        ([f"{BOTH}{USES}sum = add(1, 2)\n", "sum = 3\n"], BOTH + USES),
+        ([f"{LOOKS_UP}{TABLE}range(1)\n"], f"{LOOKS_UP}{TABLE}range(1)\n"),
         ([ADD, DRAFT], DRAFT),
         ([QUOTES], QUOTES),
     ],
 )
 def test_an_answer_gets_what_it_needs_from_other_blocks_and_no_more(codes, program):
-    assert extract_code(talk(*codes), names=["add", "Node"]) == program
+    assert extract_code(talk(*codes), names=["add", "Node", "range"]) == program
 
 
 HEAD = "import math\n\n"

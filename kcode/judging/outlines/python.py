@@ -16,7 +16,7 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _CODE = re.compile(
     r"(?:async )?def \w|class \w+\s*[:(]|import [\w.]+(?:,| as |\s*(?:[#;]|$))|from [\w.]+ import "
     r"|@\w|[)\]}]|\"\"\"|'''|(?:assert|return|raise|del|global) |(?:else|try|except|finally)\s*:"
-    r"|(?:if|elif|for|while|with|except|match)\b[^#]*:\s*(?:#|$)"
+    r"|(?:if|elif|for|while|with|except|match)\b[^#]*(?::\s*(?:#|$)|[(\[\\]$)"
     r"|[A-Za-z_][\w.]*+(?:[(\[]|(?:, *\*?[\w.]++)*+(?:: [\w.]++(?:\[[^=]*\])?)? *[-+*/%|&]?=)"
 )
 _AFTER_WORDS = re.compile(r"(?<=[:.!] )def \w+\(")
@@ -56,9 +56,8 @@ def runs(text: str) -> Iterator[str]:
     for line in _LINE.findall(text):
         content = line.strip()
         indent = len(line) - len(line.lstrip())
-        is_code = bool(_CODE.match(content)) and (content[-1] not in ".!?" or "#" in content)
-        is_code |= content.startswith("def ") and content.endswith("...")
         is_inside = quote or is_continued or indent > margin or content[:1] in ("", "#")
+        is_code = not (lines and is_inside) and _is_code(content)
         if lines and not is_inside and not (is_code and indent == margin):
             yield "".join(lines)
             lines = []
@@ -74,6 +73,13 @@ def runs(text: str) -> Iterator[str]:
             quote = "" if mark == quote else quote or mark
     if lines:
         yield "".join(lines)
+
+
+def _is_code(line: str) -> bool:
+    """A word or two can parse, and a sentence can begin as a statement does."""
+    if _CODE.match(line) and (line[-1] not in ".!?" or "#" in line):
+        return True
+    return ("(" in line or "=" in line) and line[0].isidentifier() and tree(line) is not None
 
 
 def _statement(text: str, node: ast.stmt) -> Statement:
