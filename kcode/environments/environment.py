@@ -48,6 +48,10 @@ class Environment(abc.ABC, Generic[T]):
     def rewards(self) -> Mapping[str, Reward]:
         """The built-in rewards, by name. Each runs only what it needs of an unjudged episode."""
 
+    def first_rewards(self, tasks: Sequence[T]) -> Mapping[str, Reward]:
+        """For runs that began under version 1 of the rewards: those that rank these tasks right."""
+        return self.rewards()
+
     def rewardable(self, tasks: Sequence[T], names: Collection[str]) -> Sequence[T]:
         """The tasks to learn from under these rewards. It says which can earn nothing."""
         return tasks

@@ -27,7 +27,8 @@ class Task:
         asked = sorted(
             (field.name, value)
             for field in dataclasses.fields(self)
-            if field.name not in ("id", "code", "where")
+            if field.compare
+            and field.name not in ("id", "code", "where")
             and (value := ascii(getattr(self, field.name))) != ascii(field.default)
         )
         digest = hashlib.sha256(repr(asked).encode()).hexdigest()[:16]

@@ -1,10 +1,11 @@
 """How rewards combine, and how a user's own becomes a function of episodes."""
 
+import collections
 import dataclasses
 import logging
 import math
 import reprlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,20 +55,44 @@ def named_rewards(
     environment: Environment[Any],
     passed: Mapping[str, OwnReward],
     after: Callable[[], None] = lambda: None,
+    earlier: Mapping[str, Reward] | None = None,
 ) -> Rewards:
-    """What `--reward` names: the environment's, those `passed` from Python, and a module's."""
+    """What `--reward` names: the environment's, those `passed` from Python, and a module's.
+
+    Those that are `earlier` take the place of the environment's.
+    """
 
     def adapted(own: OwnReward) -> Reward:
         return lambda episodes: own(
             [environment.as_source(one.code) for one in episodes], [one.task for one in episodes]
         )
 
-    known = environment.rewards()
+    known = {**environment.rewards(), **(earlier or {})}
     parts = {
         name: (weight, known.get(name) or adapted(import_reward(name, passed)))
         for name, weight in read_weights(words, list(known)).items()
     }
     return Rewards(parts, after)
+
+
+def earned_share(checks: Iterable[tuple[bool, Hashable, bool]]) -> float:
+    """How much a program that fails has got right, from each check's (held, answer, is shown).
+
+    That is right/(right + failed). A check that holds is not counted if the prompt showed it, or
+    if it got the program's commonest answer, so neither an echo nor a constant earns anything.
+
+    >>> earned_share([(True, "yes", False), (True, "yes", False), (False, "yes", False)])
+    0.0
+    >>> earned_share([(True, 2, True), (True, 4, False), (False, 7, False)])
+    0.5
+    """
+    checks = list(checks)
+    given = collections.Counter(answer for _, answer, _ in checks if answer != "")
+    hidden = collections.Counter(answer for _, answer, shown in checks if not shown)
+    usual = max(given, key=lambda answer: (hidden[answer], given[answer]), default="")
+    usual = usual if given[usual] > 1 else None
+    right = sum(held and not shown and answer != usual for held, answer, shown in checks)
+    return right / (right + max(sum(not held for held, _, _ in checks), 1))
 
 
 def without(tasks: Sequence[T], unfit: Sequence[T], reason: str, way_out: str) -> list[T]:

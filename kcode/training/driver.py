@@ -115,6 +115,8 @@ def _start(recipe: str, job: Job[Any], plan: Plan) -> None:
         kind = type(settings.group(TrainingSettings))
         was = kind.from_flat(earlier["settings"]).steps(per_epoch)
     check_length(run, was, plan.steps)
+    if job.continuation and job.continuation.refusal and plan.has_rl_after(job.progress.step):
+        raise InputError(job.continuation.refusal)
     values, before = settings.flat(), repeated or earlier or {}
     given = {k: v for k, v in call.given.items() if k in values and k not in _PRIVATE}
     flags = overridden(before.get("flags", {}), {"preset": values["preset"]} | given)

@@ -11,7 +11,7 @@ from kcode.config.command import Call
 from kcode.config.settings import Settings
 from kcode.data.tokenizer import Tokenizer
 from kcode.environments.environment import Environment
-from kcode.environments.rewards import Rewards, named_rewards
+from kcode.environments.rewards import Rewards, named_rewards, read_weights
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.settings import SandboxSettings
 from kcode.models import lora
@@ -22,6 +22,7 @@ from kcode.runs.folder import RunFolder
 from kcode.runs.provenance import Examples, Provenance
 from kcode.training.fingerprints.callers_code import CallersCode
 from kcode.training.phases import Progress
+from kcode.training.reward_versions import REWARD_VERSION, Continuation, continuation
 from kcode.training.rl_settings import RlSettings
 from kcode.training.settings import CommonSettings
 from kcode.training.trainer import Trainer, saved_progress
@@ -50,6 +51,8 @@ class Job(Generic[S]):
         source: where the starting model is, unless the recipe makes one itself.
         earlier: the config of the run that this one resumes.
         inputs: fingerprints that must be the same when it resumes.
+        train: the training split, once `splits` has taken it.
+        continuation: how it goes on, if it began under earlier rewards.
     """
 
     call: Call
@@ -61,6 +64,8 @@ class Job(Generic[S]):
     inputs: dict[str, str] = dataclasses.field(default_factory=dict)
     provenance: Provenance[Any] | None = None
     trainer: Trainer | None = None
+    train: Sequence[Any] = ()
+    continuation: Continuation | None = None
 
     def __post_init__(self) -> None:
         self.seed = self.settings.group(CommonSettings).seed
@@ -101,6 +106,7 @@ class Job(Generic[S]):
     ) -> Splits[T]:
         """`remember`, and then each `split` without what the starting model has learned from."""
         train, provenance = split("train"), self.remember(data)
+        self.train = train
         validation = provenance.held_out("validation", split("validation")).examples
         scored = provenance.held_out(name, split(name), limit)
         notes = functools.partial(provenance.notes, scored)
@@ -119,9 +125,18 @@ class Job(Generic[S]):
         return model
 
     def rewards(self, environment: Environment[Any]) -> Rewards:
-        """Those that `--reward` names."""
-        words = self.settings.group(RlSettings).reward
-        return named_rewards(words, environment, self.call.rewards, self.callers_code.note_state)
+        """Those that `--reward` names, in the version that this run may use."""
+        words, known = self.settings.group(RlSettings).reward, environment.rewards()
+        recorded = self.inputs | self.earlier["inputs"] if self.earlier else REWARD_VERSION
+        if not self.continuation and not REWARD_VERSION.keys() <= recorded.keys():
+            names = [name for name in read_weights(words, list(known)) if name in known]
+            sound = environment.first_rewards(self.train)
+            self.continuation = continuation(self.run, names, sound)
+        if not self.continuation:
+            self.inputs |= REWARD_VERSION
+        earlier = self.continuation.rewards if self.continuation else None
+        after = self.callers_code.note_state
+        return named_rewards(words, environment, self.call.rewards, after, earlier)
 
 
 def source_inputs(source: Source) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """What a recipe hands to the driver: a model, its phases, its evaluation and its metric."""
 
 import dataclasses
+import itertools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -138,3 +139,7 @@ class Plan:
     @property
     def steps(self) -> int:
         return sum(phase.steps for phase in self.phases)
+
+    def has_rl_after(self, step: int) -> bool:
+        ends = itertools.accumulate(phase.steps for phase in self.phases)
+        return any(end > step for i, end in enumerate(ends) if self.phases[i].collect)

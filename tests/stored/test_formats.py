@@ -52,6 +52,18 @@ def test_each_kind_of_run_goes_on_as_it_would_have(tmp_path, capfd, name, step, 
     assert f"Steps: {results['steps']}," in (run / "model/README.md").read_text()
 
 
+def test_a_run_that_a_wrong_reward_has_paid_is_refused_and_left_as_it_is(tmp_path, capfd):
+    run = shutil.copytree(STORED / "translate", tmp_path / "translate")
+    log = run / "metrics.jsonl"
+    log.write_text(log.read_text().replace('"reward/compiler": 0.0', '"reward/compiler": 0.7'))
+    before = {file: file.read_bytes() for file in run.rglob("*") if file.is_file()}
+    assert main(["translate", f"--output-dir={run}", f"--model={STORED / 'base'}"]) == 2
+    message = capfd.readouterr().err
+    assert "--max-steps=4 to end it" in message
+    assert f"--model {run} " in message
+    assert before == {file: file.read_bytes() for file in run.rglob("*") if file.is_file()}
+
+
 def test_a_run_resumes_inside_its_second_phase(tmp_path):
     run = shutil.copytree(STORED / "two-phases", tmp_path / "two-phases")
     assert two_phases.run(run)[0].resumed_from_step == 6

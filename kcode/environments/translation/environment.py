@@ -75,7 +75,7 @@ class Translation(Environment[Problem]):
 
     def judge(self, episodes: Episodes) -> list[Episode[Problem]]:
         """Runs each output on its problem's tests, up to the first that it fails."""
-        builds, tests = self.builds(episodes), [_tests(one.task) for one in episodes]
+        builds, tests = self.builds(episodes), [one.task.tests for one in episodes]
         runs = self._run(builds, tests, lambda run, check: bool(_failure(run, check)))
         outcomes = (self._outcome(*each) for each in zip(builds, tests, runs, strict=True))
         return [dataclasses.replace(one, outcome=next(outcomes)) for one in episodes]
@@ -92,8 +92,11 @@ class Translation(Environment[Problem]):
         verdict.
         """
         tests = self.observed([one.task for one in episodes])
-        runs = self._run(self.builds(episodes), tests, lambda r, _: r.verdict == Verdict.TIMEOUT)
-        return [_agreement(*each) for each in zip(runs, tests, strict=True)]
+        return [_agreement(*each) for each in zip(self.runs(episodes, tests), tests, strict=True)]
+
+    def runs(self, episodes: Episodes, tests: Sequence[Sequence[Check]]) -> list[list[Run]]:
+        """Runs each output that compiles on each of its `tests`, up to the first timeout."""
+        return self._run(self.builds(episodes), tests, lambda r, _: r.verdict == Verdict.TIMEOUT)
 
     def codebleu(self, outputs: Sequence[str], references: Sequence[str]) -> float:
         language = self.direction.target
@@ -152,6 +155,9 @@ class Translation(Environment[Problem]):
 
     def rewards(self) -> Mapping[str, Reward]:
         return rewards.built_in(self)
+
+    def first_rewards(self, tasks: Sequence[Problem]) -> Mapping[str, Reward]:
+        return rewards.first_version(self, tasks)
 
     def rewardable(self, tasks: Sequence[Problem], names: Collection[str]) -> Sequence[Problem]:
         rewards.check_coverage(names, tasks)
@@ -212,11 +218,6 @@ class Translation(Environment[Problem]):
             build=build,
             passes_lax=ended and lax_match(first.output, checks[0].accepted),
         )
-
-
-def _tests(problem: Problem) -> list[Check]:
-    """The checks whose output can be judged."""
-    return [check for check in problem.checks if check.accepted]
 
 
 def _refused(ended: bool) -> Build:

@@ -45,5 +45,10 @@ class Problem(Task):
         return self.code or ""
 
     @property
+    def tests(self) -> list[Check]:
+        """The checks whose output can be judged."""
+        return [check for check in self.checks if check.accepted]
+
+    @property
     def place(self) -> str:
         return f"Program {self.id}"

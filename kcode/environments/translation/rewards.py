@@ -1,4 +1,8 @@
-"""The rewards that `--reward` names. Imports no JAX."""
+"""The rewards that `--reward` names. Imports no JAX.
+
+CoTran (arXiv 2306.06755) rewards compiling at about the reference's length, which any padded
+program does. So each reward here also asks whether the output is a translation of this program.
+"""
 
 from __future__ import annotations
 
@@ -8,40 +12,66 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 from kcode.environments.environment import Reward
-from kcode.environments.rewards import read_weights
+from kcode.environments.rewards import earned_share, read_weights
 from kcode.environments.translation.forms import compile_unit
-from kcode.environments.translation.problem import Direction, Problem
+from kcode.environments.translation.problem import Check, Direction, Problem
 from kcode.errors import InputError
+from kcode.execution.program import Run, Verdict
+from kcode.judging.matching import strict_mismatch
+from kcode.metrics.likeness import content, likeness
 
 if TYPE_CHECKING:
-    from kcode.environments.translation.environment import Episodes, Translation
+    from kcode.environments.translation.environment import Build, Episodes, Translation
 
 logger = logging.getLogger(__name__)
 
 REWARDS = ("compiler", "compile", "tests", "codebleu", "equivalence")
+DEFAULT = ("compiler", "tests=4")  # At this weight, whatever passes beats whatever does not.
 
+_TRANSLATES = 0.15  # The least fidelity of a translation. Few unrelated programs have as much.
 _NEEDS: dict[str, tuple[str, Callable[[Problem], object]]] = {
     "compiler": ("a reference translation", lambda problem: problem.reference),
     "codebleu": ("a reference translation", lambda problem: problem.reference),
-    "tests": ("a test with an expected output", lambda p: any(c.accepted for c in p.checks)),
+    "tests": ("a test with an expected output", lambda problem: problem.tests),
 }
 
 
-def compile_reward(length: int, error: int | None) -> float:
-    """2 for a program that compiles; else e/(h + 1), for a first error at place e of h."""
-    return 2.0 if error is None else error / (length + 1)
+def fidelity(output: str, build: Build, problem: Problem, direction: Direction) -> float:
+    """An output's `likeness` to its reference, or to its source if that is greater.
 
-
-def compiler_reward(length: int, reference: int, error: int | None, spread: float = 1 / 3) -> float:
-    """`compile_reward` · exp(−½·((h − r)/σ)²), with r the reference's length and σ = spread · r.
-
-    CoTran's program has a spread of 1/3, and its paper (arXiv 2306.06755) 1/4.
-
-    >>> round(compiler_reward(length=2, reference=7, error=None), 6)
-    0.201338
+    It is 0 for text that is still in the source's language, going by what ends its statements.
     """
-    deviations = (length - reference) / (spread * reference)
-    return compile_reward(length, error) * math.exp(-(deviations**2) / 2)
+    words, (source, target) = output.split(), direction
+    ends = {"java": words.count(";"), "python": words.count("NEW_LINE")}
+    if not build.compilation.ok and ends[source] > ends[target]:
+        return 0.0
+    models = problem.source, problem.reference
+    return max(
+        likeness(build.source, target, compile_unit(line, language).source, language)
+        for line, language in zip(models, direction, strict=True)
+    )
+
+
+def compiler_verdict(build: Build, language: str) -> float:
+    """2 for a program that compiles; else (1 + e/(h + 1))/2, for an error after e of h words.
+
+    Only `content` is counted, so padding does not move an error towards the end.
+    """
+    if build.compilation.ok:
+        return 2.0
+    before = "\n".join(build.source.split("\n")[: (build.compilation.line or 1) - 1])
+    return (1 + len(content(before, language)) / (len(content(build.source, language)) + 1)) / 2
+
+
+def length_factor(length: int, reference: int) -> float:
+    """CoTran's exp(−½·((h − r)/σ)²) with σ = r/3, for an output longer than the reference alone.
+
+    A short one already loses `fidelity`, and must not gain by padding.
+
+    >>> length_factor(length=2, reference=6), round(length_factor(length=8, reference=6), 4)
+    (1.0, 0.6065)
+    """
+    return math.exp(-((3 * max(length - reference, 0) / reference) ** 2) / 2)
 
 
 def languages(words: Sequence[str], direction: Direction) -> set[str]:
@@ -67,32 +97,45 @@ def check_coverage(names: Collection[str], problems: Sequence[Problem]) -> None:
 
 def built_in(environment: Translation) -> dict[str, Reward]:
     """Each of `REWARDS`."""
-    target, has_warned = environment.direction.target, False
+    direction, has_warned = environment.direction, False
+    target = direction.target
 
-    def compiler(episodes: Episodes) -> list[float]:
-        references = {one.task.reference for one in episodes} - {""}
-        lengths = {line: compile_unit(line, target).length for line in references}
-        return [
-            compiler_reward(b.length, r, b.error) if (r := lengths.get(one.task.reference)) else 0.0
-            for b, one in zip(environment.builds(episodes), episodes, strict=True)
-        ]
+    def fidelities(episodes: Episodes) -> list[float]:
+        each = zip(episodes, environment.builds(episodes), strict=True)
+        return [fidelity(one.code, build, one.task, direction) for one, build in each]
 
     def compiles(episodes: Episodes) -> list[float]:
-        return [compile_reward(build.length, build.error) for build in environment.builds(episodes)]
+        each = zip(environment.builds(episodes), fidelities(episodes), strict=True)
+        return [compiler_verdict(build, target) * alike**2 for build, alike in each]
 
-    def tests(episodes: Episodes) -> list[float]:
-        """Strict whatever `--match` says, as a model would learn what the lax rule lets through."""
-        return [float(episode.passed) for episode in environment.judge(episodes)]
+    def compiler(episodes: Episodes) -> list[float]:
+        each = zip(episodes, environment.builds(episodes), compiles(episodes), strict=True)
+        return [
+            value * length_factor(build.length, compile_unit(one.task.reference, target).length)
+            if one.task.reference
+            else 0.0
+            for one, build, value in each
+        ]
 
     def codebleu(episodes: Episodes) -> list[float]:
-        pairs, score = ((one.code, one.task.reference) for one in episodes), environment.codebleu
-        return [score([o], [line]) if o.can_succeed and line else 0.0 for o, line in pairs]
+        each = zip(_codebleus(environment, episodes), fidelities(episodes), strict=True)
+        return [value * (alike >= _TRANSLATES) for value, alike in each]
+
+    def behaviour(episodes: Episodes, tests: Sequence[Sequence[Check]]) -> list[float]:
+        runs, builds = environment.runs(episodes, tests), environment.builds(episodes)
+        verdicts = [compiler_verdict(build, target) for build in builds]
+        each = zip(runs, tests, verdicts, fidelities(episodes), strict=True)
+        return [_behaviour(*one) for one in each]
+
+    def tests(episodes: Episodes) -> list[float]:
+        return behaviour(episodes, [one.task.tests for one in episodes])
 
     def equivalence(episodes: Episodes) -> list[float]:
         """No verdict is 0 for all of a problem's samples, so it favours none of them."""
         nonlocal has_warned
-        shares, ids = environment.equivalent(episodes), [one.task.id for one in episodes]
-        lacking = [key for key, share in zip(ids, shares, strict=True) if share is None]
+        seen = environment.observed([one.task for one in episodes])
+        ids = [one.task.id for one in episodes]
+        lacking = [key for key, checks in zip(ids, seen, strict=True) if not checks]
         if lacking and not has_warned:
             has_warned = True
             logger.warning(
@@ -100,6 +143,42 @@ def built_in(environment: Translation) -> dict[str, Reward]:
                 "%s: the source fails, prints nothing or varies. Such programs always earn 0.",
                 *(len(set(lacking)), len(set(ids)), lacking[0]),
             )
-        return [share or 0.0 for share in shares]
+        return behaviour(episodes, seen)
 
     return dict(zip(REWARDS, (compiler, compiles, tests, codebleu, equivalence), strict=True))
+
+
+def first_version(environment: Translation, problems: Sequence[Problem]) -> dict[str, Reward]:
+    """Those that ranked right. Where a problem has one test, printing its answer passed."""
+    sound: dict[str, Reward] = {"codebleu": lambda episodes: _codebleus(environment, episodes)}
+    if all(len(problem.tests) != 1 for problem in problems):
+        sound["tests"] = lambda some: [float(one.passed) for one in environment.judge(some)]
+    if all(any(check.stdin for check in problem.checks) for problem in problems):
+        sound["equivalence"] = lambda some: [share or 0 for share in environment.equivalent(some)]
+    return sound
+
+
+def _codebleus(environment: Translation, episodes: Episodes) -> list[float]:
+    pairs, score = ((one.code, one.task.reference) for one in episodes), environment.codebleu
+    return [score([o], [line]) if o.can_succeed and line else 0.0 for o, line in pairs]
+
+
+def _behaviour(runs: Sequence[Run], checks: Sequence[Check], verdict: float, alike: float) -> float:
+    """1 for passing every check. Else under ½: 0.4 for the share that is right, 0.1 for compiling.
+
+    Strict whatever `--match` says, as a model would learn what the lax rule lets through.
+    """
+    held = [
+        run.verdict == Verdict.PASSED and not strict_mismatch(run.output, check.accepted)
+        for run, check in zip(runs, checks, strict=False)
+    ]
+    answers = [tuple(run.output.split()) for run in runs]
+    if len(runs) == len(checks) > 0 and all(held):
+        # Where one answer does for every check, so does a program that only prints it.
+        return float(len(set(answers)) > 1 or alike >= _TRANSLATES)
+    if not checks or alike < _TRANSLATES:
+        return 0.0
+    ran = [(ok, answer, False) for ok, answer in zip(held, answers, strict=True)]
+    return 0.05 * verdict + 0.4 * earned_share(
+        ran + [(False, "", False)] * (len(checks) - len(ran))
+    )

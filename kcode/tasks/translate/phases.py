@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from kcode.data.batch import Example
 from kcode.decoding.settings import DecodingSettings
 from kcode.environments.translation.environment import Translation
 from kcode.environments.translation.problem import Problem
+from kcode.environments.translation.rewards import DEFAULT
 from kcode.errors import InputError
 from kcode.models import lora
 from kcode.rollouts.engine_policy import EnginePolicy
@@ -22,6 +24,8 @@ from kcode.training.phases import Phase, Validate
 from kcode.training.rl import Reinforcement
 from kcode.training.settings import OptimizerSettings, TrainingSettings
 from kcode.training.sft import demonstrations, supervised_phase
+
+logger = logging.getLogger(__name__)
 
 
 class Stage(NamedTuple):
@@ -68,6 +72,9 @@ class Stages:
         )
         policy = dataclasses.replace(self.policy, decoding=decoding)
         rewards = self.job.rewards(environment)
+        if settings.rl.reward == DEFAULT and not any(problem.tests for problem in self.train):
+            logger.info("No training program has a test, so the reward is `compiler` alone.")
+            rewards = dataclasses.replace(rewards, parts={"compiler": rewards.parts["compiler"]})
         learner = Reinforcement(policy, environment, self.train, rewards, settings.rl)
         make = functools.partial(
             learner.phase,

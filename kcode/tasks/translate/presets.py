@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from kcode.environments.translation.rewards import DEFAULT
+
 # The original program's names for some flags.
 OLD_FLAGS = {
     "writeDir": "output_dir",
@@ -13,7 +15,7 @@ OLD_FLAGS = {
 }
 
 _WIDTHS = ("d_model", "hidden_size", "n_embd")
-_METHOD = {"rl": "ppo", "reward": ["compiler"], "lora_rank": 16}
+_METHOD = {"rl": "ppo", "reward": list(DEFAULT), "lora_rank": 16}
 _SMALL = _METHOD | {
     "model": "scratch-llama",
     "vocab_size": 512,
@@ -36,6 +38,7 @@ _ORIGINAL = _METHOD | {
     "adam_beta2": 0.98,
     "adam_epsilon": 1e-9,
     # The rounds.
+    "reward": ["compiler"],
     "rounds": 10,
     "rollouts": 2,
     "minibatch_size": 1,
@@ -64,7 +67,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {
         "baseline_steps": 1500,
         "eval_steps": 750,
-        "rl_steps": 20,
+        "rl_steps": 10,
         "rollouts": 64,
         "rollout_temperature": 0.4,
         "kl_weight": 0.02,
@@ -76,6 +79,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "original": _ORIGINAL,
     "accelerator": _ORIGINAL
     | {
+        "reward": list(DEFAULT),
         "precision": "bfloat16",
         "remat": True,
         "accumulation": 4,

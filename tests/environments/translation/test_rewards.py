@@ -1,10 +1,12 @@
+import math
+
 import pytest
 
 from kcode.environments.rewards import named_rewards
 from kcode.environments.translation.environment import Translation
 from kcode.environments.translation.forms import compile_unit
 from kcode.environments.translation.problem import Check, Direction, Problem
-from kcode.environments.translation.rewards import REWARDS, compiler_reward, languages
+from kcode.environments.translation.rewards import REWARDS, languages
 from kcode.errors import InputError, KcodeError
 from kcode.judging.extraction import Completion
 from tests.environments.translation.conftest import episodes
@@ -19,12 +21,13 @@ P = "x = 1 NEW_LINE if x : NEW_LINE INDENT print ( x ) NEW_LINE DEDENT"
 ONE = "print ( 1 ) NEW_LINE"
 PROBLEM = Problem("one", J, P, (Check("", ("1",)),))
 
-TABLE = [  # Language, output, reference, (h, r, e), base, and the reward at σ = r/3 and r/4.
-    java_row(J, J, (31, 31, None), 2, 2, 2),
-    java_row(J.replace("= 1", "="), J, (30, 31, 19), 19 / 31, 0.610040, 0.607822),
-    java_row(J.replace("( x )", "( y )"), J, (31, 31, 27), 27 / 32, 0.843750, 0.843750),
-    ("python", P.replace(" :", ""), P, (4, 4, 2), 2 / 5, 0.4, 0.4),
-    ("python", ONE, " ".join([ONE] * 6), (2, 7, None), 2, 0.201338, 0.033760),
+# J's content is `x = 1 print x`, which has 12 n-grams, and P's is `x = 1 if x print x`.
+TABLE = [  # Language, output, reference, (h, r, e), the compiler's verdict, and the fidelity.
+    java_row(J, J, (31, 31, None), 2, 1),
+    java_row(J.replace("= 1", "="), J, (30, 31, 19), (1 + 2 / 5) / 2, 6**2 / (9 * 12)),
+    java_row(J.replace("( x )", "( y )"), J, (31, 31, 27), (1 + 4 / 6) / 2, 10**2 / 12**2),
+    ("python", P.replace(" :", ""), P, (4, 4, 2), (1 + 3 / 8) / 2, 1),
+    ("python", ONE, " ".join([ONE] * 6), (2, 7, None), 2, 3**2 / (3 * 33)),
 ]
 
 
@@ -45,21 +48,27 @@ def earned(words, judge, outputs, problems):
     return {name: [one.rewards[name] for one in rewarded] for name in rewarded[0].rewards}
 
 
-@pytest.mark.parametrize(("language", "line", "reference", "hre", "base", "r3", "r4"), TABLE)
-def test_the_table_of_the_method(toolchains, language, line, reference, hre, base, r3, r4):
+@pytest.mark.parametrize(("language", "line", "reference", "hre", "verdict", "alike"), TABLE)
+def test_a_table_that_was_worked_by_hand(
+    toolchains, language, line, reference, hre, verdict, alike
+):
     judge = Translation(toolchains, TO[language])
     [build] = judge.builds(episodes([line]))
     assert (build.length, compile_unit(reference, language).length, build.error) == hre
     rewards = earned(["compile", "compiler"], judge, [line], [Problem("", "", reference)])
-    assert rewards == {"compile": [base], "compiler": [pytest.approx(r3, abs=5e-7)]}
-    assert compiler_reward(*hre, spread=1 / 4) == pytest.approx(r4, abs=5e-7)
+    assert rewards == {name: [pytest.approx(verdict * alike**2)] for name in rewards}
+
+
+def test_only_compiler_minds_a_length_over_the_references(judge):
+    rewards = earned(["compile", "compiler"], judge, [f"{P} NEW_LINE pass NEW_LINE"], [PROBLEM])
+    assert rewards == {"compile": [2], "compiler": [pytest.approx(2 * math.exp(-(1.5**2) / 2))]}
 
 
 @needs_jdk
 def test_a_syntax_error_in_a_batch_hides_no_type_error(toolchains):
     lines = [row.values[1] for row in TABLE[:3]]
-    rewards = earned(["compile"], Translation(toolchains, TO["java"]), lines, [PROBLEM] * 3)
-    assert rewards["compile"] == [2, 19 / 31, 27 / 32]
+    builds = Translation(toolchains, TO["java"]).builds(episodes(lines))
+    assert [build.error for build in builds] == [None, 19, 27]
 
 
 @needs_jdk
@@ -71,8 +80,8 @@ def test_the_reference_earns_the_most_and_an_empty_or_cut_off_output_nothing(jud
 
 
 def test_the_tests_reward_is_strict_whatever_the_match(judge):
-    outputs = [ONE, "print ( - 1 ) NEW_LINE", f"{ONE} 1 / 0 NEW_LINE"]
-    assert earned(["tests"], judge, outputs, [PROBLEM] * 3) == {"tests": [1, 0, 0]}
+    outputs = [P, P.replace("( x", "( - x"), f"{P} 1 / 0 NEW_LINE"]
+    assert earned(["tests"], judge, outputs, [PROBLEM] * 3) == {"tests": [1, 0.1, 0.1]}
 
 
 def test_codebleu_is_of_each_output_alone(judge):
@@ -97,7 +106,7 @@ def test_no_verdict_earns_nothing_and_is_reported_once(judge, caplog):
     problems = [PROBLEM, Problem("broken", "class {", "")]
     rewards = build_rewards(["equivalence=3"], judge, problems)
     for _ in range(2):
-        assert [one.reward for one in rewards(episodes([ONE] * 2, problems))] == [3, 0]
+        assert [one.reward for one in rewards(episodes([P] * 2, problems))] == [3, 0]
     assert caplog.text.count("no verdict on 1 of this batch's 2 programs, such as broken") == 1
 
 
