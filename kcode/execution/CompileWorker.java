@@ -23,6 +23,7 @@ import javax.tools.*;
  *
  * <p>A request is {"check": SOURCE} or {"build": SOURCE}, in base 64. The answer holds "line" and
  * "error" if the source does not compile, and otherwise, for a build, its "jar" and "main" class.
+ * A build may also have "tests", a second source, and an error in that one has "tests" set.
  * The first argument is the CPU seconds that one source may take. This file must stay Java 11.
  */
 public class CompileWorker {
@@ -46,8 +47,12 @@ public class CompileWorker {
                 "version", System.getProperty("java.version")));
         for (String line; (line = requests.readLine()) != null; ) {
             String[] parts = line.split("\"");
-            var source = new Source(new String(Base64.getDecoder().decode(parts[3]), UTF_8));
-            var answer = thread.submit(() -> compile(source, parts[1].equals("build")));
+            var sources = new ArrayList<Source>();
+            for (int i = 3; i < parts.length; i += 4) {
+                String text = new String(Base64.getDecoder().decode(parts[i]), UTF_8);
+                sources.add(new Source(i == 3 ? "Main" : "Tests", text));
+            }
+            var answer = thread.submit(() -> compile(sources, parts[1].equals("build")));
             send(await(answer, Long.parseLong(arguments[0])));
         }
         System.exit(0);
@@ -72,15 +77,16 @@ public class CompileWorker {
         }
     }
 
-    static Map<String, Object> compile(Source source, boolean build) throws IOException {
+    static Map<String, Object> compile(List<Source> sources, boolean build) throws IOException {
+        Source source = sources.get(0);
         var errors = new ArrayList<Diagnostic<?>>();
         DiagnosticListener<JavaFileObject> listener = diagnostic -> {
             if (diagnostic.getKind() == Diagnostic.Kind.ERROR) errors.add(diagnostic);
         };
         var output = new Output();
         var log = new StringWriter();
-        var task = (JavacTask) JAVAC.getTask(log, output, listener, OPTIONS, null, List.of(source));
-        task.addTaskListener(source);
+        var task = (JavacTask) JAVAC.getTask(log, output, listener, OPTIONS, null, sources);
+        sources.forEach(task::addTaskListener);
         Throwable crash = null;
         try {
             // `generate` would go on after a syntax error, and so blame other lines than javac.
@@ -94,11 +100,14 @@ public class CompileWorker {
             var printed = STACK_TRACE.matcher(log.toString());
             return crashed(crash != null ? name(crash) : printed.find() ? printed.group(1) : "?");
         }
+        boolean inTests = sources.size() > 1 && errors.stream().allMatch(sources.get(1)::has);
+        if (sources.size() > 1 && !inTests) errors.removeIf(sources.get(1)::has);
         // An error with no line has -1, and so comes last.
         var first = Collections.min(
                 errors, (a, b) -> Long.compareUnsigned(a.getLineNumber(), b.getLineNumber()));
         String error = first.getMessage(Locale.ROOT);
-        return Map.of("line", first.getLineNumber(), "error", error, "last", crash != null);
+        long line = first.getLineNumber();
+        return Map.of("line", line, "error", error, "tests", inTests, "last", crash != null);
     }
 
     static Map<String, Object> crashed(String exception) {
@@ -114,9 +123,13 @@ public class CompileWorker {
         final String text;
         String name = "Main", main = "";
 
-        Source(String text) {
-            super(URI.create("string:///Main.java"), Kind.SOURCE);
+        Source(String file, String text) {
+            super(URI.create("string:///" + file + ".java"), Kind.SOURCE);
             this.text = text;
+        }
+
+        boolean has(Diagnostic<?> error) {
+            return error.getSource() == this;
         }
 
         @Override
@@ -132,6 +145,7 @@ public class CompileWorker {
         @Override
         public void finished(TaskEvent event) {
             if (event.getKind() != TaskEvent.Kind.PARSE) return;
+            if (!event.getSourceFile().toUri().equals(uri)) return;
             CompilationUnitTree unit = event.getCompilationUnit();
             List<ClassTree> types = only(ClassTree.class, unit.getTypeDecls());
             types.stream()

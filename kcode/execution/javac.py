@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import itertools
 import os
 import re
 import shutil
@@ -50,22 +51,33 @@ class Javac:
         """Ends the compilers."""
         self._pool.close()
 
-    def compile(self, sources: Sequence[str], build: bool) -> list[tuple[Compilation, Message]]:
-        """With `build`, each that compiles comes with its `jar` and its `main` class, if any."""
-        return self._pool.run([_compile(source, build) for source in sources])
+    def compile(
+        self, sources: Sequence[str], build: bool, tests: Sequence[str] = ()
+    ) -> list[tuple[Compilation, Message]]:
+        """With `build`, each that compiles comes with its `jar` and its `main` class, if any.
+
+        `tests` has a second file for each source, or an empty text. A failure comes with `tests`,
+        which says whether the error is in that file.
+        """
+        pairs = itertools.zip_longest(sources, tests, fillvalue="")
+        return self._pool.run([_compile(source, second, build) for source, second in pairs])
 
 
-def _compile(source: str, build: bool) -> Job[tuple[Compilation, Message]]:
-    text = base64.b64encode(source.removeprefix("\ufeff").encode(errors="replace")).decode()
+def _compile(source: str, tests: str, build: bool) -> Job[tuple[Compilation, Message]]:
+    request = {"build" if build else "check": _encoded(source.removeprefix("\ufeff"))}
     try:
-        reply = yield {"build" if build else "check": text}
+        reply = yield request | ({"tests": _encoded(tests)} if tests else {})
     except WorkerLost as error:
         reply = {"error": f"two compilers were lost in compiling it ({error})"}
     if "error" not in reply:
         return Compilation(True, None, ""), reply
     line = reply["line"] if reply.get("line", 0) > 0 else None
     message = "; ".join(" ".join(part.split()) for part in reply["error"].splitlines())
-    return Compilation(False, line, message[:300]), {}
+    return Compilation(False, line, message[:300]), {"tests": reply.get("tests", False)}
+
+
+def _encoded(text: str) -> str:
+    return base64.b64encode(text.encode(errors="replace")).decode()
 
 
 def _find_java() -> str:

@@ -1,10 +1,18 @@
 """Hands each program to the toolchain of its language."""
 
+import contextlib
+import threading
 from collections.abc import Callable, Iterable, Sequence
 
-from kcode.errors import InputError
+from kcode.execution.braced.cpp import Cpp
+from kcode.execution.braced.java import Java
+from kcode.execution.braced.javascript import JavaScript
+from kcode.execution.braced.runner import Runner
+from kcode.execution.languages import language_named
 from kcode.execution.program import Outcome, Program
 from kcode.execution.settings import SandboxSettings
+
+RUNNERS: dict[str, type[Runner]] = {"java": Java, "javascript": JavaScript, "cpp": Cpp}
 
 OnResult = Callable[[int, Outcome], None]
 Judge = Callable[[Sequence[Program], OnResult | None], list[Outcome]]
@@ -15,18 +23,50 @@ class Runners:
 
     def __init__(self, settings: SandboxSettings) -> None:
         self._settings = settings
+        self._started: dict[str, Runner] = {}
+        self._cleanup = contextlib.ExitStack()
+        self._lock = threading.Lock()
 
     def require(self, languages: Iterable[str]) -> None:
         """Starts those that have not started."""
-        for language in sorted(set(languages) - {"python"}):
-            raise InputError(f"There is no toolchain for {language!r}; use python.")
+        for name in sorted({language_named(language).name for language in languages} - {"python"}):
+            self.runner(name)
+
+    def runner(self, name: str) -> Runner:
+        """A language's toolchain, which has run a program of its own."""
+        with self._lock, contextlib.ExitStack() as on_failure:
+            if name not in self._started:
+                runner = RUNNERS[name](self._settings, on_failure)
+                runner.check()
+                self._started[name] = runner
+                self._cleanup.push(on_failure.pop_all())
+            return self._started[name]
 
     def run(
         self, programs: Sequence[Program], on_result: OnResult | None, python: Judge
     ) -> list[Outcome]:
         """As `Sandbox.run`, which judges those in Python by `python`."""
-        self.require(program.language for program in programs)
-        return python(programs, on_result)
+        places: dict[str, list[int]] = {}
+        for index, program in enumerate(programs):
+            places.setdefault(program.language, []).append(index)
+        judges = {"python": python}
+        for name in places.keys() - judges.keys():
+            if name not in RUNNERS:
+                raise ValueError(f"{name!r} is none of python, {', '.join(RUNNERS)}.")
+            self.runner(name).require_packages([programs[index] for index in places[name]])
+            judges[name] = self.runner(name).run
+        outcomes: dict[int, Outcome] = {}
+        for name, own in places.items():
+
+            def hear(index: int, outcome: Outcome, own: list[int] = own) -> None:
+                if on_result:
+                    on_result(own[index], outcome)
+
+            outcomes.update(zip(own, judges[name]([programs[i] for i in own], hear), strict=True))
+        return [outcomes[index] for index in range(len(programs))]
 
     def close(self) -> None:
         """Ends them all."""
+        with self._lock:
+            self._started.clear()
+            self._cleanup.close()

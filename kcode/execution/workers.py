@@ -79,17 +79,19 @@ def start_pool(
     hash_seed: int = 0,
     opencl: Mapping[str, Any] | None = None,
     at_once: int = 1,
+    launcher: Mapping[str, Any] | None = None,
 ) -> tuple[Pool, Confinement]:
     """A pool with up to `at_once` workers started, whatever holds.
 
-    `opencl` has the arguments of `worker.opencl.Driver`.
+    `opencl` has the arguments of `worker.opencl.Driver`, and `launcher` those of the launcher in
+    `worker.runtimes`.
     """
     if os.name != "posix":
         raise InputError("The sandbox does not run on Windows; run kcode in WSL 2 or in Docker.")
     python = _interpreter(settings.python)
     limits = {"seconds": settings.timeout, "memory_mb": settings.memory_mb}
-    runtime = {"java": {"home": java_home}} if java_home else opencl and {"opencl": opencl}
-    setup = {**limits, "runtime": runtime}
+    roles = {"java": java_home and {"home": java_home}, "opencl": opencl, "launcher": launcher}
+    setup = {**limits, "runtime": {kind: role for kind, role in roles.items() if role}}
     command = [python, "-B", "-c", _BOOTSTRAP, str(_WORKER_PACKAGE), json.dumps(setup)]
     # Some interpreters do not start without it. The worker removes it before any program runs.
     loader = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}

@@ -11,7 +11,7 @@ import site
 import struct
 import sys
 import sysconfig
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from . import libc, limits
@@ -34,10 +34,12 @@ class Mechanism(Protocol):
 
 
 class Allowance(NamedTuple):
-    """What an OpenCL driver is allowed beyond a program. By default, nothing."""
+    """What a toolchain is allowed beyond a Python program. By default, nothing."""
 
     programs: Sequence[str] = ()
     """Files that it may execute. With any, it may start processes, which are bound as it is."""
+    launched: Sequence[str] = ()
+    """Files that it may turn into, once. With any, those in its scratch folder are among them."""
     devices: Sequence[str] = ()
     """Device files that it may write and control."""
     threads: int = 0
@@ -70,12 +72,13 @@ class Jail:
         self.mechanisms: dict[str, Mechanism] = {}
         self.absent: dict[str, str] = {}
         self._worker = os.getpid()
-        programs, devices = allowance.programs, allowance.devices
-        readable = readable_paths([*runtime_paths, *programs, *devices])
+        programs, launched, devices = allowance.programs, allowance.launched, allowance.devices
+        readable = readable_paths([*runtime_paths, *programs, *launched, *devices])
+        executable = [*programs, *launched, *[self.scratch] * bool(launched)]
         # In the order of entering: the filter comes last, as it forbids entering the others.
         self._add("namespaces", lambda: Namespaces(readable, self.scratch, root))
-        self._add("Landlock", lambda: Landlock(readable, self.scratch, programs, devices))
-        self._add("seccomp", lambda: Seccomp(bool(programs), bool(devices)))
+        self._add("Landlock", lambda: Landlock(readable, self.scratch, executable, devices))
+        self._add("seccomp", lambda: Seccomp(bool(programs), bool(devices), bool(launched)))
         self._limits = _resource_limits(seconds, self.address_space_mb, bool(devices))
 
     def enter(self) -> None:
@@ -97,6 +100,13 @@ class Jail:
             libc.call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))  # None, even for root.
         if "seccomp" in self.mechanisms:
             self.mechanisms["seccomp"].enter()
+
+    def launch(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        """Turns a process that has entered into another program, which is bound as it was."""
+        if isinstance(seccomp := self.mechanisms.get("seccomp"), Seccomp):
+            seccomp.launch(command, environment)
+        else:
+            os.execve(command[0], list(command), environment)
 
     def close(self) -> None:
         """Must precede the removal of the folder."""

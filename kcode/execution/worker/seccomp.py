@@ -5,13 +5,15 @@ That takes away sockets, new processes, other programs, tracing, and signals to 
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import os
 import struct
 import sys
+from collections.abc import Mapping, Sequence
 
 from . import syscalls
-from .libc import PR_SET_SECCOMP, address, prctl
+from .libc import PR_SET_SECCOMP, address, call, prctl
 
 # Classic BPF, and offsets into `struct seccomp_data`.
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
@@ -25,21 +27,43 @@ _OWN_PID = 0x7EADBEEF  # Stands for the program's, which is known only after the
 
 
 class Seccomp:
-    """A filter, assembled once and entered by each program."""
+    """A filter, assembled once and entered by each program.
 
-    def __init__(self, starts_programs: bool = False, drives_devices: bool = False) -> None:
+    One that `launches` lets `execve` through if a random key is in the three arguments that the
+    call does not use. The key is in the memory that the call replaces, and a process cannot read
+    its own filter. So the new program cannot start another.
+    """
+
+    def __init__(
+        self, starts_programs: bool = False, drives_devices: bool = False, launches: bool = False
+    ) -> None:
         machine = os.uname().machine
         if machine not in syscalls.MACHINES or sys.maxsize < 2**32:
             raise OSError(errno.ENOSYS, f"no filter for this Python on {machine}")
-        self._filter = assemble(machine, starts_programs, drives_devices)
+        self._key = struct.unpack("3I", os.urandom(12)) if launches else ()
+        self._execve = syscalls.numbers(syscalls.LAUNCHING, machine)["execve"]
+        self._filter = assemble(machine, starts_programs, drives_devices, self._key)
 
     def enter(self) -> None:
         """Binds the calling process for good."""
         code = self._filter.replace(struct.pack("I", _OWN_PID), struct.pack("I", os.getpid()))
         prctl(PR_SET_SECCOMP, 2, struct.pack("HP", len(code) // 8, address(code)))
 
+    def launch(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        """As `os.execve`, with the key."""
+        arrays = [
+            (ctypes.c_char_p * (len(texts) + 1))(*map(os.fsencode, texts))
+            for texts in (command, [f"{name}={value}" for name, value in environment.items()])
+        ]
+        call("syscall", self._execve, command[0], *map(ctypes.addressof, arrays), *self._key)
 
-def assemble(machine: str, starts_programs: bool = False, drives_devices: bool = False) -> bytes:
+
+def assemble(
+    machine: str,
+    starts_programs: bool = False,
+    drives_devices: bool = False,
+    key: Sequence[int] = (),
+) -> bytes:
     """The filter for `x86_64` or `aarch64`."""
     _, architecture = syscalls.MACHINES[machine]
     code = _step(_LOAD, _ARCHITECTURE) + _step(_IF_EQUAL, architecture, 1, 0) + _fail(errno.ENOSYS)
@@ -50,6 +74,13 @@ def assemble(machine: str, starts_programs: bool = False, drives_devices: bool =
         allowed |= set(syscalls.numbers(syscalls.STARTING, machine).values())
         plain = _argument(0, _CLONE_NAMESPACES_OR_PARENT) + _if_among([0], _step(_RETURN, _ALLOW))
         rules["clone"] = plain + _fail(errno.EPERM)
+    elif key:
+        launching = syscalls.numbers(syscalls.LAUNCHING, machine)
+        rule = _step(_RETURN, _ALLOW)
+        for index, word in enumerate(key, 3):
+            rule = _argument(index) + _step(_IF_EQUAL, word, 1, 0) + _fail(errno.EPERM) + rule
+        code += _step(_IF_EQUAL, launching.pop("execve"), 0, len(rule) // 8) + rule
+        allowed |= set(launching.values())
     if drives_devices:
         rules["ioctl"] = _step(_RETURN, _ALLOW)
     for name, number in syscalls.numbers(syscalls.CHECKED, machine).items():

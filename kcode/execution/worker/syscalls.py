@@ -40,8 +40,11 @@ CHECKED = """
     ioctl:16:29 socketpair:53:199
 """
 
+# What it takes to turn into another program. Only a launcher has these, and `execve` only once.
+LAUNCHING = "execve:59:221 arch_prctl:158:-"
+
 # Beside `clone`, what it takes to start a program. Only a compiler that runs its linker has these.
-STARTING = "fork:57:- vfork:58:- execve:59:221 arch_prctl:158:-"
+STARTING = f"fork:57:- vfork:58:- {LAUNCHING}"
 
 # For each machine, its column above and the AUDIT_ARCH value by which seccomp knows it.
 MACHINES = {"x86_64": (1, 0xC000003E), "aarch64": (2, 0xC00000B7)}

@@ -1,0 +1,1 @@
+"""Java, JavaScript and C++: each compiles a program with its tests, and all are judged alike."""
