@@ -4,6 +4,7 @@ from kcode.config.command import Call, Result, Verb, is_transformation
 from kcode.config.flags import REPEATED_RUN
 from kcode.config.settings import flag
 from kcode.console import showing_messages
+from kcode.data.hub import downloading_to
 from kcode.errors import InputError
 
 # Flags that a user's optimizer takes over: these always, and the rates if it has its own.
@@ -19,7 +20,7 @@ def execute(program: str, verb: Verb, call: Call) -> Result:
         )
     if call.optimizer is not None:
         _check_optimizer(call)
-    with showing_messages():
+    with showing_messages(), downloading_to(call.given.get("cache_dir")):
         return verb.run(call)
 
 

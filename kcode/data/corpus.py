@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kcode.data.corpus_settings import CorpusSettings
+from kcode.data.hub import data_path
 from kcode.data.records import EXTENSIONS, extension, stream_records
 from kcode.data.scope import Scope
 from kcode.data.source_folders import (
@@ -99,7 +100,7 @@ def find_corpus(name: str, settings: CorpusSettings, flag: str) -> Corpus:
     """A folder or a glob stands for its source files, or for its record files if it has none."""
     if name.lower() == "starter":
         return Corpus("kcode's starter programs", [STARTER], "code")
-    path, skipped = Path(os.path.expanduser(name)), Skipped()
+    path, skipped = data_path(name), Skipped()
     if name and os.path.isfile(path):
         is_source = has_extension(path, settings.extensions) and not _holds_records(path)
         return Corpus(name, [path], None if is_source else settings.text_field)

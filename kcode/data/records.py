@@ -7,6 +7,7 @@ Text is UTF-8.
 import contextlib
 import csv
 import dataclasses
+import functools
 import gzip
 import itertools
 import json
@@ -19,6 +20,7 @@ from typing import Any, BinaryIO, TextIO
 
 from kcode.data.limits import MAX_BYTES, Budget, metered_text
 from kcode.errors import InputError
+from kcode.judging.values import integer
 
 MAX_RECORD_CHARACTERS = 16_000_000
 EXTENSIONS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
@@ -198,13 +200,16 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
+_decoder = functools.partial(json.JSONDecoder, object_pairs_hook=_without_repeats)
+
+
 class _JsonCursor:
     """A place in a stream of JSON, which loads more text as a record needs it."""
 
     def __init__(self, stream: TextIO, path: Path) -> None:
         self._stream, self._path = stream, path
         self._text, self._at, self._line, self._ended = "", 0, 1, False
-        self._decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+        self._decoder = _decoder()
 
     @property
     def where(self) -> str:
@@ -232,6 +237,11 @@ class _JsonCursor:
             except json.JSONDecodeError:
                 if self._ended or len(self._text) - self._at > MAX_RECORD_CHARACTERS + 64:
                     raise
+            except ValueError:  # Perhaps of a very long integer. Looking at each slows a file down.
+                if self._decoder.parse_int is integer:
+                    raise
+                self._decoder = _decoder(parse_int=integer)
+                continue
             self._load()
 
     def take(self, character: str) -> bool:

@@ -1,13 +1,25 @@
-"""Makes sure, by reading them, that tests written in Python are able to fail."""
+"""Reads tests that are written in Python. `environments.programs.vetting` runs them."""
 
 import ast
+import functools
+import itertools
+import re
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
-_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+_ALWAYS_TRUE = {ast.Tuple: "tuple", ast.GeneratorExp: "generator", ast.Lambda: "function"}
+_TABLE = re.compile(r"^([ \t]*\w+ = )\[.{2000,}\]$", re.MULTILINE)
+_LONG_INTEGER = re.compile(r"(?<![0-9])[0-9]{4000,}")
+
+
+class Outline(NamedTuple):
+    """A test less its long tables and numbers, with the same lines, and its syntax tree."""
+
+    source: str
+    tree: ast.Module
 
 
 def parse(source: str, what: str, mode: str = "exec") -> Any:
@@ -22,96 +34,115 @@ def parse(source: str, what: str, mode: str = "exec") -> Any:
     raise ValueError(f"{what} is not valid Python ({reason}); mend it.")
 
 
-def runnable(tests: Sequence[str], setup: str, function: str | None) -> tuple[str, ...]:
-    """The tests, and after them a call of each test function that they only define.
-
-    Those are pytest's `test_*()`, and HumanEval's `check(candidate)` when `function` is known.
-    Raises `ValueError` for a test that would pass whatever the code does.
-    """
-    tests = [test if "\n" in test.strip() else test.lstrip() for test in tests]
-    body = [node for i, test in enumerate(tests, 1) for node in parse(test, f"test {i}").body]
-    for statement in body:
-        for node in ast.walk(statement):
-            _refuse_if_idle(node)
-    everything = parse(setup, "the setup").body + body
-
-    calls = [_call(node, function) for node in _never_run(body, everything)]
-    everything += parse("\n".join(calls), "a call").body
-    if not any(map(_can_fail, _reached(everything))):
-        raise ValueError(
-            f"the tests never reach an assert, so wrong code would pass ({tests[0][:80]!r}); "
-            "write them as `assert f(1) == 2`."
-        )
-    return (*tests, *calls)
+@functools.lru_cache(64)
+def outline(test: str, what: str = "a test") -> Outline:
+    """Published scripts hold megabytes of data, which would take seconds to parse."""
+    source = _LONG_INTEGER.sub("0" * 4000, _TABLE.sub(r"\1[...]", test))
+    return Outline(source, parse(source, what))
 
 
-def _refuse_if_idle(node: ast.AST) -> None:
-    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Compare):
-        raise ValueError(
-            f"the test `{ast.unparse(node)[:80]}` cannot fail; put `assert` in front of it."
-        )
-    if isinstance(node, ast.Assert) and isinstance(node.test, ast.Tuple) and node.test.elts:
-        raise ValueError(
-            f"the test `{ast.unparse(node)[:80]}` asserts a tuple, which cannot fail; "
-            "remove the outer parentheses."
-        )
-    # Its runner either exits, which no program may, or swallows the failures.
-    if isinstance(node, ast.ClassDef) and any("TestCase" in ast.unparse(b) for b in node.bases):
-        raise ValueError(
-            f"the unittest class {node.name} would not be run; write its tests as plain asserts."
-        )
-
-
-def _never_run(body: list[ast.stmt], everything: list[ast.stmt]) -> list[_Definition]:
-    """The test functions in `body` that no statement calls, and no other test function either."""
+def never_called(tests: Sequence[str], setup: str) -> list[ast.FunctionDef]:
+    """The functions named `check` or `test…` that no statement calls, nor another of them."""
+    body = [
+        node for n, test in enumerate(tests, 1) for node in outline(test, f"test {n}").tree.body
+    ]
+    everything = outline(setup, "the setup").tree.body + body
+    idle = [node for node in body if isinstance(node, ast.FunctionDef) and _is_test(node.name)]
+    if not idle:
+        return []
     definitions = [node for node in everything if isinstance(node, _DEFINITIONS)]
     used = _names(everything)
-    idle = [node for node in definitions if node in body and _is_test(node)]
     idle = [node for node in idle if node.name not in used]
-    for node in idle:
-        if sum(other.name == node.name for other in idle) > 1:
-            raise ValueError(
-                f"the tests define `{node.name}` twice, so the first would never run; rename one."
-            )
+    for node in idle if idle[1:] else ():
         used |= _names([*definitions, *node.body]) - {node.name}
     return [node for node in idle if node.name not in used]
 
 
+def idle_statement(tests: Sequence[str]) -> str | None:
+    """Why a statement that is written as a check is none. Beside a real one, no run shows that.
+
+    >>> idle_statement(["assert f(0) == 0", "f(1) == 2"])
+    'the test `f(1) == 2` cannot fail; put `assert` in front of it.'
+    """
+    for node in (node for test in tests for node in statements(outline(test).tree)):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Compare):
+            return f"the test `{ast.unparse(node)[:80]}` cannot fail; put `assert` in front of it."
+        if isinstance(node, ast.Assert) and (kind := _ALWAYS_TRUE.get(type(node.test))):
+            mend = "remove the outer parentheses" if kind == "tuple" else "assert its results"
+            return (
+                f"the test `{ast.unparse(node)[:80]}` asserts a {kind}, which cannot fail; {mend}."
+            )
+    return None
+
+
+def statements(node: ast.AST) -> Iterator[ast.AST]:
+    """Those inside `node`, at any depth, in order."""
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield child
+            yield from statements(child)
+
+
+def may_be_passed_over(test: str, line: int) -> bool:
+    """Whether the assert on that line is skipped on purpose, or is one of several branches."""
+    tree = outline(test).tree
+    around = [
+        node
+        for node in statements(tree)
+        if getattr(node, "lineno", line + 1) <= line <= getattr(node, "end_lineno", 0)
+    ]
+    named = {getattr(node, "id", None) or getattr(node, "attr", None) for node in ast.walk(tree)}
+    for node in (node for node in around if isinstance(node, _DEFINITIONS)):
+        if any(re.search("skip|xfail", ast.unparse(mark)) for mark in node.decorator_list):
+            return True
+        if isinstance(node, FUNCTIONS) and not (_is_test(node.name) or node.name in named):
+            return False
+    return any(map(_depends_on_values, around))
+
+
+def example_asserts(test: str) -> list[str]:
+    """The asserts of a test as they were written, but for those inside its helpers."""
+    try:
+        text, tree = outline(test)
+    except ValueError:
+        return []
+    helpers = [node for node in tree.body if isinstance(node, FUNCTIONS) and _is_helper(node)]
+    own = ast.Module([node for node in tree.body if node not in helpers], [])
+    # `ast.get_source_segment` would split the whole test again for each. Columns count bytes.
+    source = text.encode()
+    starts = [0, 0, *itertools.accumulate(map(len, source.splitlines(keepends=True)))]
+    spans = [
+        (starts[n.lineno] + n.col_offset, starts[n.end_lineno or 0] + (n.end_col_offset or 0))
+        for n in statements(own)
+        if isinstance(n, ast.Assert)
+    ]
+    return [source[start:end].decode().replace("\r\n", "\n") for start, end in spans]
+
+
+def _depends_on_values(node: ast.AST) -> bool:
+    if isinstance(node, ast.If | ast.While):
+        names = {part.id for part in ast.walk(node.test) if isinstance(part, ast.Name)}
+        return any(name != "__name__" and not name.isupper() for name in names)
+    if isinstance(node, ast.Assert):
+        return isinstance(node.test, ast.Constant) and not node.test.value
+    return isinstance(node, ast.ExceptHandler | ast.Match)
+
+
+def _is_test(name: str) -> bool:
+    return name == "check" or name.lower().startswith("test")
+
+
+def _is_helper(node: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+    return len(node.args.args) > 1 and not node.name.lower().startswith("test")
+
+
 def _names(body: list[ast.stmt]) -> set[str]:
-    return {node.id for node in _reached(body) if isinstance(node, ast.Name)}
-
-
-def _reached(body: list[ast.stmt]) -> Iterator[ast.AST]:
-    """The nodes of the top-level statements, and of the definitions that those lead to."""
+    """Those in the top-level statements, and in the definitions that these lead to."""
     waiting = [node for node in body if isinstance(node, _DEFINITIONS)]
     pending = [node for node in body if not isinstance(node, _DEFINITIONS)]
+    names: set[str] = set()
     while pending:
-        for node in ast.walk(pending.pop()):
-            yield node
-            if isinstance(node, ast.Name):
-                pending += [found for found in waiting if found.name == node.id]
-                waiting = [found for found in waiting if found.name != node.id]
-
-
-def _can_fail(node: ast.AST) -> bool:
-    if isinstance(node, ast.Assert):
-        return not (isinstance(node.test, ast.Constant) and node.test.value)
-    if isinstance(node, ast.Call):  # Such as `numpy.testing.assert_allclose`.
-        name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
-        return name.startswith("assert") or name == "raises"
-    return isinstance(node, ast.Raise)
-
-
-def _is_test(node: _Definition) -> bool:
-    return node.name == "check" or node.name.lower().startswith("test")
-
-
-def _call(node: _Definition, function: str | None) -> str:
-    if isinstance(node, ast.FunctionDef) and not node.decorator_list:
-        needed = len(node.args.posonlyargs + node.args.args) - len(node.args.defaults)
-        if needed == 0:
-            return f"{node.name}()"
-        if needed == 1 and node.name == "check" and function:
-            return f"check({function})"
-    other = ", or name the function to check in a field `entry_point`" * (node.name == "check")
-    raise ValueError(f"the tests define `{node.name}` and never run it; add a call{other}.")
+        names |= {node.id for node in ast.walk(pending.pop()) if isinstance(node, ast.Name)}
+        pending += [node for node in waiting if node.name in names]
+        waiting = [node for node in waiting if node.name not in names]
+    return names

@@ -67,6 +67,11 @@ def caveats(results: Mapping[str, Any]) -> list[str]:
         lines.append(f"Partial: {results['tasks']} of {whole} tasks. Published scores are of all.")
     if cut := results.get("prompts_shortened"):
         lines.append(f"Shortened: {cut} prompts were too long for the model, and were cut.")
+    if unusable := results.get("unusable"):
+        samples = f", with {count:,} samples" if (count := results.get("samples_left_out")) else ""
+        lines.append(f"Left out: {len(unusable):,} tasks that cannot be used{samples}.")
+        lines += [f"  {cause}" for cause in list(unusable.values())[:3]]
+        lines += [f"  and tasks {listed(list(unusable)[3:])}"] * (len(unusable) > 3)
     return lines + training_caveats(results, "tasks")
 
 

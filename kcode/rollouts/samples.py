@@ -5,8 +5,9 @@ import contextlib
 import json
 import logging
 import reprlib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 
 from kcode.config.command import Call
 from kcode.data.records import Record, stream_records
@@ -14,6 +15,7 @@ from kcode.environments.episode import Episode, T
 from kcode.environments.programs.environment import ProgramEnvironment
 from kcode.environments.programs.records.fields import FIELD_NAMES
 from kcode.environments.programs.task import ProgramTask
+from kcode.environments.programs.vetting import Vetted, nothing_usable
 from kcode.errors import InputError
 from kcode.judging.extraction import Completion
 from kcode.judging.outlines import python
@@ -41,12 +43,13 @@ class Samples:
 
     Attributes:
         counts: how many each task has, by its id.
+        unread: the same for the rows of the data that gave no task.
     """
 
     def __init__(self, environment: ProgramEnvironment, tasks: Mapping[str, ProgramTask]) -> None:
         self._environment, self._tasks, self._spool = environment, tasks, Spool()
         self._order: Sequence[str] = ()
-        self.counts = collections.Counter[str]()
+        self.counts, self.unread = collections.Counter[str](), collections.Counter[str]()
 
     def add(self, key: str | int, field: str, texts: Sequence[str]) -> None:
         """`key` is a task's id, or its place in an order that `follow` is yet to give."""
@@ -61,11 +64,17 @@ class Samples:
     def __iter__(self) -> Iterator[Episode[ProgramTask]]:
         return self.of(self._tasks)
 
-    def of(self, ids: Collection[str]) -> Iterator[Episode[ProgramTask]]:
+    def left_out(self, vetted: Vetted) -> dict[str, int]:
+        """A note of how many samples are of tasks that cannot be used."""
+        if count := sum(self.counts[key] + self.unread[key] for key in vetted.left_out):
+            logger.warning("Leaving out %d samples of tasks that cannot be used.", count)
+        return {"samples_left_out": count}
+
+    def of(self, tasks: Mapping[str, ProgramTask]) -> Iterator[Episode[ProgramTask]]:
         """Those of some tasks, in the file's order."""
         for key, field, text in self._spool:
-            if (key := key if isinstance(key, str) else self._order[key]) in ids:
-                task = self._tasks[key]
+            if (key := key if isinstance(key, str) else self._order[key]) in tasks:
+                task = tasks[key]
                 is_whole = field in ("solution", _LISTED) and python.tree(text)
                 code = text if field == "judged" or is_whole else self._environment.read(task, text)
                 yield Episode(task, Completion(code))
@@ -80,10 +89,12 @@ def read_samples(
     *,
     orders: Sequence[Sequence[str]] = (),
     limit: int | None = None,
+    left_out: Mapping[str, str] = MappingProxyType({}),
 ) -> Samples:
     """Reads all of `--samples` once, so that a bad record is refused before anything runs.
 
     bigcode-evaluation-harness's lists have no ids. `orders` are those that they may stand for.
+    `left_out` says, by id, why rows of the data gave no task.
     """
     samples, prefix = Samples(environment, tasks), environment.id_prefix
     path, passed = Path(file).expanduser(), passed_records(call)
@@ -92,13 +103,13 @@ def read_samples(
     for record in stream_records(path, lambda _: None, _LISTED) if passed is None else passed:
         if _LISTED in record.fields:
             texts, place = _texts(record, _LISTED), len(counts)
-            quoted = [o for o in quoted if place < len(o) and _quotes(texts, tasks[o[place]])]
+            quoted = [o for o in quoted if place < len(o) and _quotes(texts, tasks.get(o[place]))]
             samples.add(place, _LISTED, texts)
             counts.append(len(texts))
             continue
         key = record.key(*FIELD_NAMES["id_field"])
         spellings = key, key.removeprefix(prefix), prefix + key
-        if (task := next((tasks[one] for one in spellings if one in tasks), None)) is None:
+        if not (known := [one for one in spellings if one in tasks or one in left_out]):
             raise record.error(
                 f"the task id {key} is not in {data}, whose ids are such as "
                 f"{', '.join(list(tasks)[:3])}. Give the --data that the samples are for."
@@ -111,7 +122,7 @@ def read_samples(
         field = next(name for name in fields if record.find(name) == found)
         # `evaluate` has found the program already, by its own rules for where an output ends.
         is_judged = field == environment.code_field and record.has("ended_by")
-        samples.add(task.id, "judged" if is_judged else field, _texts(record, field))
+        samples.add(known[0], "judged" if is_judged else field, _texts(record, field))
     if counts:
         whole = [order for order in orders if len(order) == len(counts)]
         limited = [order for order in orders if limit == len(counts) < len(order)]
@@ -127,6 +138,9 @@ def read_samples(
         samples.follow(fitting[0], counts)
     if not samples.counts:
         raise InputError(f"{path} holds no samples; add lines with `task_id` and `completion`.")
+    samples.unread.update({key: samples.counts.pop(key) for key in left_out if samples.counts[key]})
+    if not samples.counts:
+        raise nothing_usable([left_out[key] for key in samples.unread])
     return samples
 
 
@@ -138,9 +152,9 @@ def sampled(tasks: Iterable[T], samples: Samples, limit: int | None) -> list[T]:
     return kept
 
 
-def _quotes(texts: Sequence[str], task: ProgramTask) -> bool:
+def _quotes(texts: Sequence[str], task: ProgramTask | None) -> bool:
     """The harness keeps each sample's prompt at its start."""
-    return "".join(task.text.split()) in "".join(texts[0].split())
+    return not task or "".join(task.text.split()) in "".join(texts[0].split())
 
 
 def _texts(record: Record, field: str) -> list[str]:

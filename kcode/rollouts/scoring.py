@@ -25,11 +25,11 @@ def score_samples(
     call: Call, settings: Settings, benchmark: Benchmark[ProgramTask], samples: Samples, folder: str
 ) -> Result:
     """Other tasks' samples are left out. The folder is not touched until all are judged."""
-    environment, ids = benchmark.environment, {task.id for task in benchmark.tasks}
+    environment, tasks = benchmark.environment, {task.id: task for task in benchmark.tasks}
     rows, tallies = Spool(), list[Attempt]()
     shared: dict[tuple[str, bool, Outcome], Attempt] = {}
-    with progress_bar("scoring", sum(samples.counts[key] for key in ids)) as advance:
-        for batch in _batches(samples.of(ids)):
+    with progress_bar("scoring", sum(samples.counts[key] for key in tasks)) as advance:
+        for batch in _batches(samples.of(tasks)):
             judged = environment.judge(batch)
             rows.extend(map(environment.row, judged))
             for one in map(_tally, judged):

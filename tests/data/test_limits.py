@@ -15,6 +15,7 @@ from kcode.data import limits, records
 from kcode.data.records import read_records, stream_records
 from kcode.data.source_folders import Skipped
 from kcode.environments.programs.environment import ProgramEnvironment
+from kcode.environments.programs.records import rows
 from kcode.errors import InputError
 from kcode.rollouts.samples import read_samples
 from kcode.tasks.causal_lm import humaneval
@@ -63,7 +64,8 @@ def packed(path, text):
 
 
 @pytest.mark.parametrize("loader", LOADERS)
-def test_every_loader_stops_at_the_first_bad_record(loader, made, tmp_path):
+def test_every_loader_stops_at_the_first_bad_record(loader, made, tmp_path, monkeypatch):
+    monkeypatch.setattr(rows, "_MOST_BEFORE_A_TASK", 1)  # Tasks are looked for a little further.
     with pytest.raises(InputError, match="line 1: "):
         LOADERS[loader](packed(tmp_path / "empty.jsonl.gz", "{}\n" * 1000))
     assert len(made) <= 2  # One may look at the first, to tell what the file holds.

@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from kcode.environments.programs.prompts import assertions
+from kcode.judging.assertions import example_asserts
 
 LINES = [
     "x = 'é\u2028'; assert f('日本') == 1; assert g(x)  # assert h()",
@@ -25,4 +25,4 @@ def test_asserts_are_as_they_were_written(end):
     nodes.sort(key=lambda node: (node.lineno, node.col_offset))
     expected = [ast.get_source_segment(test, node).replace("\r\n", "\n") for node in nodes]
     assert len(expected) == 4
-    assert assertions(test) == expected
+    assert example_asserts(test) == expected

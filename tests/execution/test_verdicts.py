@@ -175,7 +175,8 @@ def test_a_main_guard_runs_in_tests_and_scripts_but_not_in_tested_code(sandbox):
 @pytest.mark.parametrize("ending", ["", "if __name__ == '__main__':\n    test_f()"])
 def test_a_test_function_is_run(sandbox, ending):
     script = f"def test_f():\n    assert f() == 1\n{ending}"
-    programs = [read_tests(script, reference=f"def f(): return {value}") for value in (1, 2)]
+    tests = read_tests(script).tests
+    programs = [Program(f"def f(): return {value}", tests=tests) for value in (1, 2)]
     assert [outcome.verdict for outcome in sandbox.run(programs)] == ["passed", "wrong_answer"]
 
 

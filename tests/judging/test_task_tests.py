@@ -7,6 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from kcode.execution.program import Case
+from kcode.judging.oracles.about import About
 from kcode.judging.task_tests import read_tests
 
 ADD = "def add(a, b):\n    return a + b"
@@ -26,8 +27,7 @@ def test_a_script_is_one_test(script):
 
 @pytest.mark.parametrize("setup", ["import a\nimport b", ["import a", "import b"]])
 def test_setup_is_text_or_lines(setup):
-    program = read_tests(ASSERTS, setup, ADD)
-    assert (program.code, program.setup) == (ADD, "import a\nimport b")
+    assert read_tests(ASSERTS, setup, ADD).setup == "import a\nimport b"
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_one_reading_serves_all_of_a_tasks_pairs():
 def test_any_json_value_reaches_the_function_unchanged(value):
     (test,) = read_tests([[[value], value]], function="f").tests
     received = []
-    exec(test, {"f": lambda argument: received.append(argument) or value})
+    exec(test, {"_About": About, "f": lambda argument: received.append(argument) or value})
     assert received == [value]
 
 
@@ -92,6 +92,11 @@ def test_pairs_for_a_script_are_standard_input_and_output(reference):
         (([[1, 2]], "", f"{ADD}\ndef g(x): pass"), "any of add, g.*`entry_point`"),
         (([[[1, 2], 3]],), "not the text of standard input.*`entry_point`"),
         (([[1, 2]], "", "", "f(x)"), r"entry point is 'f\(x\)'"),
+        ((["assert f(1)", "assert f(“a”)"],), "test 2 is not valid Python.*“"),
+        ((["assert f(1)\0"],), "test 1 is not valid Python"),
+        ((["assert " + "-" * 100_000 + "1"],), "test 1 is not valid Python"),
+        ((ASSERTS, "import"), "the setup is not valid Python"),
+        (("def check(f): assert f()",), "define `check` and never run it.*`entry_point`"),
         (([["1", "\n"]],), "an empty program would pass"),
     ],
 )

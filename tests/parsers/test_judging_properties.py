@@ -4,13 +4,12 @@ import json
 import textwrap
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kcode.judging.assertions import runnable
 from kcode.judging.extraction import extract_code
-from kcode.judging.task_tests import read_tests, unpacked
+from kcode.judging.task_tests import read_tests
+from kcode.judging.values import unpacked
 from tests.parsers.strategies import JSON_VALUES, joined
 
 
@@ -40,35 +39,6 @@ def test_any_value_is_tests_that_compile_or_an_error(tests, reference):
     assert program.tests or program.cases
     for test in program.tests:
         compile(test, "test", "exec")
-
-
-STATEMENTS = ["assert f(1) == 1", "f(1)", "assert True", "assert (f(1) == 1, 'why')", "f(1) == 1"]
-PLACES = [
-    "{}",
-    "for _ in range(2):\n    {}",
-    "def test_N():\n    {}",
-    "def check(f):\n    {}",
-    "def unused_N():\n    {}",
-    "def helper_N():\n    {}\ndef test_N():\n    helper_N()",
-]
-
-
-@settings(max_examples=150)
-@given(
-    st.lists(
-        st.tuples(st.sampled_from(PLACES), st.sampled_from(STATEMENTS)), min_size=1, max_size=3
-    )
-)
-def test_tests_that_are_accepted_tell_right_code_from_wrong(parts):
-    tests = [place.format(line).replace("N", str(n)) for n, (place, line) in enumerate(parts)]
-    try:
-        script = "\n".join(runnable(tests, "", "f"))
-    except ValueError:
-        assert any(line != STATEMENTS[0] or place in PLACES[3:5] for place, line in parts)
-        return
-    exec(script, {"f": lambda x: x})
-    with pytest.raises(AssertionError):
-        exec(script, {"f": lambda x: -x})
 
 
 TALK = joined(

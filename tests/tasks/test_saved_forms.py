@@ -160,7 +160,7 @@ CASES = {
             {"task_id": 2, "prompt": "p", "entry_point": "g", "test": "u"}
             | {"canonical_solution": "    return 1\n"},
         ],
-        [("1", CODE, "f", None, "t\ncheck(f)"), ("2", "p", "g", "    return 1\n", "u\ncheck(g)")],
+        [("1", CODE, "f", None, "t"), ("2", "p", "g", "p    return 1\n", "u")],
     ),
     humaneval_samples: (
         [{"task_id": 3, "solution": CODE}, {"task_id": 3, "completion": "    return 1"}],

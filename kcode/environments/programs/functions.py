@@ -7,6 +7,7 @@ from typing import Any
 from kcode.environments.episode import Episode, Prompt
 from kcode.environments.programs import prompts
 from kcode.environments.programs.environment import Episodes, ProgramEnvironment
+from kcode.environments.programs.humaneval_protocols import FUNCTION_ENDS
 from kcode.environments.programs.task import ProgramTask
 from kcode.execution.sandbox import Sandbox
 from kcode.judging.extraction import fenced
@@ -40,6 +41,8 @@ class Functions(ProgramEnvironment):
 
     def prompt(self, task: ProgramTask) -> Prompt:
         form, fields, start = self.form, self._fields(task), self._start
+        if self._is_continued(task):
+            return Prompt(task.text.strip(), opening=task.text.strip(), stops=FUNCTION_ENDS)
         opening = prompts.opening(form, fields)
         return Prompt(
             prompts.render(form.template, fields),
@@ -51,6 +54,8 @@ class Functions(ProgramEnvironment):
         )
 
     def demonstration(self, task: ProgramTask, solution: str) -> tuple[Prompt, str]:
+        if self._is_continued(task):
+            return Prompt(task.text), str(task.code).removeprefix(task.text)
         prompt = Prompt(prompts.training_prompt(self.form, task), self.form.chat)
         return prompt, fenced(solution) if prompt.chat else solution
 
@@ -72,3 +77,7 @@ class Functions(ProgramEnvironment):
         if "{signature}" in self.form.template:
             notes += ("Prompts give the function's signature, which --prompt=docstring does not.",)
         return super().table(columns, data, split, *notes)
+
+    def _is_continued(self, task: ProgramTask) -> bool:
+        """A text that begins the program, as HumanEval's does, would not do inside a docstring."""
+        return task.opening == task.text != "" and self.form.template.startswith('"""')

@@ -3,7 +3,6 @@
 import ast
 import bisect
 import dataclasses
-import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 
@@ -11,7 +10,7 @@ from kcode.environments.programs import signatures
 from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.execution.program import Case
-from kcode.judging.assertions import parse
+from kcode.judging.assertions import example_asserts, parse
 from kcode.models.prompt_format import PromptFormat
 
 # A model that was trained on whole files goes on to test or to use what it has written.
@@ -33,6 +32,7 @@ NAMED = {
     ),
 }
 _FIELD = re.compile(r"\{(text|test|tests|signature)\}")
+_LONGEST_EXAMPLE = 1000  # Characters.
 _USUAL = 0.05  # A stop string in more of the solutions than this is how these solutions look.
 
 
@@ -95,7 +95,7 @@ def fields_of(task: ProgramTask) -> dict[str, str]:
 
 def shown_tests(task: ProgramTask, prompt: str) -> list[bool]:
     """For each test and then each case, whether a prompt holds all of it."""
-    tests = [assertions(test) if "assert" in prompt else [] for test in task.tests]
+    tests = _asserts(task) if "assert" in prompt else [[] for _ in task.tests]
     parts = [*tests, *([case_text(case)] for case in task.cases)]
     return [bool(own) and all(text in prompt for text in own) for own in parts]
 
@@ -145,21 +145,13 @@ def case_text(case: Case) -> str:
     return f"Input:\n{case.stdin.rstrip()}\nOutput:\n{case.expected.rstrip()}"
 
 
-def assertions(test: str) -> list[str]:
-    """The asserts of a test, as they were written. One that does not parse has none."""
-    try:
-        nodes = [node for node in ast.walk(parse(test, "a test")) if isinstance(node, ast.Assert)]
-    except ValueError:
-        return []
-    # `ast.get_source_segment` would split the whole test again for each. Columns count bytes.
-    source = test.encode()
-    starts = [0, 0, *itertools.accumulate(map(len, source.splitlines(keepends=True)))]
-    spans = sorted(
-        (starts[n.lineno] + n.col_offset, starts[n.end_lineno or 0] + (n.end_col_offset or 0))
-        for n in nodes
-    )
-    return [source[start:end].decode().replace("\r\n", "\n") for start, end in spans]
+def _asserts(task: ProgramTask) -> list[list[str]]:
+    """Those of each test, as its file has them."""
+    return [example_asserts(test) for test in (task.written or task.tests)[: len(task.tests)]]
 
 
 def _examples(task: ProgramTask) -> list[str]:
-    return [*map(case_text, task.cases), *(a for test in task.tests for a in assertions(test))]
+    examples = task.examples
+    if examples is None:
+        examples = (*map(case_text, task.cases), *(one for own in _asserts(task) for one in own))
+    return [example for example in examples if len(example) <= _LONGEST_EXAMPLE]

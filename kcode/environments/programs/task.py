@@ -11,18 +11,34 @@ from kcode.execution.program import Case, Program
 class ProgramTask(Task):
     """It has `tests`, which run after the program and its `setup` and see their names, or `cases`.
 
-    `where` is its place in a file, and `entry_point` the function that the tests call, if named.
+    Attributes:
+        where: its place in a file.
+        entry_point: the function that the tests call, if that is known.
+        prelude, names, is_shared: as in `Program`.
+        opening: the beginning of `code` that the prompt gives, which a completion may continue.
+        starter: the lines that the task says a program starts with, such as `class Solution`'s.
+        examples: the tests that a prompt may show, or None for any of them.
+        written: the tests as the file has them, where kcode runs them otherwise, and then a call
+            of each test function. Prompts and fingerprints use these.
+        harness: what kcode defines for the tests, before `setup`.
+        is_generated: kcode wrote the tests, from inputs and outputs, so that they can fail.
     """
 
     setup: str = ""
     tests: tuple[str, ...] = ()
     cases: tuple[Case, ...] = ()
-    where: str = ""
+    where: str = dataclasses.field(default="", compare=False)
     entry_point: str = ""
     language: str = "python"
     prelude: str = ""
     names: tuple[str, ...] = ()
+    is_shared: bool = dataclasses.field(default=False, compare=False)
     opening: str = ""
+    starter: str = ""
+    examples: tuple[str, ...] | None = None
+    written: tuple[str, ...] = ()
+    harness: str = dataclasses.field(default="", repr=False)
+    is_generated: bool = False
 
     @property
     def place(self) -> str:
@@ -39,4 +55,13 @@ class ProgramTask(Task):
 
     def program(self, code: str) -> Program:
         """`code` under this task's tests, ready for the sandbox."""
-        return Program(str(code), self.setup, self.tests, self.cases, self.language, self.prelude)
+        return Program(
+            str(code),
+            self.harness + self.setup,
+            self.tests,
+            self.cases,
+            self.language,
+            self.prelude,
+            self.names,
+            self.is_shared,
+        )

@@ -42,6 +42,7 @@ def _pass_at_k(host: Host[EvaluateSettings]) -> Result:
         )
     tasks = list(data.tasks.values())[: settings.choice.limit]
     with Sandbox(settings.sandbox) as sandbox:
+        tasks = (vetted := data.vet(tasks, sandbox)).kept(tasks)
         policy: Policy
         seen: dict[str, Any] = {"seen_in_training": None, "left_out_as_seen": 0}
         if host.endpoint:
@@ -51,6 +52,7 @@ def _pass_at_k(host: Host[EvaluateSettings]) -> Result:
 
             policy, chat, seen = local.scored_policy(settings, tasks)
         notes = host.notes() | {"of_tasks": data.size, "protocol": protocol, "chat": chat} | seen
+        notes |= vetted.notes()
         environment = HumanEval(sandbox, settings.choice.k, protocol or "", chat)
         if host.endpoint and chat and protocol == "evalplus":
             environment = ServedEvalPlus(sandbox, settings.choice.k, chat=True)

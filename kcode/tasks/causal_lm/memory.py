@@ -76,7 +76,7 @@ class Reader:
             "causal_lm",
             "",
             {},
-            parts=lambda task: (task.text + (task.code or ""),),
+            parts=lambda task: (task.code or task.text,),
             label=lambda task: task.id,
             reread=self._reread,
             is_published=True,

@@ -18,11 +18,20 @@ def score(call: Call) -> Result:
     data = load_benchmark(settings.samples.data, settings.common.cache_path)
     environment = HumanEval(sandbox := Sandbox(settings.sandbox), settings.choice.k)
     file, limit = str(settings.samples.samples), settings.choice.limit
-    samples = read_samples(call, file, environment, data.tasks, data.name, limit=limit)
-    tasks = sampled(data.tasks.values(), samples, limit)
-    usable_ks(settings.choice.k or None, {task.id: samples.counts[task.id] for task in tasks})
-    scored = benchmark.Benchmark(
-        environment, data.name, "test", tasks, {"of_tasks": data.size}.copy
+    samples = read_samples(
+        call,
+        file,
+        environment,
+        data.tasks,
+        data.name,
+        orders=[data.ids],
+        limit=limit,
+        left_out=data.left_out,
     )
+    tasks = sampled(data.tasks.values(), samples, limit)
     with sandbox:
+        tasks = (vetted := data.vet(tasks, sandbox)).kept(tasks)
+        usable_ks(settings.choice.k or None, {task.id: samples.counts[task.id] for task in tasks})
+        notes = {"of_tasks": data.size, **vetted.notes(), **samples.left_out(vetted)}
+        scored = benchmark.Benchmark(environment, data.name, "test", tasks, notes.copy)
         return score_samples(call, settings, scored, samples, folder)

@@ -1,9 +1,9 @@
 """What follows from the starting model and the devices: the settings, and a batch's layout."""
 
 import math
-import os
 from collections.abc import Sequence
 
+from kcode.data.hub import absolute_name
 from kcode.models.arithmetic import device_count
 from kcode.models.language_model import LanguageModel
 from kcode.tasks.causal_lm import compat, streams
@@ -22,7 +22,7 @@ def resolve(flags: Flags) -> Resolved:
     paths = absolute_paths(values, ["starter"])
     for name in "data", "validation_file":  # Globs too, which exist under no such name.
         if (path := values.get(name) or "starter").lower() != "starter":
-            paths[name] = os.path.abspath(os.path.expanduser(path))
+            paths[name] = absolute_name(path)
     suited = suited_values(source.folder is None, values.get("lora_rank"))
     return Resolved(flags.checked(suited | values | paths), source, afresh)
 

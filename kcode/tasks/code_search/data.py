@@ -4,13 +4,13 @@ import dataclasses
 import hashlib
 import json
 import logging
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kcode.data.functions.extractor import functions_in, source_files
 from kcode.data.functions.function import Function
 from kcode.data.functions.languages import language_of
+from kcode.data.hub import data_path
 from kcode.data.records import EXTENSIONS, extension
 from kcode.data.source_folders import Skipped, file_named, files_in
 from kcode.data.splits import draw_splits
@@ -58,7 +58,7 @@ class Data:
 def load_data(settings: DataSettings) -> Data:
     """Says what was left out."""
     name, skipped = settings.data, Skipped()
-    path = STARTER if name.lower() == "starter" else Path(os.path.expanduser(name))
+    path = STARTER if name.lower() == "starter" else data_path(name)
     if not name or not path.exists():
         raise InputError(f"--data={name} is not a file or a folder. Give one, or starter.")
     if compat.has_part(path, "train", "valid", "test", "use"):

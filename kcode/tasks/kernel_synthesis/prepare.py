@@ -1,10 +1,10 @@
 """`corpus`: prepare kernels in a run folder, without training, and say what became of them."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
 from kcode.config.command import Call, Result
+from kcode.data.hub import absolute_name
 from kcode.execution.opencl.toolchain import Toolchain
 from kcode.execution.settings import SandboxSettings
 from kcode.execution.workers import worker_count
@@ -44,10 +44,7 @@ def open_toolchain(settings: ToolSettings) -> Toolchain:
 def absolute(values: Mapping[str, Any]) -> dict[str, list[str]]:
     """The data's paths, so that a run can be resumed from any working directory."""
     return {
-        key: [
-            n if n.lower() == "starter" else os.path.abspath(os.path.expanduser(n)) if n else n
-            for n in values[key]
-        ]
+        key: [n if n.lower() in ("starter", "") else absolute_name(n) for n in values[key]]
         for key in ("data", "pretrain_data")
         if key in values
     }

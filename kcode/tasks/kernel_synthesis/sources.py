@@ -16,6 +16,7 @@ from pathlib import Path, PurePath
 
 from kcode.data.archives import members
 from kcode.data.git_ignores import Patterns, is_ignored, parsed
+from kcode.data.hub import data_path
 from kcode.data.records import EXTENSIONS, extension, read_records
 from kcode.data.scope import HIDDEN, IGNORED, Scope
 from kcode.data.source_folders import Skipped, files_in, without_keys
@@ -39,7 +40,7 @@ Read = Callable[[str], str | None]  # A file's text by its path in the corpus, i
 
 def read_sources(name: str, skipped: Skipped) -> Iterator[Source]:
     """Of `starter`, a file, or a folder, whose archives and record files are opened too."""
-    path = STARTER if name.lower() == "starter" else Path(os.path.expanduser(name))
+    path = STARTER if name.lower() == "starter" else data_path(name)
     if not name or not (os.path.isfile(path) or os.path.isdir(path)):
         raise InputError(f"{name} is not a file or a folder. Give one, or starter.")
     root = path if path.is_dir() else path.resolve().parent

@@ -18,7 +18,7 @@ from kcode.execution.opencl.formatting import formatted
 from kcode.execution.opencl.splitting import definitions
 from kcode.execution.opencl.toolchain import Report, Source, Toolchain
 from kcode.execution.pool import Job
-from kcode.judging.task_tests import unpacked
+from kcode.judging.values import unpacked
 from kcode.metrics.features import GREWE_COUNTS, SPACES, grid_walk, with_ratios
 from kcode.tasks.kernel_synthesis.preparing import expanding, programs
 from kcode.tasks.kernel_synthesis.settings import TargetSettings

@@ -10,7 +10,7 @@ from kcode.environments.programs.prompts import choose_format
 from kcode.environments.programs.task import ProgramTask
 from kcode.environments.rewards import read_weights
 from kcode.errors import InputError
-from kcode.judging.assertions import parse
+from kcode.judging.assertions import idle_statement, parse
 from kcode.judging.task_tests import read_tests
 from kcode.tasks.mbpp.settings import SUPERVISED_ONLY, TaskSettings
 from kcode.tasks.mbpp.splits import SPLITS
@@ -54,6 +54,8 @@ def task_of(settings: TaskSettings) -> ProgramTask:
         tests = read_tests(list(settings.test)).tests if settings.test else ()
     except ValueError as error:
         raise InputError(f"--test: {error}") from None
+    if fault := idle_statement(tests):
+        raise InputError(f"--test: {fault}")
     return ProgramTask("", str(settings.task), tests=tests, where="the command line")
 
 

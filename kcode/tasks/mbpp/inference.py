@@ -9,6 +9,8 @@ from typing import Any
 from kcode.config.command import Call, Result
 from kcode.environments.programs import prompts
 from kcode.environments.programs.functions import Functions
+from kcode.environments.programs.vetting import examine
+from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.workers import worker_count
 from kcode.judging.summary import joined_samples, verdict_line
@@ -19,7 +21,7 @@ from kcode.rollouts.rollout import Policy, rollout
 from kcode.runs.provenance import Provenance
 from kcode.tasks.mbpp import protocols
 from kcode.tasks.mbpp.checks import signature_of, task_of
-from kcode.tasks.mbpp.data import load_tasks, report_references
+from kcode.tasks.mbpp.data import load_tasks
 from kcode.tasks.mbpp.data_settings import DataSettings
 from kcode.tasks.mbpp.memory import examples_of
 from kcode.tasks.mbpp.settings import PRESETS, PROTOCOLS, EvaluateSettings, GenerateSettings
@@ -47,15 +49,15 @@ def evaluate(call: Call) -> Result:
         provenance = Provenance.of_model(host.local_model, examples_of(data, cache))
         held = provenance.held_out(scoring.split, data.split(scoring.split), scoring.limit)
         fixed = protocols.prompt_of(PROTOCOLS[protocol], data) if protocol else None
-        failing = report_references(held.examples, sandbox)
+        tasks = (vetted := data.vet(held.examples, sandbox)).kept(held.examples)
         policy, form = _policy(host, fixed, protocol and PROTOCOLS[protocol].total_tokens)
         fields = protocols.raw_fields if protocol else prompts.fields_of
         environment = Functions(sandbox, scoring.k, form, fields)
         notes = host.notes() | {"of_tasks": held.total, "protocol": protocol}
-        notes |= provenance.notes(held) | {"prompt": form.template, "failing_references": failing}
+        notes |= provenance.notes(held) | {"prompt": form.template} | vetted.notes()
         return benchmark.evaluate(
             host.settings,
-            benchmark.Benchmark(environment, data.name, scoring.split, held.examples, notes.copy),
+            benchmark.Benchmark(environment, data.name, scoring.split, tasks, notes.copy),
             policy,
             host.folder,
             more=functools.partial(protocols.evalplus_files, data),
@@ -75,6 +77,8 @@ def generate(call: Call) -> Result:
         hosting(settings) as host,
         sandbox if task.tests else contextlib.nullcontext(),  # It refuses now, if it will.
     ):
+        if task.tests and (fault := examine([task], sandbox)[0].fault):
+            raise InputError(f"--test: {fault}")
         policy, form = _policy(host, shortens=False)
         if prompts.opening(form, fields) and not task.tests:
             fields |= {"test": "", "tests": ""}  # The signature is about to be shown anyway.

@@ -30,5 +30,8 @@ def examples_of(task_set: TaskSet, cache_dir: Path | None) -> Examples[ProgramTa
 
 
 def _parts(task: ProgramTask) -> tuple[str, str, str]:
-    tests = [*task.tests, *(f"{case.stdin}|{case.expected}" for case in task.cases)]
+    tests = [
+        *(task.written or task.tests),
+        *(f"{case.stdin}|{case.expected}" for case in task.cases),
+    ]
     return task.text, task.code or "", "".join(sorted(tests, key=lambda test: test.split()))

@@ -7,6 +7,7 @@ Field names and small ids prove nothing, since people model their own files on M
 import functools
 import hashlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -18,18 +19,22 @@ SPLIT_IDS = {
     "validation": range(511, 601),
     "train": range(601, 975),
 }
-EDITION_SIZES = {"full": 974, "sanitized": 427}
+EDITION_SIZES = {"full": 974, "sanitized": 427, "plus": 378}
 
 
 def official_split(task: ProgramTask) -> str | None:
-    """The split of a task that has the id and the text of one in MBPP; None for any other."""
-    if _digest(task.id, task.text) not in _known()["texts"]:
+    """The split of a task that has the id and the text of one in MBPP, or is one of MBXP's."""
+    is_mbxp = task.language != "python" and re.match("MB[A-Z]+P/", task.id)
+    if not is_mbxp and _digest(task.id, task.text) not in _known()["texts"]:
         return None
-    return next((split for split, ids in SPLIT_IDS.items() if task.id in map(str, ids)), None)
+    number = task.id.rpartition("/")[2]
+    return next((split for split, ids in SPLIT_IDS.items() if number in map(str, ids)), None)
 
 
 def edition_of(tasks: Sequence[ProgramTask]) -> str | None:
     """The edition that holds all these tasks with these very tests, if one does."""
+    if not all(map(official_split, tasks)):
+        return None
     found = {_tests_digest(task) for task in tasks}
     return next((edition for edition in EDITION_SIZES if found <= _known()[edition]), None)
 

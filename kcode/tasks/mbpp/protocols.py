@@ -43,7 +43,9 @@ def evalplus_files(
     task_set: TaskSet, rows: Iterable[Mapping[str, Any]]
 ) -> dict[str, list[dict[str, str]]]:
     """The samples as EvalPlus reads them, if they are of MBPP."""
+    prefix = Functions.id_prefix
     samples = [
-        {"task_id": Functions.id_prefix + r["task_id"], "solution": r["completion"]} for r in rows
+        {"task_id": prefix + row["task_id"].removeprefix(prefix), "solution": row["completion"]}
+        for row in rows
     ]
     return {"evalplus.jsonl": samples} if task_set.name.startswith("MBPP (") else {}

@@ -8,7 +8,7 @@ from kcode.environments.programs.functions import Functions
 from kcode.rollouts.benchmark import Benchmark
 from kcode.rollouts.engine_policy import Budget, EnginePolicy
 from kcode.tasks.mbpp import tuning
-from kcode.tasks.mbpp.data import load_tasks, report_references
+from kcode.tasks.mbpp.data import load_tasks
 from kcode.tasks.mbpp.memory import examples_of
 from kcode.tasks.mbpp.settings import PRESETS, TrainSettings
 from kcode.training.driver import Recipe
@@ -22,12 +22,12 @@ def plan(job: Job[TrainSettings]) -> Plan:
     settings, sandbox, seed = job.settings, job.sandbox, job.seed
     training, scoring, cache = settings.training, settings.scoring, settings.common.cache_path
 
-    # The tasks, whose reference solutions should pass their own tests.
+    # The tasks whose tests tell right from wrong. Their reference solutions should pass them.
     data = load_tasks(settings.data, cache)
     tasks = job.splits(examples_of(data, cache), data.split, scoring.split, scoring.limit)
+    tasks, vetted = tuning.usable(job, data, tasks)
     solutions = tuning.solutions(tasks.train, "train", settings)
     held_out = tuning.solutions(tasks.validation, "validation", settings)
-    failing = report_references([*solutions, *held_out, *tasks.scored], sandbox)
 
     # The model, and how it is asked.
     model, form = tuning.load_prompted(job, tasks.train, solutions)
@@ -52,7 +52,7 @@ def plan(job: Job[TrainSettings]) -> Plan:
         metric, used, too_long = LOWEST_LOSS, len(train), len(solutions) - len(train)
 
     # Score pass@k on the held-out tasks.
-    notes = {"prompt": form.template, "of_tasks": tasks.total, "failing_references": failing}
+    notes = {"prompt": form.template, "of_tasks": tasks.total, **vetted.notes()}
     notes["too_long"] = {"train": too_long, "validation": len(held_out) - len(validation)}
     benchmark = Benchmark(
         environment, data.name, scoring.split, tasks.scored, lambda: notes | tasks.notes()

@@ -9,7 +9,7 @@ from kcode.judging.scoring import usable_ks
 from kcode.rollouts import benchmark
 from kcode.rollouts.samples import read_samples, sampled
 from kcode.rollouts.scoring import score_samples
-from kcode.tasks.mbpp.data import load_tasks, report_references
+from kcode.tasks.mbpp.data import load_tasks
 from kcode.tasks.mbpp.settings import PRESETS, ScoreSettings
 from kcode.tasks.mbpp.splits import SPLITS
 from kcode.training.defaults import output_dir
@@ -23,20 +23,27 @@ def score(call: Call) -> Result:
     environment = Functions(sandbox := Sandbox(settings.sandbox), chosen.k)
     split = chosen_split(chosen.split, SPLITS)
     orders = [
-        [key for key in data.by_id if name in ("all", data.split_by_id[key])]
+        [key for key in data.ids if name in ("all", data.split_by_id.get(key))]
         for name in dict.fromkeys(["test", "all"] if split == "all" else [split, "all"])
     ]
     file, limit = str(chosen.samples), chosen.limit
     samples = read_samples(
-        call, file, environment, data.by_id, data.name, orders=orders, limit=limit
+        call,
+        file,
+        environment,
+        data.by_id,
+        data.name,
+        orders=orders,
+        limit=limit,
+        left_out=data.left_out,
     )
     if not (tasks := sampled(data.split(split), samples, limit)):
         raise InputError(f"{chosen.samples} has no sample of a {chosen.split} task; drop --split.")
-    usable_ks(chosen.k or None, {task.id: samples.counts[task.id] for task in tasks})
     splits = sorted({data.split_by_id[task.id] for task in tasks})
     with sandbox:
-        failing = report_references(tasks, sandbox)
-        notes = {"of_tasks": data.size_of(splits), "failing_references": failing}
+        tasks = (vetted := data.vet(tasks, sandbox)).kept(tasks)
+        usable_ks(chosen.k or None, {task.id: samples.counts[task.id] for task in tasks})
+        notes = {"of_tasks": data.size_of(splits), **vetted.notes(), **samples.left_out(vetted)}
         scored = benchmark.Benchmark(
             environment, data.name, " and ".join(splits), tasks, notes.copy
         )

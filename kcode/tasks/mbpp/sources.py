@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from kcode.data.hub import data_path, shown
 from kcode.data.records import EXTENSIONS, Record, extension, read_records
 from kcode.data.source_folders import data_files
 from kcode.data.splits import split_of_file
@@ -30,7 +31,7 @@ def read_source(
         from kcode.tasks.mbpp.builder import mbpp_records  # TFDS is slow to import.
 
         return name, [(record, None) for record in mbpp_records(_EDITIONS[name], cache_dir)]
-    path = Path(os.path.expanduser(data))
+    path = data_path(data)
     if not data or not os.path.exists(path):
         raise InputError(
             f"--data={data} is not a file, a folder or the name of a data set; "
@@ -38,7 +39,7 @@ def read_source(
         )
     files = _files_of(path) if path.is_dir() else {path: None}
     rows = ((record, split) for file, split in files.items() for record in read_records(file))
-    return str(path if len(files) > 1 else next(iter(files))), rows
+    return shown(data, path if len(files) > 1 else next(iter(files))), rows
 
 
 def _files_of(folder: Path) -> dict[Path, str | None]:

@@ -14,18 +14,28 @@ SPLITS = (*splits.SPLITS, "prompt")
 
 
 def assign_splits(
-    tasks: Sequence[ProgramTask], given: Mapping[str, str], settings: DataSettings
+    tasks: Sequence[ProgramTask],
+    given: Mapping[str, str],
+    settings: DataSettings,
+    keys: Mapping[str, str],
 ) -> tuple[dict[str, str], str]:
-    """Each id's split, and how they were decided, in words. `given` has every id or none."""
+    """Each id's split, and how they were decided, in words. `given` has every id or none.
+
+    `keys` are `Rows.keys`, which tell apart tasks of one text.
+    """
+
+    def draw(tasks: Sequence[ProgramTask], test: float) -> dict[str, str]:
+        texts = {keys[task.id]: task.text for task in tasks}
+        drawn = splits.draw_splits(texts, test, settings.validation_fraction, settings.split_seed)
+        return {task.id: drawn[keys[task.id]] for task in tasks}
+
     official = {task.id: split for task in tasks if (split := official_split(task))}
     if len(official) == len(tasks) and (not given or given == official):
         return official, "MBPP's official splits"
     seed = f"--split-seed={settings.split_seed}"
     if not given:
         own = [task for task in tasks if task.id not in official]
-        drawn = _draw(
-            own, settings.test_fraction, settings.validation_fraction, settings.split_seed
-        )
+        drawn = draw(own, settings.test_fraction)
         if official:
             return official | drawn, (
                 f"MBPP's official splits for its {len(official)} tasks, {seed} for the others"
@@ -40,13 +50,7 @@ def assign_splits(
         )
     if "validation" not in given.values():
         train = [task for task in tasks if given[task.id] == "train"]
-        drawn = _draw(train, 0, settings.validation_fraction, settings.split_seed)
+        drawn = draw(train, 0)
         if "validation" in drawn.values():
             return {**given, **drawn}, f"splits as given, validation drawn from train by {seed}"
     return dict(given), "splits as given"
-
-
-def _draw(
-    tasks: Sequence[ProgramTask], test: float, validation: float, seed: int
-) -> dict[str, str]:
-    return splits.draw_splits({task.id: task.text for task in tasks}, test, validation, seed)

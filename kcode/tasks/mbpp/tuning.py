@@ -7,16 +7,18 @@ from collections.abc import Mapping, Sequence
 
 from kcode.environments.programs import prompts
 from kcode.environments.programs.task import ProgramTask
+from kcode.environments.programs.vetting import Vetted
 from kcode.errors import InputError
 from kcode.judging.protocols import listed
 from kcode.models.hugging_face import is_encoder_decoder
 from kcode.models.language_model import LanguageModel
 from kcode.models.prompt_format import PromptFormat
 from kcode.tasks.mbpp.checks import refuse_supervised_flags
+from kcode.tasks.mbpp.data import TaskSet
 from kcode.tasks.mbpp.settings import PRESETS, RL_PRESETS, TrainSettings, suited_values
 from kcode.tasks.mbpp.sources import NAMES
 from kcode.training.defaults import Flags, Resolved, absolute_paths
-from kcode.training.job import Job
+from kcode.training.job import Job, Splits
 from kcode.training.rl_settings import algorithm_values
 
 logger = logging.getLogger(__name__)
@@ -67,3 +69,23 @@ def load_prompted(
     chosen = prompts.choose_format(*choice, model.follows_instructions)
     model.prompt = prompts.fitted_format(chosen, list(targets.values()))
     return model, model.prompt
+
+
+def usable(
+    job: Job[TrainSettings], data: TaskSet, tasks: Splits[ProgramTask]
+) -> tuple[Splits[ProgramTask], Vetted]:
+    """Each split less the tasks that cannot be used. A run that began with those keeps them."""
+    vetted = data.vet([*tasks.train, *tasks.validation, *tasks.scored], job.sandbox)
+    tasks = tasks._replace(scored=vetted.kept(tasks.scored))
+    if not job.earlier or "vetting" in job.earlier["inputs"]:
+        job.inputs["vetting"] = "1"
+    elif faulty := [t.id for t in (*tasks.train, *tasks.validation) if t.id in vetted.left_out]:
+        if job.settings.rl.rl:
+            raise InputError(
+                f"{job.run.path} holds a run that was rewarded by tests which cannot fail "
+                f"({vetted.left_out[faulty[0]]}) Start a new run with another --output-dir, and "
+                f"--model {job.run.path} to begin from this one's model."
+            )
+        return tasks, vetted
+    train, validation = vetted.kept(tasks.train), vetted.kept(tasks.validation)
+    return tasks._replace(train=train, validation=validation), vetted

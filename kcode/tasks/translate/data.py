@@ -6,8 +6,8 @@ import json
 import logging
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
+from kcode.data.hub import data_path, shown
 from kcode.data.records import EXTENSIONS, extension
 from kcode.data.splits import chosen_split, draw_splits, split_of_file, split_sizes
 from kcode.environments.translation.problem import Direction, Problem
@@ -91,7 +91,7 @@ def load_pairs(settings: DataSettings) -> PairSet:
 def _read(settings: DataSettings) -> tuple[str, list[Pair]]:
     if settings.data.lower() == "starter":
         return "kcode's starter pairs", starter_pairs(settings.starter_pairs)
-    path, source = Path(os.path.expanduser(settings.data)), settings.direction.source
+    path, source = data_path(settings.data), settings.direction.source
     if not settings.data or not os.path.exists(path):
         raise InputError(f"--data={settings.data} is not a file or a folder; give one, or starter.")
     if not path.is_dir():
@@ -99,18 +99,18 @@ def _read(settings: DataSettings) -> tuple[str, list[Pair]]:
             raise InputError(
                 f"--data={path} is one side of a pair; give its folder, {path.parent}."
             )
-        return str(path), read_pair_records({path: ""}, source)
+        return shown(settings.data, path), read_pair_records({path: ""}, source)
     paths = visible(path)
     if is_avatar(paths):
-        return str(path), read_avatar(paths)
+        return shown(settings.data, path), read_avatar(paths)
     tables = {file: split_of_file(file) or "" for file in paths if extension(file) in EXTENSIONS}
     if named := {file: split for file, split in tables.items() if split}:
         logger.info("Reading %s in %s.", listed(file.name for file in named), path)
-        return str(path), read_pair_records(named, source)
+        return shown(settings.data, path), read_pair_records(named, source)
     pairs = read_pair_files(path)
     if not pairs and len(tables) == 1:
-        return str(*tables), read_pair_records(tables, source)
-    return str(path), pairs
+        return shown(settings.data, *tables), read_pair_records(tables, source)
+    return shown(settings.data, path), pairs
 
 
 def _with_splits(pairs: list[Pair], name: str, settings: DataSettings) -> tuple[list[Pair], str]:

@@ -9,7 +9,7 @@ from kcode.data.source_folders import Skipped, without_keys
 from kcode.data.splits import SPLITS, split_named
 from kcode.environments.translation.forms import to_one_line
 from kcode.environments.translation.problem import Check
-from kcode.judging.task_tests import unpacked
+from kcode.judging.values import unpacked
 from kcode.tasks.translate.pair import Pair, read_checks
 
 logger = logging.getLogger(__name__)

@@ -18,7 +18,8 @@ from tests.tasks.mbpp.test_builder import server  # noqa: F401  (a fixture)
 from tests.tasks.mbpp.test_commands import write_rows
 
 PROMPT = '\nimport math\n\n\ndef f(x):\n    """Root."""\n'
-TASK = {"task_id": "HumanEval/0", "prompt": PROMPT, "entry_point": "f", "test": "check = id"}
+CHECK = "def check(f):\n    assert f(4) == 2"
+TASK = {"task_id": "HumanEval/0", "prompt": PROMPT, "entry_point": "f", "test": CHECK}
 
 
 @pytest.fixture(scope="module")

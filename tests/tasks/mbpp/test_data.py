@@ -3,10 +3,12 @@ import json
 
 import pytest
 
+import kcode
+from kcode.environments.programs.vetting import vet
 from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.settings import SandboxSettings
-from kcode.tasks.mbpp.data import report_references
+from kcode.judging.protocols import caveats
 from tests.tasks.mbpp.task_files import load, row, samples_in, write
 
 ROWS = [row(number) for number in range(1, 13)]
@@ -73,6 +75,55 @@ def test_a_bad_task_file_is_named(path, rows, flags, message):
         load(path, rows, **flags)
 
 
+CHECKED = {"test_list": "def check(candidate):\n    assert candidate() == 1", "entry_point": "f"}
+COLUMNS = {"fn_name": "f", "inputs": [[]], "outputs": [[1, 2]]}
+
+
+@pytest.mark.parametrize(
+    ("fields", "released"),
+    [
+        ({}, "c58c25507b93875e"),
+        (CHECKED, "ec757066268edcdb"),
+        (
+            {"test_list": "def test_a():\n    assert f() == 1\ndef test_b():\n    assert f()"},
+            "38926da32b6d9c87",
+        ),
+        ({"test_list": [[[], [0.5, {"a": None}]]]}, "b0a8b2779b89515e"),
+        ({"test_list": ..., "input_output": COLUMNS}, "d754e11fe9d3f304"),
+        ({"test_list": [["2\n", 3]], "code": "print(3)"}, "efbf2c53e48a9f50"),
+        ({"task_id": ..., "problem_id": 7}, "c58c25507b93875e"),
+        ({"task_id": ..., "question_id": 7, "text": "The same."}, "005f580149ed2d79"),
+    ],
+)
+def test_data_keeps_the_fingerprint_that_the_first_release_gave_it(path, fields, released):
+    assert load(path, [row(n, **fields) for n in range(1, 13)]).fingerprint == released
+
+
+def test_a_problem_id_is_an_id_unless_it_repeats(path):
+    tasks = load(path, [row(n, task_id=..., problem_id=key) for n, key in enumerate([9, 4, 4])])
+    assert [(task.id, task.text[-2]) for task in tasks.split("all")] == [
+        ("9", "0"),
+        ("4 2", "1"),
+        ("4 3", "2"),
+    ]
+
+
+def test_rows_that_cannot_be_used_are_left_out_with_their_samples(path):
+    rows = [row(1), row(2, test_list=[]), row(3, test_list="f()"), {"note": "3 in all"}, row(5)]
+    samples = {1: "def f(): return 1", 2: ["a", "b"], 3: "def f(): pass", 5: "def f(): pass"}
+    results = kcode.score("mbpp", samples, data=write(path, rows), workers=1)
+    assert (results["tasks"], results["samples"], results["pass@1"]) == (2, 2, 0.5)
+    assert (results["left_out_as_unusable"], results["samples_left_out"]) == (3, 3)
+    causes = {"2": "line 2: there are no tests", "3": "line 3: wrong answers", "row 4": "no field"}
+    assert all(cause in results["unusable"][key] for key, cause in causes.items())
+    assert "Left out: 3 tasks that cannot be used, with 3 samples." in caveats(results)
+    for key in "2", "3":
+        with pytest.raises(InputError, match=causes[key]):
+            kcode.score("mbpp", {key: ""}, data=path, workers=1)
+    with pytest.raises(InputError, match=r"line 1: there are no tests.*Nor can the other 1 be"):
+        load(path, rows[1::2])
+
+
 def test_an_empty_or_unknown_split_is_refused(path):
     tasks = load(path, ROWS, test_fraction=0)
     assert tasks.split("Dev") == tasks.split("validation")
@@ -128,12 +179,12 @@ def test_each_form_of_test_fails_a_wrong_reference_only(path, sandbox, caplog, f
     right = row(1, **form)
     wrong = right | {"task_id": 2, "code": right["code"].replace("1", "2")}
     tasks = load(path, [right, wrong, row(3, code=...)]).split("all")
-    assert report_references(tasks, sandbox) == ["2"]
+    assert vet(tasks, sandbox).failing == ["2"]
     assert "1 of 2 reference solutions fail" in caplog.text
     assert f"task 2 ({path}, line 2): wrong_answer" in caplog.text
 
 
 def test_every_failing_reference_is_named(path, sandbox, caplog):
     tasks = load(path, [each | {"code": "def"} for each in ROWS]).split("all")
-    assert report_references(tasks, sandbox) == [task.id for task in tasks]
+    assert vet(tasks, sandbox).failing == [task.id for task in tasks]
     assert (caplog.text.count("syntax_error"), caplog.text.count("and tasks 11, 12")) == (10, 1)

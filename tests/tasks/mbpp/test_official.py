@@ -10,7 +10,6 @@ from pyarrow import parquet
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.settings import SandboxSettings
 from kcode.tasks.mbpp import official
-from kcode.tasks.mbpp.data import report_references
 from tests.tasks.mbpp.task_files import load, read_lines, row
 
 FILES = {"full": "mbpp.jsonl", "sanitized": "sanitized-mbpp.json"}
@@ -42,9 +41,14 @@ def test_a_local_copy_gets_the_official_splits(editions, edition):
     assert tasks.split_by_id == {key: published_split(key) for key in tasks.by_id}
 
 
-def test_the_stored_digests_are_those_of_the_published_files(editions):
+def test_the_stored_digests_are_those_of_the_published_files(editions, real_data):
+    plus = [load(path) for path in real_data.glob("evalplus/MbppPlus*")]
+    sizes = "108 train, 39 validation, 224 test, 7 prompt"
+    assert [(each.name, each.sizes()) for each in plus] == [("MBPP (plus)", sizes)] * 2
+    tasks = {name: each.split("all") for name, each in editions.items()}
+    tasks["plus"] = [task for each in plus for task in each.split("all")]
     stored = json.loads(Path(official.__file__).with_name("official_digests.json").read_text())
-    assert stored == official.digests({name: each.split("all") for name, each in editions.items()})
+    assert stored == official.digests(tasks)
 
 
 def test_the_published_folder_is_the_full_edition(real_data, editions):
@@ -90,4 +94,4 @@ def test_mbpps_layout_and_file_name_alone_are_not_mbpp(tmp_path):
 @pytest.mark.parametrize("edition", FILES)
 def test_every_reference_passes(editions, edition):
     with Sandbox(SandboxSettings()) as sandbox:
-        assert report_references(editions[edition].split("all"), sandbox) == []
+        assert editions[edition].vet(editions[edition].split("all"), sandbox).failing == []

@@ -8,10 +8,10 @@ import re
 
 import pytest
 
+from kcode.environments.programs.vetting import vet
 from kcode.execution.program import Verdict
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.settings import SandboxSettings
-from kcode.tasks.mbpp.data import report_references
 from tests.tasks.mbpp.task_files import load, read_lines
 
 
@@ -53,7 +53,7 @@ def test_every_reference_passes_and_a_stub_does_not(starter):
     tasks = starter.split("all")
     stubs = [re.sub(r"(?m)^(def \w+\(.*\):)$", r"\1\n    return", task.code) for task in tasks]
     with Sandbox(SandboxSettings()) as sandbox:
-        assert report_references(tasks, sandbox) == []
+        assert vet(tasks, sandbox, is_published=True).failing == []
         outcomes = sandbox.run([t.program(stub) for t, stub in zip(tasks, stubs, strict=True)])
     assert not {Verdict.PASSED, Verdict.SYNTAX_ERROR} & {outcome.verdict for outcome in outcomes}
 

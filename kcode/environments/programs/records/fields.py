@@ -5,13 +5,17 @@ from collections.abc import Mapping, Sequence
 
 # What each field may be called when its flag is not given. MBPP's own names come first.
 FIELD_NAMES = {
-    "text_field": ("text", "prompt", "description", "instruction", "question", "problem"),
-    "code_field": ("code", "solution", "reference"),
-    "tests_field": ("test_list", "tests", "test", "test_cases", "input_output"),
-    "id_field": ("task_id", "id"),
+    "text_field": (
+        *("text", "prompt", "description", "instruction", "question", "problem"),
+        *("problem_description", "complete_prompt", "messages", "conversations"),
+    ),
+    "code_field": ("code", "solution", "reference", "canonical_solution", "solutions"),
+    "tests_field": ("test_list", "tests", "test", "test_cases", "input_output", "test_code"),
+    "id_field": ("task_id", "id", "problem_id", "question_id"),
     "setup_field": ("test_setup_code", "test_imports", "setup"),
     "split_field": ("split",),
 }
+ENTRY_POINT = ("entry_point", "fn_name", "function_name")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,18 +1,18 @@
 import pytest
 
 from kcode.data.records import Record
+from kcode.environments.programs.records.fields import Fields
+from kcode.environments.programs.records.reader import read_task
 from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.execution.program import Case, Program
-from kcode.tasks.mbpp.data_settings import DataSettings
-from kcode.tasks.mbpp.task import read_task
 from tests.tasks.mbpp.task_files import row
 
 TEXT, CODE, TEST, SETUP = "Return 1.", "def f():\r\n\treturn 1 ", "assert f() == one", "one = 1"
 
 
 def read(fields, **flags):
-    return read_task(Record(fields, "here"), "7", DataSettings(**flags))
+    return read_task(Record(fields, "here"), Fields(flags))
 
 
 @pytest.mark.parametrize(
@@ -26,8 +26,8 @@ def read(fields, **flags):
 )
 def test_fields_by_their_usual_names_or_by_flag(names, flags):
     task = read(dict(zip(names, [TEXT, CODE, [TEST], SETUP], strict=True)), **flags)
-    assert task == ProgramTask("7", TEXT, CODE, SETUP, (TEST,), (), "here")
-    assert task.program("x") == Program("x", SETUP, (TEST,))
+    assert task == ProgramTask("", TEXT, CODE, SETUP, (TEST,), (), "here", names=("f",))
+    assert task.program("x") == Program("x", SETUP, (TEST,), names=("f",))
 
 
 def test_a_flag_wins_over_a_usual_name():
@@ -57,7 +57,6 @@ def test_pairs_go_to_the_entry_point_or_else_to_standard_input():
         ({"code": ["x"]}, r"`code` is \['x'\]; make it a string.*--code-field"),
         ({"test_list": ...}, "no field `test_list`.*--tests-field"),
         ({"test_list": []}, "there are no tests"),
-        ({"test_list": ["f() == 1"]}, "the test `f.. == 1` cannot fail"),
     ],
 )
 def test_a_bad_task_is_named(fields, message):
