@@ -28,6 +28,7 @@ EXTENSIONS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 _FORMATS = "JSON Lines, a JSON array, .csv, .tsv or .parquet"
 _BATCH_BYTES = 500_000_000
 _AHEAD = 8192  # Characters of JSON that are loaded before a record is tried.
+_SHORT_FIELDS = re.compile(r'(?: *"\w+": *(?:0|[1-9][0-9]{0,20}|"[\w /.-]{0,99}"), *)+')
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -42,6 +43,7 @@ class Record:
     fields: Mapping[str, Any]
     where: str
     in_table: bool = False
+    fault: str = ""  # Why it was not read. It then has at most some short fields, such as its id.
 
     def find(self, *names: str) -> str | None:
         """The file's own spelling of the first of `names` that is there and not null.
@@ -125,12 +127,13 @@ def extension(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_records(path: Path) -> Iterator[Record]:
+def read_records(path: Path, skips_large: bool = False) -> Iterator[Record]:
     """The records of a file, in order, for a caller that keeps them: their total has a limit.
 
-    Any extension but a table's is read as JSON.
+    Any extension but a table's is read as JSON. If `skips_large`, a record of JSON Lines or Parquet
+    that is over the limit has a `fault`, and does not stop the reading.
     """
-    return _records(path, lambda where: None, is_held=True)
+    return _records(path, lambda where: None, is_held=True, skips_large=skips_large)
 
 
 def stream_records(
@@ -145,7 +148,11 @@ def stream_records(
 
 
 def _records(
-    path: Path, on_blank: Callable[[str], None], is_held: bool, list_field: str | None = None
+    path: Path,
+    on_blank: Callable[[str], None],
+    is_held: bool,
+    list_field: str | None = None,
+    skips_large: bool = False,
 ) -> Iterator[Record]:
     kind = extension(path)
     if kind in (".xlsx", ".xls", ".ods", ".zip", ".tar", ".bz2", ".xz", ".zst", ".arrow", ".pkl"):
@@ -155,7 +162,7 @@ def _records(
             is_table, is_gzip = kind in (".csv", ".tsv"), path.suffix.lower() == ".gz"
             budget = Budget(path, is_held, file.tell if is_gzip and kind != ".parquet" else None)
             if kind == ".parquet":
-                yield from _parquet(file, path, on_blank, budget)
+                yield from _parquet(file, path, on_blank, budget, skips_large)
                 return
             content = stack.enter_context(gzip.GzipFile(fileobj=file)) if is_gzip else file
             # Line ends inside a table's quoted cells are data, so they are not translated.
@@ -163,7 +170,7 @@ def _records(
             yield from (
                 _table(stream, path, on_blank, budget)
                 if is_table
-                else _json(stream, path, budget, list_field)
+                else _json(stream, path, budget, list_field, skips_large)
             )
     except UnicodeDecodeError as error:
         raise InputError(
@@ -184,11 +191,12 @@ def _folded(name: str) -> str:
     return name.strip().casefold().replace("-", "_").replace(" ", "_")
 
 
-def _too_large(where: str) -> InputError:
-    return InputError(
-        f"{where}: the record is longer than the limit of {MAX_RECORD_CHARACTERS:,} characters; "
-        "shorten or remove it."
-    )
+class _TooLarge(InputError):
+    def __init__(self, where: str) -> None:
+        super().__init__(
+            f"{where}: the record is longer than the limit of {MAX_RECORD_CHARACTERS:,} "
+            "characters; shorten or remove it."
+        )
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -263,7 +271,7 @@ class _JsonCursor:
         except json.JSONDecodeError as error:
             ran_off = error.msg.startswith("Unterminated") and not self._ended
             if ran_off or error.pos - self._at > MAX_RECORD_CHARACTERS:
-                raise _too_large(where) from None
+                raise _TooLarge(where) from None
             line = self._line + self._text.count("\n", self._at, error.pos)
             raise InputError(
                 f"{where}: not valid JSON ({error.msg.removesuffix(' at')} at line {line}, "
@@ -272,16 +280,34 @@ class _JsonCursor:
         except (ValueError, RecursionError) as error:
             raise InputError(f"{where}: {error}; mend or remove the record.") from None
         if end - self._at > MAX_RECORD_CHARACTERS:
-            raise _too_large(where)
+            raise _TooLarge(where)
         self._move(end)
         return Record(fields if first == "{" else {str(list_field): fields}, where)
+
+    def line(self) -> Record:
+        """As `record`, but one on a line of its own is passed over if it is too large."""
+        try:
+            return self.record()
+        except _TooLarge as error:
+            if "\n" in self._text[self._at : self._at + MAX_RECORD_CHARACTERS]:
+                raise
+            start = _SHORT_FIELDS.match(self._text, self._at + 1)
+            fields = json.loads(f"{{{start[0].rstrip(', ')}}}") if start else {}
+            record = Record(fields, self.where, fault=str(error))
+        while (end := self._text.find("\n", self._at)) < 0 and not self._ended:
+            self._at = len(self._text)
+            self._load()
+        self._move(len(self._text) if end < 0 else end)
+        return record
 
     def _move(self, to: int) -> None:
         self._line += self._text.count("\n", self._at, to)
         self._at = to
 
 
-def _json(stream: TextIO, path: Path, budget: Budget, list_field: str | None) -> Iterator[Record]:
+def _json(
+    stream: TextIO, path: Path, budget: Budget, list_field: str | None, skips_large: bool
+) -> Iterator[Record]:
     """Objects one after another, on a line each or not, and arrays of them."""
     cursor = _JsonCursor(stream, path)
     while cursor.peek():
@@ -289,7 +315,7 @@ def _json(stream: TextIO, path: Path, budget: Budget, list_field: str | None) ->
         if cursor.take("\ufeff"):  # `cat` leaves one where each file began.
             continue
         if not cursor.take("["):
-            yield cursor.record()
+            yield cursor.line() if skips_large else cursor.record()
             continue
         for number in itertools.count(1):
             if cursor.take("]"):
@@ -313,7 +339,7 @@ def _table(
         while line := stream.readline(MAX_RECORD_CHARACTERS + 1):
             size += len(line)
             if size > MAX_RECORD_CHARACTERS:
-                raise _too_large(f"{path}, line {start}")
+                raise _TooLarge(f"{path}, line {start}")
             yield line
 
     source, opening = lines(), []
@@ -373,7 +399,7 @@ def _unspaced(line: str, delimiter: str, in_quotes: bool) -> str:
 
 
 def _parquet(
-    file: BinaryIO, path: Path, on_blank: Callable[[str], None], budget: Budget
+    file: BinaryIO, path: Path, on_blank: Callable[[str], None], budget: Budget, skips_large: bool
 ) -> Iterator[Record]:
     import pyarrow
     from pyarrow import parquet
@@ -390,14 +416,18 @@ def _parquet(
         for batch in table.iter_batches(batch_size=max(1, min(64, _BATCH_BYTES // largest))):
             for index in range(len(batch)):
                 number, row = number + 1, batch.slice(index, 1)
+                where, fault = f"{path}, row {number}", ""
                 if (size := row.nbytes) > MAX_RECORD_CHARACTERS:
-                    raise _too_large(f"{path}, row {number}")
+                    if not skips_large:
+                        raise _TooLarge(where)
+                    short = [n for n, column in enumerate(row.columns) if column.nbytes < 100]
+                    row, fault = row.select(short), str(_TooLarge(where))
                 budget.add(size, entries=1)
-                fields = row.to_pylist()[0]
-                if any(value is not None for value in fields.values()):
-                    yield Record(fields, f"{path}, row {number}")
+                fields = {name: values[0] for name, values in row.to_pydict().items()}
+                if fault or any(value is not None for value in fields.values()):
+                    yield Record(fields, where, fault=fault)
                 else:
-                    on_blank(f"{path}, row {number}")
+                    on_blank(where)
     except OverflowError as error:
         raise InputError(f"{path}, row {number}: {error}; drop that column.") from None
     except (pyarrow.ArrowException, OSError) as error:

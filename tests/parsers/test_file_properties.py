@@ -47,7 +47,7 @@ def test_json_is_read_wherever_a_buffer_ends(write, rows, indent, is_array):
     path = write("a.json", "[" + ",\n".join(texts) + "]" if is_array else "\n".join(texts))
     with (
         mock.patch.object(records, "MAX_RECORD_CHARACTERS", max(map(len, texts), default=1)),
-        mock.patch.object(records, "io", DEFAULT_BUFFER_SIZE=7),
+        mock.patch.object(records, "_AHEAD", 1),
     ):
         found = list(read_records(path))
     assert [record.fields for record in found] == rows

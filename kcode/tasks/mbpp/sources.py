@@ -38,7 +38,11 @@ def read_source(
             "give a path, or starter, mbpp or mbpp-sanitized."
         )
     files = _files_of(path) if path.is_dir() else {path: None}
-    rows = ((record, split) for file, split in files.items() for record in read_records(file))
+    rows = (
+        (record, split)
+        for file, split in files.items()
+        for record in read_records(file, skips_large=True)
+    )
     return shown(data, path if len(files) > 1 else next(iter(files))), rows
 
 

@@ -1,9 +1,12 @@
 import csv
 import json
 
+import pyarrow
 import pytest
+from pyarrow import parquet
 
 import kcode
+from kcode.data import records
 from kcode.environments.programs.vetting import vet
 from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox
@@ -122,6 +125,18 @@ def test_rows_that_cannot_be_used_are_left_out_with_their_samples(path):
             kcode.score("mbpp", {key: ""}, data=path, workers=1)
     with pytest.raises(InputError, match=r"line 1: there are no tests.*Nor can the other 1 be"):
         load(path, rows[1::2])
+
+
+@pytest.mark.parametrize("name", ["tasks.jsonl", "tasks.parquet"])
+def test_a_row_over_the_limit_is_left_out(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(records, "MAX_RECORD_CHARACTERS", 1000)
+    rows = [row(n, text="a" * size) for n, size in enumerate([1001, 1, 50_000, 2, 50_000])]
+    parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "tasks.parquet")
+    write(tmp_path / "tasks.jsonl", rows)
+    tasks = load(tmp_path / name)
+    assert (list(tasks.by_id), list(tasks.left_out)) == (["1", "3"], ["0", "2", "4"])
+    assert "3: the record is longer than the limit of 1,000" in tasks.left_out["2"]
+    assert tasks.by_id["3"].where.endswith(" 4")
 
 
 def test_an_empty_or_unknown_split_is_refused(path):

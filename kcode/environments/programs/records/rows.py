@@ -44,8 +44,8 @@ def read_rows(
                 )
             places[task_id] = record.where
         try:
-            rows.append((record, read(record)))
-            has_task = True
+            rows.append((record, record.fault or read(record)))
+            has_task = has_task or not record.fault
         except InputError as error:
             rows.append((record, str(error)))
         if not has_task and len(rows) == _MOST_BEFORE_A_TASK:
