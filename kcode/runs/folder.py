@@ -27,7 +27,7 @@ _LIBRARIES = ("kcode", "jax", "jaxlib", "keras", "numpy", "optax", "orbax-checkp
 _RUN_FILES = (
     *("checkpoints", "model", "metrics.jsonl", "tensorboard", "results.json", "samples.jsonl"),
     *("adapter", "baseline.json", "evaluations", "report.html", "train.log", "config.json"),
-    *("trained_on.json", SCORED_TASKS),
+    *("trained_on.json", "replies", SCORED_TASKS),
 )
 # These grow or change in place, and are a run's by their names: it starts in an empty folder.
 _LOGS = ("metrics.jsonl", "train.log")
@@ -39,7 +39,7 @@ _CONFIG_TYPES = {"format_version": int, "recipe": str, "settings": dict, "inputs
 # A folder that holds only these may become a run's: the system, `evaluate`, or a run that was
 # killed at its start left them.
 _LEFTOVERS = {
-    "evaluations",
+    *("evaluations", "replies"),
     *(MANIFEST, f".{MANIFEST}.partial", f".{MANIFEST}.ready"),
     ".config.json.partial",
     ".DS_Store",

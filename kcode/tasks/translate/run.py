@@ -1,22 +1,22 @@
 """`run`: translate one source file, and say what was checked."""
 
 import logging
+import textwrap
 from pathlib import Path
 
 from kcode.config.command import Call, Result
 from kcode.data.text_files import read_text
-from kcode.environments.translation.forms import formatted, to_one_line
-from kcode.environments.translation.problem import Check, Problem
-from kcode.errors import InputError
+from kcode.environments.translation.chat import SourceFile
+from kcode.environments.translation.forms import to_one_line
+from kcode.environments.translation.problem import Check
+from kcode.errors import InputError, KcodeError
 from kcode.execution.toolchains import Toolchains
-from kcode.models.language_model import load_model
 from kcode.rollouts.selection import candidates
 from kcode.tasks.translate.checks import with_source_language
 from kcode.tasks.translate.data_settings import DataSettings
-from kcode.tasks.translate.evaluate import find_model
+from kcode.tasks.translate.inference import find_model, translator
 from kcode.tasks.translate.settings import RunSettings
-from kcode.tasks.translate.translator import policy_of, translation
-from kcode.training.devices.mesh import using_devices
+from kcode.training.hosting import hosting
 
 logger = logging.getLogger(__name__)
 
@@ -35,29 +35,25 @@ def run(call: Call) -> Result:
         raise InputError(f"{path} is not {direction.source.capitalize()}: {error}") from None
     if not line:
         raise InputError(f"{path} holds no code; give a program to translate.")
-    problem = Problem(path.name, line, "", tuple(Check(stdin, ()) for stdin in inputs))
+    problem = SourceFile(path.name, line, "", tuple(Check(stdin, ()) for stdin in inputs), text)
 
     count = settings.program.samples
     compares = "samples" in given or bool(inputs)
     languages = direction if compares else [direction.target]
-    with (
-        using_devices(settings.devices, settings.common.cache_path),
-        Toolchains(settings.sandbox, languages) as toolchains,
-    ):
-        model = load_model(source, settings.model, seed=settings.common.seed)
-        environment = translation(model, toolchains, direction)
-        policy = policy_of(model, direction, settings)
-        if not policy.fits(ids := policy.encode(problem, environment.prompt(problem))):
-            raise InputError(
-                f"{path} is {len(ids)} tokens long, and the limit is {policy.budget}. Translate it "
-                "in smaller parts."
-            )
+    with hosting(settings) as host, Toolchains(settings.sandbox, languages) as toolchains:
+        policy, environment = translator(host, source, toolchains, direction, shortens=False)
         episodes = candidates(policy, environment, problem, count)
         built = [build.compilation for build in environment.builds(episodes)]
         agreements = environment.equivalent(episodes) if compares else [None]
         tried = [check.stdin for check in environment.observed([problem])[0]] if compares else []
 
-    best = max(range(count), key=lambda index: (agreements[index] or 0, built[index].ok))
+    if not (written := [index for index in range(count) if episodes[index].code.strip()]):
+        turn = episodes[0].turns[-1]
+        said = textwrap.shorten(turn.text, 200, placeholder=" ...")
+        cause = f'It said: "{said}"' if said else "Its output is empty."
+        way_out = "" if turn.ended else " Raise --max-new-tokens."
+        raise KcodeError(f"The model wrote no translation of {path}. {cause}{way_out}")
+    best = max(written, key=lambda index: (agreements[index] or 0, built[index].ok))
     compiles, agreement = built[best].ok, agreements[best]
     chosen = f"Candidate {best + 1} of {count}" if count > 1 else "The translation"
     for name, stdin in zip(given.get("input", ()), inputs, strict=True):
@@ -79,7 +75,7 @@ def run(call: Call) -> Result:
     else:
         told = "%s compiles, and prints what the source does on every input compared (%d)."
         logger.info(told, chosen, len(tried))
-    code = formatted(episodes[best].code, direction.target)
+    code = str(environment.as_source(episodes[best].code))
     equivalent = None if agreement is None else agreement == 1
     results = {"code": code, "compiles": compiles, "equivalent": equivalent, "candidates": count}
-    return Result(results, code.rstrip("\n"))
+    return Result(results | host.endpoint_notes(), code.rstrip("\n"))

@@ -6,6 +6,7 @@ from kcode.environments.translation.problem import LANGUAGES
 from kcode.errors import InputError
 from kcode.execution.settings import SandboxSettings
 from kcode.models.settings import LoraSettings, ModelSettings
+from kcode.rollouts.endpoint.settings import EndpointSettings
 from kcode.tasks.translate.data_settings import DataSettings
 from kcode.tasks.translate.score_settings import ScoringSettings
 from kcode.training.rl_settings import RlSettings
@@ -89,7 +90,7 @@ class MethodSettings(Settings):
             )
 
 
-class _Translating(Settings):
+class TranslatingSettings(Settings):
     common: GeneralSettings = group()
     model: ModelSettings = group()
     translator: TranslatorSettings = group()
@@ -105,12 +106,16 @@ class _Translating(Settings):
             )
 
 
-class EvaluateSettings(_Translating):
+class _Scoring(TranslatingSettings):
     data: DataSettings = group()
     scoring: ScoringSettings = group()
 
 
-class TrainSettings(EvaluateSettings):
+class EvaluateSettings(_Scoring):
+    endpoint: EndpointSettings = group()
+
+
+class TrainSettings(_Scoring):
     method: MethodSettings = group()
     training: BaselineSettings = group()
     optimizer: OptimizerSettings = group()
@@ -137,8 +142,9 @@ class ProgramSettings(Settings):
     )
 
 
-class RunSettings(_Translating):
+class RunSettings(TranslatingSettings):
     program: ProgramSettings = group()
+    endpoint: EndpointSettings = group()
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -13,7 +13,7 @@ from kcode.models.sources import Source
 from kcode.rollouts.engine_policy import Budget, EnginePolicy
 from kcode.tasks.translate.compat import baseline_direction
 from kcode.tasks.translate.keywords import LAYOUT
-from kcode.tasks.translate.settings import EvaluateSettings, RunSettings
+from kcode.tasks.translate.settings import TranslatingSettings
 
 
 def trained_direction(source: Source) -> Direction | None:
@@ -46,15 +46,16 @@ def translation(
 def policy_of(
     model: LanguageModel,
     direction: Direction,
-    settings: EvaluateSettings | RunSettings,
+    settings: TranslatingSettings,
     decoding: DecodingSettings | None = None,
+    shortens: bool = True,
 ) -> EnginePolicy:
     """`decoding` takes the place of the settings' own."""
     decoding = decoding or settings.decoding
     banned = (*decoding.banned_ids, *banned_ids(model, direction))
     budget = Budget(settings.translator.max_source_tokens, "--max-source-tokens")
     decoding = dataclasses.replace(decoding, banned_ids=banned)
-    return EnginePolicy.budgeted(model, decoding, settings.common.seed, budget)
+    return EnginePolicy.budgeted(model, decoding, settings.common.seed, budget, shortens=shortens)
 
 
 def banned_ids(model: LanguageModel, direction: Direction) -> tuple[int, ...]:

@@ -1,0 +1,72 @@
+"""Translation by an instruction model, which reads and writes ordinary source."""
+
+import dataclasses
+
+from kcode.environments.episode import Prompt, Turn
+from kcode.environments.translation.environment import Build, Episodes, Translation
+from kcode.environments.translation.forms import formatted, to_one_line
+from kcode.environments.translation.problem import Problem
+from kcode.execution.program import Compilation
+from kcode.judging.extraction import Completion, extract_code, fenced
+from kcode.judging.outlines import braces, python
+
+_MESSAGE = (
+    "Translate this {} program to {}. For the same input, it must print exactly the same. "
+    "Reply with the whole program in one code block.\n\n"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class SourceFile(Problem):
+    """A program that is also at hand as it was `written`, with its comments and its layout."""
+
+    written: str = ""
+
+
+class _Translated(Completion):
+    """The one-line form of a reply's `source`, unless a `fault` keeps that from being lexed."""
+
+    source = fault = ""
+
+
+class ChatTranslation(Translation):
+    """A reply's program is put in the one-line form, so that it is scored as any other."""
+
+    def prompt(self, task: Problem) -> Prompt:
+        language = self.direction.source
+        source = task.written if isinstance(task, SourceFile) else formatted(task.source, language)
+        message = _MESSAGE.format(*(name.capitalize() for name in self.direction))
+        return Prompt(message + fenced(source, language), chat=True)
+
+    def extract(self, task: Problem, turn: Turn) -> Completion:
+        """A reply that is only talk gives an empty program."""
+        target = self.direction.target
+        source = extract_code(turn.text, turn.ended, language=target, is_script=True)
+        if source == turn.text and not _is_program(source, target):
+            return _Translated("", source.ended)
+        try:
+            code = _Translated(to_one_line(source, target), source.ended)
+        except ValueError as error:
+            code = _Translated(" ".join(source.split()), source.ended)
+            code.fault = str(error)
+        code.source = source
+        return code
+
+    def builds(self, episodes: Episodes) -> list[Build]:
+        faults = [getattr(one.code, "fault", "") * one.code.ended for one in episodes]
+        return [
+            Build(Compilation(False, None, fault)) if fault else build
+            for fault, build in zip(faults, super().builds(episodes), strict=True)
+        ]
+
+    def as_source(self, code: Completion) -> Completion:
+        if isinstance(code, _Translated):
+            return Completion(code.source, code.ended)
+        return super().as_source(code)
+
+
+def _is_program(text: str, language: str) -> bool:
+    """A word such as "Sorry" parses too, but calls nothing."""
+    return "(" in text and bool(
+        python.tree(text) if language == "python" else braces.is_program(text)
+    )

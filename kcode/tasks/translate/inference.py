@@ -1,0 +1,68 @@
+"""What `evaluate` and `run` share: finding their model, be it local or served, and asking it."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from kcode.environments.translation.chat import ChatTranslation
+from kcode.environments.translation.environment import Translation
+from kcode.environments.translation.problem import Direction
+from kcode.execution.toolchains import Toolchains
+from kcode.models.sources import Source, locate
+from kcode.tasks.translate.compat import baseline_folder
+from kcode.tasks.translate.data_settings import DataSettings
+from kcode.tasks.translate.presets import PRESETS
+from kcode.tasks.translate.settings import GeneralSettings
+from kcode.training import defaults
+from kcode.training.hosting import Host
+
+if TYPE_CHECKING:
+    from kcode.rollouts.endpoint.policy import EndpointPolicy
+    from kcode.rollouts.engine_policy import EnginePolicy
+
+# What a run's model takes from its run, whatever `--data` is. That may be a copy of the run's.
+_INHERITED = (
+    *("max_source_tokens", "max_new_tokens"),
+    *("validation_fraction", "test_fraction", "split_seed"),
+)
+
+
+def find_model(given: Mapping[str, Any]) -> tuple[dict[str, Any], Source | None]:
+    """The settings, with the direction that the flags give or else the model's; a local model."""
+    direction = DataSettings.from_flat(given).direction
+    if "model_path" in given:
+        given = {**given, "model": baseline_folder(given["model_path"], direction)}
+    values = defaults.inference_values("translate", given, PRESETS, _INHERITED, DataSettings)
+    if "base_url" in values:
+        return values | direction.named(), None
+    from kcode.tasks.translate.translator import (
+        check_direction,
+        trained_direction,
+    )  # It imports JAX.
+
+    cache = GeneralSettings.from_flat(values).cache_path
+    source = locate(values["model"], values.get("revision"), cache)
+    if not {"src_lang", "dest_lang"} & given.keys():
+        direction = trained_direction(source) or direction
+    check_direction(source, direction)
+    usual = {"max_new_tokens": PRESETS["original"]["max_new_tokens"]}
+    return usual | values | direction.named(), source
+
+
+def translator(
+    host: Host[Any],
+    source: Source | None,
+    toolchains: Toolchains,
+    direction: Direction,
+    match: str = "strict",
+    shortens: bool = True,
+) -> tuple["EnginePolicy | EndpointPolicy", Translation]:
+    """The policy, and the environment that asks it in the way that it knows."""
+    if host.endpoint:
+        return host.endpoint, ChatTranslation(toolchains, direction, match)
+    from kcode.models.language_model import load_model  # These two import JAX.
+    from kcode.tasks.translate.translator import policy_of, translation
+
+    assert source is not None
+    model = load_model(source, host.settings.model, seed=host.settings.common.seed)
+    environment = translation(model, toolchains, direction, match)
+    return policy_of(model, direction, host.settings, shortens=shortens), environment
