@@ -1,5 +1,6 @@
 """`kcode doctor`: what this machine offers, and the fix for whatever it lacks."""
 
+import contextlib
 import dataclasses
 import importlib
 import os
@@ -11,7 +12,9 @@ from typing import NamedTuple
 from kcode.config.command import Call, Result, Verb
 from kcode.config.settings import Settings, setting
 from kcode.errors import InputError
+from kcode.execution.languages import LANGUAGES
 from kcode.execution.program import Program
+from kcode.execution.runners import Runners
 from kcode.execution.sandbox import Sandbox, probe
 from kcode.execution.settings import SandboxSettings
 from kcode.execution.toolchains import Toolchains
@@ -130,6 +133,7 @@ def _sandbox(settings: SandboxSettings) -> Iterator[Finding]:
     python = settings.python or sys.executable
     yield Finding("toolchains", "python", python, _trial(settings))
     yield _java(settings)
+    yield from (_optional(settings, language) for language in ("javascript", "cpp"))
 
 
 def _java(settings: SandboxSettings) -> Finding:
@@ -138,8 +142,20 @@ def _java(settings: SandboxSettings) -> Finding:
         with Toolchains(settings, ["java"]) as toolchains:
             found = f"JDK {toolchains.javac.version} in {toolchains.javac.home}"
     except InputError as error:
-        return Finding("toolchains", "java", "not usable; only translate needs it", str(error))
+        return Finding(
+            "toolchains", "java", "not usable; translate and Java tasks need it", str(error)
+        )
     return Finding("toolchains", "java", found)
+
+
+def _optional(settings: SandboxSettings, language: str) -> Finding:
+    """No recipe needs it for its own data, so a machine without it is in order."""
+    try:
+        with contextlib.closing(Runners(dataclasses.replace(settings, workers=1))) as runners:
+            found = runners.runner(language).found
+    except InputError as error:
+        found = f"not usable, and needed only for {LANGUAGES[language].title} tasks. {error}"
+    return Finding("toolchains", language, found)
 
 
 def _trial(settings: SandboxSettings) -> str:
@@ -153,7 +169,7 @@ def _trial(settings: SandboxSettings) -> str:
 
 
 DOCTOR = Verb(
-    "Check the devices, the libraries, the sandbox and the JDK.",
+    "Check the devices, the libraries, the sandbox and the toolchains.",
     DoctorSettings,
     f"{__name__}:doctor",
 )

@@ -59,6 +59,8 @@ def test_a_missing_jdk_is_the_only_fix(capfd, monkeypatch, tmp_path):
     assert (status, ok) == (1, False)
     assert [name for name in findings if findings[name]["fix"]] == ["java"]
     assert "no javac on PATH; install a JDK" in findings["java"]["fix"]
+    assert "no node on PATH; install Node.js" in findings["javascript"]["found"]
+    assert "no g++ on PATH; install GCC" in findings["cpp"]["found"]
 
 
 def test_an_unused_tpu_needs_a_fix(monkeypatch, tmp_path):

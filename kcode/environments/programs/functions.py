@@ -1,11 +1,11 @@
-"""Text to Python: a task's text and examples go into a template, and a program comes out."""
+"""Text to code: a task's text and examples go into a template, and a program comes out."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from kcode.environments.episode import Episode, Prompt
-from kcode.environments.programs import prompts
+from kcode.environments.programs import braced, prompts
 from kcode.environments.programs.environment import Episodes, ProgramEnvironment
 from kcode.environments.programs.humaneval_protocols import FUNCTION_ENDS
 from kcode.environments.programs.task import ProgramTask
@@ -40,16 +40,19 @@ class Functions(ProgramEnvironment):
         self.form, self._fields, self._start = form, fields, start
 
     def prompt(self, task: ProgramTask) -> Prompt:
-        form, fields, start = self.form, self._fields(task), self._start
+        form = prompts.in_language(self.form, task.language)
+        fields, start = self._fields(task), self._start
         if self._is_continued(task):
             return Prompt(task.text.strip(), opening=task.text.strip(), stops=FUNCTION_ENDS)
         opening = prompts.opening(form, fields)
+        is_braced = opening and task.language != "python"
         return Prompt(
             prompts.render(form.template, fields),
             form.chat,
-            opening=f"```python\n{start}" if form.chat and start else opening,
+            opening=f"```{task.language}\n{start}" if form.chat and start else opening,
             start="" if form.chat or opening else start,
             stops=prompts.stop_strings(form, task, bool(opening)),
+            stop_rule=functools.partial(braced.end_of_function, opening) if is_braced else None,
             shorten=functools.partial(prompts.shortened, form.template, fields),
         )
 
@@ -57,7 +60,7 @@ class Functions(ProgramEnvironment):
         if self._is_continued(task):
             return Prompt(task.text), str(task.code).removeprefix(task.text)
         prompt = Prompt(prompts.training_prompt(self.form, task), self.form.chat)
-        return prompt, fenced(solution) if prompt.chat else solution
+        return prompt, fenced(solution, task.language) if prompt.chat else solution
 
     def summarize(self, episodes: Episodes) -> dict[str, Any]:
         scores = super().summarize(episodes)

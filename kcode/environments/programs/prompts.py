@@ -9,13 +9,15 @@ from collections.abc import Callable, Mapping, Sequence
 from kcode.environments.programs import signatures
 from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
+from kcode.execution.braced import assertions as braced_assertions
+from kcode.execution.languages import LANGUAGES
 from kcode.execution.program import Case
 from kcode.judging.assertions import example_asserts, parse
 from kcode.models.prompt_format import PromptFormat
 
 # A model that was trained on whole files goes on to test or to use what it has written.
 _AFTER_SOLUTION = ('\n"""', "\nassert", "\n```")
-_AFTER_FUNCTION = ("\nclass", "\nprint", "\nif")
+_AFTER_FUNCTION = LANGUAGES["python"].after_function
 
 _STOPS = (*_AFTER_SOLUTION, *_AFTER_FUNCTION)
 
@@ -58,6 +60,24 @@ def fitted_format(prompt: PromptFormat, solutions: Sequence[str]) -> PromptForma
     return dataclasses.replace(prompt, stop_strings=tuple(stops))
 
 
+def in_language(prompt: PromptFormat, language: str) -> PromptFormat:
+    r"""A named template and its stop strings, for tasks in `language`. A user's own text stays.
+
+    >>> in_language(NAMED["signature"], "cpp").template
+    '/*\n{text}\n{test}\n*/\n{signature}'
+    """
+    if language == "python":
+        return prompt
+    own, template = LANGUAGES[language], prompt.template
+    if template in (named.template for named in NAMED.values()):
+        template = (
+            template.replace('"""', "/*", 1).replace('"""', "*/").replace("Python", own.title)
+        )
+        template += "\n{signature}" * prompt.chat  # A test does not show the types.
+    stops = [stop.replace('"""', "/*\n") for stop in prompt.stop_strings if stop in _AFTER_SOLUTION]
+    return PromptFormat(template, (*stops, *own.after_function) if stops else (), prompt.chat)
+
+
 def opening(prompt: PromptFormat, fields: Mapping[str, str]) -> str:
     """A signature at the very end of a prompt is the beginning of the program."""
     opens = prompt.template.endswith("{signature}") and not prompt.chat
@@ -69,17 +89,20 @@ def training_prompt(prompt: PromptFormat, task: ProgramTask) -> str:
 
     Training on bodies alone, with imports moved inside them, made greedy outputs import for ever.
     """
-    template = prompt.template if prompt.chat else prompt.template.removesuffix("{signature}")
-    return render(template, fields_of(task))
+    template = in_language(prompt, task.language).template
+    return render(
+        template if prompt.chat else template.removesuffix("{signature}"), fields_of(task)
+    )
 
 
 def stop_strings(
     prompt: PromptFormat, task: ProgramTask, is_opened: bool = False
 ) -> tuple[str, ...]:
     """An opened function ends where its body does, and a script has every right to print."""
-    if is_opened:
-        return (*_STOPS, "\ndef ", "\n#")
-    return tuple(s for s in prompt.stop_strings if not (task.cases and s in _AFTER_FUNCTION))
+    if is_opened:  # A braced one ends by a rule.
+        return (*_STOPS, "\ndef ", "\n#") if task.language == "python" else ("\n```",)
+    own = LANGUAGES[task.language].after_function
+    return tuple(s for s in prompt.stop_strings if not (task.cases and s in own))
 
 
 def fields_of(task: ProgramTask) -> dict[str, str]:
@@ -147,7 +170,8 @@ def case_text(case: Case) -> str:
 
 def _asserts(task: ProgramTask) -> list[list[str]]:
     """Those of each test, as its file has them."""
-    return [example_asserts(test) for test in (task.written or task.tests)[: len(task.tests)]]
+    find = example_asserts if task.language == "python" else braced_assertions.example_asserts
+    return [find(test) for test in (task.written or task.tests)[: len(task.tests)]]
 
 
 def _examples(task: ProgramTask) -> list[str]:

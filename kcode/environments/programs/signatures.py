@@ -12,7 +12,7 @@ def signature(task: ProgramTask) -> str:
 
     It is empty where the tests need more than one plain function, as of a class or a script.
     """
-    if task.starter:
+    if task.starter or task.language != "python":
         return task.starter
     names = called(task)
     if task.code is None:

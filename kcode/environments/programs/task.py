@@ -4,6 +4,7 @@ import dataclasses
 import re
 
 from kcode.environments.episode import Task
+from kcode.environments.programs import braced
 from kcode.execution.program import Case, Program
 
 
@@ -55,6 +56,8 @@ class ProgramTask(Task):
 
     def program(self, code: str) -> Program:
         """`code` under this task's tests, ready for the sandbox."""
+        if self.language != "python":
+            code = braced.whole(code, self.language, self.opening, self.names)
         return Program(
             str(code),
             self.harness + self.setup,

@@ -86,6 +86,10 @@ def examine(
     tasks: Sequence[ProgramTask], sandbox: "Sandbox", is_published: bool = False
 ) -> list[Finding]:
     """One for each task. Of a set that `is_published`, and so known, only the references run."""
+    sandbox.require({task.language for task in tasks})
+    # A package that these need, such as lodash, is missed by running one task.
+    scripted = {task.prelude: task for task in tasks if task.language == "javascript"}
+    sandbox.run([task.program("") for prelude, task in scripted.items() if prelude])
     findings: dict[int, Finding] = {}
     for start in range(0, len(tasks), _RUN_AT_ONCE):
         places = range(start, min(start + _RUN_AT_ONCE, len(tasks)))
@@ -118,8 +122,13 @@ def nothing_usable(causes: Sequence[str]) -> InputError:
 def _trials(task: ProgramTask, is_published: bool) -> Generator[Program, Outcome, Finding]:
     """Yields each program to run, and is sent its outcome."""
     is_doubted = not (is_published or task.is_generated)
-    if task.language != "python":  # Compiling each reference would take too long.
-        return Finding(task, _EMPTY if is_doubted and _passed((yield task.program(""))) else "")
+    if task.language != "python":
+        if is_doubted and _passed((yield task.program(""))):
+            return Finding(task, _EMPTY)
+        is_mbxp = task.is_generated and task.opening  # Known, and minutes of compiling.
+        return Finding(
+            task, "", None if is_mbxp or not task.code else (yield task.program(task.code))
+        )
     if is_doubted and (fault := idle_statement(task.tests)):
         return Finding(task, fault)
 

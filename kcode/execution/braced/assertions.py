@@ -6,12 +6,14 @@ compares it. So nothing that the program redefines, and nothing that it reads, c
 
 import contextlib
 import functools
+import re
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from kcode.execution.braced.literals import Reader
-from kcode.execution.braced.source import words
+from kcode.execution.braced.source import blanked, words
 
+_ASSERT = re.compile(r"\s*(?:console\.)?assert\b")
 _CALLEE = r"((?:new )?[\w$]+(?:\(\)(?=\.))?(?:(?:\.|::)[\w$]+)*)\("
 
 # What stands before the call, between it and the literal, and after that.
@@ -65,3 +67,13 @@ def plain_assert(test: str, language: str, setup: str = "") -> PlainAssert | Non
 def all_plain(tests: Sequence[str], language: str, setup: str = "") -> bool:
     """Whether no test has to run in the program's process."""
     return all(plain_assert(test, language, setup) for test in tests)
+
+
+def example_asserts(test: str) -> list[str]:
+    r"""The asserts of a test that each have a line to themselves.
+
+    >>> example_asserts("int main() {\n  assert(f(1) == 2);\n}")
+    ['assert(f(1) == 2);']
+    """
+    lines = [line.strip() for line in test.splitlines() if _ASSERT.match(line)]
+    return [line for line in lines if blanked(line).count("(") == blanked(line).count(")")]

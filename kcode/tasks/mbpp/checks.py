@@ -1,12 +1,15 @@
 """What each verb refuses before its code is imported. Imports no JAX."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from kcode.config.settings import flag
 from kcode.data.splits import chosen_split
+from kcode.environments.programs import braced
 from kcode.environments.programs.environment import REWARDS
 from kcode.environments.programs.prompts import choose_format
+from kcode.environments.programs.records.braced import tested
 from kcode.environments.programs.task import ProgramTask
 from kcode.environments.rewards import read_weights
 from kcode.errors import InputError
@@ -36,8 +39,8 @@ def train(given: Mapping[str, Any]) -> None:
 
 def generate(given: Mapping[str, Any]) -> None:
     evaluate(given)
-    task_of(TaskSettings.from_flat(given))
-    signature_of(given.get("signature"))
+    task_of(settings := TaskSettings.from_flat(given))
+    signature_of(settings.signature, settings.language)
 
 
 def refuse_supervised_flags(given: Mapping[str, Any], rl: str | None) -> None:
@@ -50,19 +53,24 @@ def refuse_supervised_flags(given: Mapping[str, Any], rl: str | None) -> None:
 
 
 def task_of(settings: TaskSettings) -> ProgramTask:
+    task = ProgramTask("", str(settings.task), where="the command line", language=settings.language)
     try:
+        if task.language != "python":
+            return tested(task, list(settings.test)) if settings.test else task
         tests = read_tests(list(settings.test)).tests if settings.test else ()
     except ValueError as error:
         raise InputError(f"--test: {error}") from None
     if fault := idle_statement(tests):
         raise InputError(f"--test: {fault}")
-    return ProgramTask("", str(settings.task), tests=tests, where="the command line")
+    return dataclasses.replace(task, tests=tests)
 
 
-def signature_of(text: str | None) -> str:
+def signature_of(text: str | None, language: str = "python") -> str:
     """`def add(a, b):`, from that or from `add(a, b)`."""
     if text is None:
         return ""
+    if language != "python":
+        return braced.signature_of(text)
     line = text.strip().removesuffix(":") + ":"
     line = line if line.startswith(("def ", "async def ", "class ")) else f"def {line}"
     try:

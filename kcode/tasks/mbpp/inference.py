@@ -67,7 +67,8 @@ def evaluate(call: Call) -> Result:
 def generate(call: Call) -> Result:
     """Writes a program for one task, and runs it if it has tests."""
     settings = GenerateSettings.from_flat(_values(call))
-    task, signature = task_of(settings.task), signature_of(settings.task.signature)
+    task = task_of(settings.task)
+    signature = signature_of(settings.task.signature, task.language)
     fields = prompts.fields_of(task)
     fields |= {name: fields[name] or signature for name in ("test", "tests")}
     fields["signature"] = signature or fields["signature"]

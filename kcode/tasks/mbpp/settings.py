@@ -5,6 +5,7 @@ from typing import Any
 from kcode.config.settings import Settings, group, setting
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
+from kcode.execution.languages import LANGUAGES
 from kcode.execution.settings import SandboxSettings
 from kcode.judging.protocols import Protocol
 from kcode.models.settings import LoraSettings, ModelSettings
@@ -163,6 +164,7 @@ class TaskSettings(Settings):
         separator=None,
     )
     signature: str | None = setting(None, "How the function begins, such as 'def add(a, b):'.")
+    language: str = setting("python", "What to write it in.", choices=tuple(LANGUAGES))
 
     def __post_init__(self) -> None:
         if self.task is not None and not self.task.strip():

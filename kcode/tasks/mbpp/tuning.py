@@ -40,8 +40,11 @@ def solutions(
     tasks: Sequence[ProgramTask], split: str, settings: TrainSettings
 ) -> dict[ProgramTask, str]:
     """The text to be learned for each task that has a reference solution. RL needs none."""
-    lay_out = prompts.normalized if settings.targets.targets == "normalized" else str
-    texts = {task: lay_out(task.code) for task in tasks if task.code is not None}
+    texts = {task: task.code for task in tasks if task.code is not None}
+    if settings.targets.targets == "normalized":
+        texts |= {
+            t: prompts.normalized(code) for t, code in texts.items() if t.language == "python"
+        }
     if settings.rl.rl:
         return texts
     if not texts:

@@ -16,6 +16,7 @@ FIELD_NAMES = {
     "split_field": ("split",),
 }
 ENTRY_POINT = ("entry_point", "fn_name", "function_name")
+LANGUAGE = ("programming_language", "language", "lang")
 
 
 @dataclasses.dataclass(frozen=True)

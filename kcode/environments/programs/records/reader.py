@@ -6,10 +6,18 @@ from typing import Any
 
 from kcode.config.settings import flag
 from kcode.data.records import Record
-from kcode.environments.programs.records import apps, evalplus, humaneval, leetcode, messages
-from kcode.environments.programs.records.fields import ENTRY_POINT, USUAL, Fields
+from kcode.environments.programs.records import (
+    apps,
+    braced,
+    evalplus,
+    humaneval,
+    leetcode,
+    messages,
+)
+from kcode.environments.programs.records.fields import ENTRY_POINT, LANGUAGE, USUAL, Fields
 from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
+from kcode.execution.languages import LANGUAGES
 from kcode.judging.assertions import example_asserts
 from kcode.judging.extraction import extract_code
 from kcode.judging.task_tests import read_tests
@@ -29,6 +37,8 @@ def read_task(record: Record, fields: Fields = USUAL, needs_text: bool = True) -
         fields = leetcode.fields_of(record, fields)
     try:
         task = _untested(record, fields, needs_text)
+        if task.language != "python":
+            return braced.read(record, fields, task)
         if evalplus.has_inputs(record) and not fields.chosen.get("tests_field"):
             task = evalplus.read_inputs(record, task)
         else:
@@ -36,12 +46,20 @@ def read_task(record: Record, fields: Fields = USUAL, needs_text: bool = True) -
     except InputError:
         raise
     except (ValueError, RecursionError) as error:
-        raise record.error(str(error)) from None
+        raise record.error(f"{error}{_other_language(record)}") from None
     names, own = _names(task), leetcode.helpers(record) if is_leetcode else ""
     tests = "".join(task.tests)
     harness = own + humaneval.helpers(task.opening, task.entry_point, tests) + task.harness
     prelude = apps.PRELUDE * (apps.fits(record) or "Solution" in names) + own
     return dataclasses.replace(task, names=names, prelude=prelude, harness=harness)
+
+
+def _other_language(record: Record) -> str:
+    """A likely cause of an error, for a record whose language is unknown."""
+    named = str(record.get(*LANGUAGE) or "python").strip()
+    if any(named.lower() in language.fences for language in LANGUAGES.values()):
+        return ""
+    return f" It was read as Python, since {named[:40]!r} is none of {', '.join(LANGUAGES)}."
 
 
 def _untested(record: Record, fields: Fields, needs_text: bool) -> ProgramTask:
@@ -54,20 +72,22 @@ def _untested(record: Record, fields: Fields, needs_text: bool) -> ProgramTask:
     if needs_text and not text.strip():
         raise record.error("the task's text is empty; describe the task, or remove it.")
 
-    code = str(extract_code(reply)) if re.search(r"```|(?m:^(?:def|class) )", reply) else ""
+    language, has_code = braced.language_of(record), re.search(r"```|(?m:^(?:def|class) )", reply)
+    code = str(extract_code(reply, language=language)) if has_code else ""
     if name := record.find(*fields.names("code_field")):
         is_list = name.lower() == "solutions"
         code = (
             apps.first_solution(record, name) if is_list else record.text(name, flag="--code-field")
         )
     entry_point = str(record.get(*ENTRY_POINT) or "").strip()
-    opening = humaneval.opening(record, entry_point, code)
+    opening = humaneval.opening(record, entry_point, code) if language == "python" else ""
     return ProgramTask(
         record.key(*names) if record.has(*(names := fields.names("id_field"))) else "",
         text,
         opening + code if code.strip() else None,
         where=record.where,
         entry_point=entry_point,
+        language=language,
         opening=opening,
         starter=record.text("starter_code").rstrip() if record.has("starter_code") else "",
     )
