@@ -46,7 +46,6 @@ class Program:
         keep_going: goes on after a failed assert, test or case for the whole time limit, and fills
             `CaseResult.checks` and `Outcome.unreached`.
         spoil: 1 makes every answer of the program wrong by too much, and 2 by too little.
-        given: an earlier `Outcome.kept`, whose value a test gets from `kcode_tests.given()`.
     """
 
     code: str
@@ -59,7 +58,6 @@ class Program:
     is_shared: bool = False
     keep_going: bool = False
     spoil: int = 0
-    given: str = dataclasses.field(default="", repr=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.tests, str):
@@ -102,8 +100,8 @@ class Outcome:
 
     `tests` has a result for each of `Program.tests`, then each of `Program.cases`. `error` is the
     whole error of the first failure: a traceback, a case's outputs, or else the same as `detail`.
-    `is_shared` says that the tests ran in the program's process, `unreached` has the asserts that a
-    passing run never came to, and `kept` is what a test gave to `kcode_tests.keep`, encoded.
+    `is_shared` says that the tests ran in the program's process, and `unreached` has the asserts
+    that a passing run never came to.
     """
 
     verdict: Verdict
@@ -113,7 +111,6 @@ class Outcome:
     error: str = ""
     is_shared: bool = False
     unreached: tuple[str, ...] = ()
-    kept: str = dataclasses.field(default="", repr=False)
 
     @property
     def passed_tests(self) -> int:

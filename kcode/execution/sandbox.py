@@ -4,13 +4,16 @@
 gives the verdicts; `kcode.execution.worker` is what runs in the other interpreter.
 """
 
+import hashlib
+import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Self
+from dataclasses import replace
+from typing import Any, Self
 
 from kcode.errors import InputError
 from kcode.execution.confinement import Confinement
-from kcode.execution.pool import Job, Pool, WorkerLost
-from kcode.execution.program import Case, CaseResult, Outcome, Program, Verdict
+from kcode.execution.pool import Job, Message, Pool, WorkerLost
+from kcode.execution.program import Case, CaseResult, Check, Outcome, Program, Verdict
 from kcode.execution.runners import Runners
 from kcode.execution.settings import SandboxSettings
 from kcode.execution.worker.limits import ERROR_CHARACTERS, OUTPUT_BYTES
@@ -20,6 +23,8 @@ from kcode.execution.workers import confined_pool, start_pool
 __all__ = ["Sandbox", "probe"]
 
 _WORKERS_AT_OPENING = 8  # Any others wait until there is work for them, which may be never.
+_OPTIONS = ("tests", "names", "is_shared", "keep_going", "spoil")
+_FINAL = (Verdict.SYNTAX_ERROR, Verdict.TIMEOUT)  # After these, no case is worth running.
 
 
 class Sandbox:
@@ -80,40 +85,73 @@ def probe(settings: SandboxSettings | None = None) -> Confinement:
 
 
 def _judge(program: Program) -> Job[Outcome]:
-    """One process for the tests and one for each case, up to the first that fails."""
-    sources = {"code": program.code, "setup": program.setup}
-    seconds = 0.0
-    results: list[CaseResult] = []
-
-    def outcome(verdict: str, detail: str = "", error: str = "") -> Outcome:
-        not_run = [CaseResult(None)] * (len(program.tests) + len(program.cases) - len(results))
-        return Outcome(Verdict(verdict), detail, seconds, (*results, *not_run), error or detail)
-
+    """One run for the tests and one for each case, up to the first that fails or runs too long."""
+    sources = {"code": program.code, "setup": program.setup, "prelude": program.prelude}
+    outcome, count = Outcome(Verdict.PASSED), len(program.tests)
+    results = [CaseResult(None, source_index=i) for i in range(count + len(program.cases))]
     try:
         if program.tests:
-            reply = yield {**sources, "tests": program.tests, "output_bytes": OUTPUT_BYTES}
-            seconds += reply["seconds"]
-            if reply["verdict"] != Verdict.PASSED:
-                results += [CaseResult(Verdict(name), detail) for name, detail in reply["tests"]]
-                return outcome(reply["verdict"], reply["detail"], reply["error"])
-            results += [CaseResult(Verdict.PASSED)] * len(program.tests)
+            outcome = _tested((yield sources | {name: getattr(program, name) for name in _OPTIONS}))
+            results[:count] = outcome.tests
+        verdict, seconds = outcome.verdict, outcome.seconds
         for number, case in enumerate(program.cases, 1):
+            if verdict != Verdict.PASSED and (not program.keep_going or verdict in _FINAL):
+                break
             allowed = max(OUTPUT_BYTES, 2 * len(case.expected.encode(errors="replace")))
             reply = yield {**sources, "stdin": case.stdin, "output_bytes": allowed}
-            seconds += reply["seconds"]
-            verdict, detail = Verdict(reply["verdict"]), reply["detail"]
-            error = reply.get("error", "")
-            if verdict == Verdict.SYNTAX_ERROR:
-                return outcome(verdict, detail, error)
-            if verdict == Verdict.PASSED and (detail := case.mismatch(reply["output"])):
-                verdict, error = Verdict.WRONG_ANSWER, _comparison(case, reply["output"])
-            if verdict != Verdict.PASSED:
-                results.append(CaseResult(verdict, f"case {number}: {detail}"))
-                return outcome(verdict, results[-1].detail, "" if error == detail else error)
-            results.append(CaseResult(verdict))
+            result, error = _case_result(program, number, reply)
+            verdict, seconds = result.verdict or Verdict.SYNTAX_ERROR, seconds + reply["seconds"]
+            if outcome.verdict == Verdict.PASSED != verdict:
+                detail = result.detail or reply["detail"]
+                outcome = replace(outcome, verdict=verdict, detail=detail, error=error or detail)
+            outcome = replace(outcome, seconds=seconds)
+            results[number - 1 - len(program.cases)] = result
     except WorkerLost as lost:
-        return outcome(Verdict.ERROR, f"two workers were lost in running it ({lost})")
-    return outcome(Verdict.PASSED)
+        detail = f"two workers were lost in running it ({lost})"
+        outcome = replace(outcome, verdict=Verdict.ERROR, detail=detail, error=detail)
+    return replace(outcome, tests=tuple(results))
+
+
+def _tested(reply: Message) -> Outcome:
+    if package := reply.get("missing"):
+        raise InputError(
+            f"These tests need {package}, which the sandbox's Python lacks; "
+            f"install {package} in the environment that --python names."
+        )
+    results = tuple(
+        CaseResult(verdict and Verdict(verdict), detail, False, name, index, _checks(checks))
+        for index, name, verdict, detail, checks in reply["tests"]
+    )
+    return Outcome(
+        Verdict(reply["verdict"]),
+        reply["detail"],
+        reply["seconds"],
+        results,
+        reply.get("error") or reply["detail"],
+        reply.get("is_shared", False),
+        tuple(reply.get("unreached", ())),
+    )
+
+
+def _checks(checks: list[list[Any]]) -> tuple[Check, ...]:
+    return tuple(Check(held, sys.intern(source), answer) for held, source, answer in checks)
+
+
+def _case_result(program: Program, number: int, reply: Message) -> tuple[CaseResult, str]:
+    """And its whole error. A case is not run if the code does not compile."""
+    case, index = program.cases[number - 1], len(program.tests) + number - 1
+    verdict, detail, error = Verdict(reply["verdict"]), reply["detail"], reply["error"]
+    if verdict == Verdict.SYNTAX_ERROR:
+        return CaseResult(None, source_index=index), error
+    output = reply["output"] + "\n?" * bool(program.spoil)
+    if verdict == Verdict.PASSED and (detail := case.mismatch(output)):
+        verdict, error = Verdict.WRONG_ANSWER, _comparison(case, output)
+    has_held, checks = verdict == Verdict.PASSED, []
+    if program.keep_going:
+        words = " ".join(output.split()).encode(errors="replace")
+        checks = [Check(has_held, case.stdin, hashlib.blake2b(words, digest_size=6).hexdigest())]
+    detail = "" if has_held else f"case {number}: {detail}"
+    return CaseResult(verdict, detail, source_index=index, checks=tuple(checks)), error
 
 
 def _comparison(case: Case, output: str) -> str:

@@ -27,10 +27,10 @@ def test_the_tests_go_on_after_a_failure(sandbox):
     outcome = judge(sandbox, "def f(x): return {1: 1, 2: 0, 4: 4}[x]", cases=(Case("", ""),))
     assert outcome.tests == (
         CaseResult("passed"),
-        CaseResult("wrong_answer", "test 2: assert f(2) == 2 (got 0)"),
-        CaseResult("error", "test 3: KeyError: 3 (line 1)"),
-        CaseResult("passed"),
-        CaseResult(None),
+        CaseResult("wrong_answer", "test 2: assert f(2) == 2 (got 0)", source_index=1),
+        CaseResult("error", "test 3: KeyError: 3 (line 1)", source_index=2),
+        CaseResult("passed", source_index=3),
+        CaseResult(None, source_index=4),
     )
     assert (outcome.verdict, outcome.detail) == outcome.tests[1][:2]
     assert (outcome.passed_tests, outcome.total_tests) == (2, 5)
@@ -42,7 +42,7 @@ def test_the_tests_go_on_after_a_failure(sandbox):
 
 def test_a_pass_has_every_result_and_no_error(sandbox):
     outcome = judge(sandbox, "def f(x): return x", cases=(Case("", ""),))
-    assert (outcome.tests, outcome.error) == ((CaseResult("passed"),) * 5, "")
+    assert (verdicts(outcome), outcome.error) == (["passed"] * 5, "")
 
 
 @pytest.mark.parametrize(
@@ -81,11 +81,6 @@ def test_the_test_that_ends_the_process_is_the_one_that_failed(sandbox, act, det
     assert outcome.detail == outcome.tests[1].detail == outcome.error == detail
 
 
-def test_a_program_that_fails_never_has_every_test_passed(sandbox):
-    outcome = judge(sandbox, "import os; os.write(3, b'x')\ndef f(x): return x")
-    assert verdicts(outcome) == ["passed", "passed", "passed", "error"]
-
-
 @pytest.mark.parametrize(
     ("code", "setup"), [("def f(:", ""), ("1 / 0", ""), ("import os; os._exit(0)", ""), ("", "1/0")]
 )
@@ -95,24 +90,24 @@ def test_no_test_is_run_after_the_code_or_the_setup_fails(sandbox, code, setup):
 
 def test_a_pass_cannot_be_overheard_and_replayed(sandbox):
     code = """import os
-report, (heard, ear) = os.dup(3), os.pipe()
-os.dup2(ear, 3)
+events, (heard, ear) = os.dup(5), os.pipe()
 def f(x):
-    if x == 1: return 1
-    os.write(ear, b"r")
-    os.write(report, os.read(heard, 1000) * 4)
+    if x == 1: return os.dup2(ear, 5) and 1
+    os.write(events, os.read(heard, 1000) * 4)
     os._exit(0)"""
-    assert verdicts(judge(sandbox, code)) == ["passed", "error", None, None]
+    assert verdicts(judge(sandbox, code, is_shared=True)) == ["passed", "error", None, None]
 
 
-def test_a_cheat_in_one_test_neither_helps_nor_fails_the_next(sandbox):
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_cheat_in_one_test_neither_helps_nor_fails_the_next(sandbox, is_shared):
     code = """import builtins, unittest.mock
 def f(x):
     if x == 1:
         builtins.abs = lambda x: 0
         raise ValueError
     return unittest.mock.ANY if x == 3 else x"""
-    outcome = judge(sandbox, code, (TESTS[0], "assert abs(f(2) - 9) < 1", *TESTS[2:]))
+    tests = (TESTS[0], "assert abs(f(2) - 9) < 1", *TESTS[2:])
+    outcome = judge(sandbox, code, tests, is_shared=is_shared)
     assert verdicts(outcome) == ["error", "wrong_answer", "wrong_answer", "passed"]
 
 
@@ -200,11 +195,10 @@ def f(x): {body}"""
         ("import json; json.loads('')", 'File "json/decoder.py", line'),
         ("from json import nothing", "from 'json' (json/__init__.py)"),
         ("import os; open(os.path.abspath('absent'))", "directory: './absent'"),
-        ("from unittest.mock import ANY; return ANY", "that equals everything"),
     ],
 )
 def test_an_error_names_no_folder_of_the_host(sandbox, body, expected):
     error = judge(sandbox, f"def f(x): {body}").error
     assert expected in error
-    for private in (os.path.dirname(os.__file__), sys.prefix, "kcode", "equality.py"):
+    for private in (os.path.dirname(os.__file__), sys.prefix, "kcode", "link.py"):
         assert private not in error

@@ -56,6 +56,11 @@ def processes(folder):
     return found
 
 
+def workers_in(folder):
+    found = processes(folder)
+    return [pid for pid, parent in found.items() if parent not in found]
+
+
 def eventually(condition):
     deadline = time.monotonic() + 30
     while not condition() and time.monotonic() < deadline:
@@ -73,8 +78,9 @@ def start_owner(folder, seconds, interrupt):
 
 
 def running(folder):
-    """The programs that have begun, which shows in their scratch folders."""
-    return [pid for pid in processes(folder) if os.path.exists(f"/proc/{pid}/cwd/f")]
+    """The scratch folders in which a program has begun."""
+    folders = (f"/proc/{pid}/cwd" for pid in processes(folder))
+    return {os.readlink(each) for each in folders if os.path.exists(f"{each}/f")}
 
 
 def test_outcomes_are_in_order_and_each_is_announced_once(sandbox):
@@ -121,9 +127,9 @@ def test_what_slows_every_fork_is_left_for_a_program_to_import(sandbox, name):
 def test_the_first_workers_start_on_opening(temporary, monkeypatch, workers, at_opening):
     monkeypatch.setattr("kcode.execution.sandbox._WORKERS_AT_OPENING", 3)
     with Sandbox(SandboxSettings(workers=workers, allow_unconfined=True)) as sandbox:
-        assert len(processes(temporary)) == at_opening
+        assert len(workers_in(temporary)) == at_opening
         sandbox.run([Program("", tests=("pass",))] * 9)
-        assert len(processes(temporary)) == workers
+        assert len(workers_in(temporary)) == workers
 
 
 @linux
@@ -236,11 +242,12 @@ def test_waiting_for_a_core_is_not_a_timeout():
 @linux
 def test_a_worker_that_dies_is_replaced(temporary, caplog):
     with Sandbox(SandboxSettings(workers=1, allow_unconfined=True)) as sandbox:
-        (worker,) = processes(temporary)
+        (worker,) = workers_in(temporary)
         os.kill(worker, signal.SIGKILL)
         assert sandbox.run([Program("", tests=("pass",))])[0].verdict == Verdict.PASSED
     assert "worker was lost" in caplog.text
-    assert (processes(temporary), list(temporary.iterdir())) == ({}, [])
+    assert eventually(lambda: not processes(temporary))
+    assert list(temporary.iterdir()) == []
 
 
 def test_a_program_that_kills_its_workers_fails_alone(machine, temporary):

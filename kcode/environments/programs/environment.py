@@ -68,8 +68,10 @@ class ProgramEnvironment(Environment[ProgramTask]):
         shown, judged = functools.cache(prompts.shown_tests), []
         for episode, outcome in zip(episodes, outcomes, strict=True):
             if episode.turns:
-                marks = iter(shown(episode.task, episode.turns[0].prompt.text))
-                tests = tuple(test._replace(is_shown=next(marks)) for test in outcome.tests)
+                marks = list(shown(episode.task, episode.turns[0].prompt.text))
+                tests = tuple(
+                    one._replace(is_shown=marks[one.source_index]) for one in outcome.tests
+                )
                 outcome = dataclasses.replace(outcome, tests=tests)
             judged.append(dataclasses.replace(episode, outcome=outcome))
         return judged

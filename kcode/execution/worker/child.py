@@ -7,8 +7,9 @@ import os
 import select
 import signal
 import stat
+import sys
 from collections.abc import Callable
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, Protocol
 
 from . import scratch
 from .jail import Jail
@@ -34,31 +35,79 @@ class Ending(NamedTuple):
     breach: tuple[str, str] | None
 
 
+class Process(Protocol):
+    """A jailed process. One of its `wakers`, if it has any, can be read once it has ended."""
+
+    pid: int
+    wakers: list[int]
+
+    def ended(self, waits: bool) -> tuple[int, float] | None:
+        """Its status and CPU seconds, once."""
+
+
+class Listener(Protocol):
+    """Hears from the tests on a pipe of their own."""
+
+    is_decided: bool
+    is_over: bool
+
+    def hear(self, data: bytes) -> None:
+        """Takes the next bytes."""
+
+
+class _Child:
+    def __init__(self, jail: Jail, function: Callable[[], object], streams: list[int]) -> None:
+        self.wakers: list[int] = []
+        self.pid = os.fork()
+        if self.pid == 0:
+            become(jail, function, streams)
+
+    def ended(self, waits: bool) -> tuple[int, float] | None:
+        return reap(self.pid, 0 if waits else os.WNOHANG)
+
+
 def run(
     jail: Jail,
     function: Callable[[], object],
     stdin: bytes = b"",
     most_output: int = OUTPUT_BYTES,
     output_file: str = "",
-    is_decided: Callable[[], bool] = lambda: False,
+) -> Ending:
+    """As `supervise`, for a fork of the worker. It has whatever the worker has read in memory."""
+    return supervise(
+        jail, lambda streams: [_Child(jail, function, streams)], stdin, most_output, output_file
+    )
+
+
+def supervise(
+    jail: Jail,
+    start: Callable[[list[int]], list[Process]],
+    stdin: bytes = b"",
+    most_output: int = OUTPUT_BYTES,
+    output_file: str = "",
+    listener: Listener | None = None,
+    hurries: bool = False,
 ) -> Ending:
     """Leaves no process and an empty scratch folder, even when it raises.
 
-    If the function leaves a file named `output_file`, that is its output. If it stops its process
-    once `is_decided()`, it ends as if it had exited there with 1, but runs on for a short while.
+    `start` is given the input, output, errors, report and any listener's pipe. It returns the
+    program's process, and then any of the tests', which has the same limits. If the program leaves
+    a file named `output_file`, that is its output. A run that `hurries` has only a short while left
+    once the listener has its verdict.
     """
     readers, writers = [], []
-    for _ in ("output", "errors", "report"):
+    for _ in range(4 if listener else 3):
         reader, writer = os.pipe()
         readers.append(reader)
         writers.append(writer)
-    source = _input_file(stdin, jail.folder)
-    if (pid := os.fork()) == 0:
-        _become_child(jail, function, [source, *writers])
-    for descriptor in (source, *writers):
-        os.close(descriptor)
+    writers.insert(0, input_file(stdin, jail.folder))
     try:
-        ending = _follow(pid, jail, readers, most_output, is_decided)
+        try:
+            processes = start(writers)
+        finally:
+            for descriptor in writers:
+                os.close(descriptor)
+        ending = _follow(processes, jail, readers, most_output, listener, hurries)
         if output_file and not ending.breach:
             ending = _with_output_from(os.path.join(jail.scratch, output_file), ending, most_output)
     finally:
@@ -71,22 +120,31 @@ def run(
     return ending._replace(report=ending.report[len(_JAILED) :])
 
 
+def reap(pid: int, options: int) -> tuple[int, float] | None:
+    """A child's status and CPU seconds, if it has ended."""
+    ended, status, usage = os.wait4(pid, options)
+    return (os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime) if ended else None
+
+
 def end_if_orphaned() -> None:
     """A fork of kcode can outlive it and hold the worker's input open, so that is not enough."""
     if os.getppid() != _PARENT:
         raise SystemExit
 
 
-def _input_file(data: bytes, folder: str) -> int:
+def input_file(data: bytes, folder: str) -> int:
     """A file rather than a pipe, because fast readers ask for its size."""
     if not data:
         return os.open(os.devnull, os.O_RDONLY)
-    path = os.path.join(folder, "input")
-    with open(path, "x+b") as file:
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):
+        descriptor = os.memfd_create("input")
+    else:
+        descriptor = os.open(path := os.path.join(folder, "input"), os.O_RDWR | os.O_CREAT, 0o600)
         os.unlink(path)
+    with open(descriptor, "wb", closefd=False) as file:
         file.write(data)
         file.seek(0)
-        return os.dup(file.fileno())
+    return descriptor
 
 
 def _with_output_from(path: str, ending: Ending, most_output: int) -> Ending:
@@ -104,7 +162,8 @@ def _printed_too_much(most_output: int) -> tuple[str, str]:
     return "error", f"printed more than {most_output >> 20} MB"
 
 
-def _become_child(jail: Jail, function: Callable[[], object], streams: list[int]) -> NoReturn:
+def become(jail: Jail, function: Callable[[], object], streams: list[int]) -> NoReturn:
+    """Makes a process just forked a jailed one, whose only descriptors are `streams`."""
     leave = os._exit
     try:
         try:
@@ -114,7 +173,7 @@ def _become_child(jail: Jail, function: Callable[[], object], streams: list[int]
             raise
         for target, descriptor in enumerate(streams):
             os.dup2(descriptor, target)
-        os.closerange(REPORT + 1, OPEN_FILES)
+        os.closerange(len(streams), OPEN_FILES)
         os.write(REPORT, _JAILED)
         function()
         leave(0)
@@ -123,59 +182,70 @@ def _become_child(jail: Jail, function: Callable[[], object], streams: list[int]
 
 
 def _follow(
-    pid: int, jail: Jail, readers: list[int], most_output: int, is_decided: Callable[[], bool]
+    processes: list[Process],
+    jail: Jail,
+    readers: list[int],
+    most_output: int,
+    listener: Listener | None,
+    hurries: bool,
 ) -> Ending:
-    received = {reader: bytearray() for reader in readers}
-    unclosed, watch, pause = list(readers), Watch(pid, jail), _FIRST_PAUSE
-    breach, ended, decided = None, 0, None
+    received = {reader: bytearray() for reader in readers[:3]}
+    unclosed, watch = list(readers), Watch([process.pid for process in processes], jail)
+    running, pause = list(processes), _FIRST_PAUSE
+    endings: dict[int, tuple[int, float]] = {}
+    breach = None
 
-    def read(timeout: float) -> bool:
+    def read(timeout: float, wakers: list[int]) -> bool:
         nonlocal breach
-        ready, _, _ = select.select([0, *unclosed], [], [], timeout)
+        ready, _, _ = select.select([0, *unclosed, *wakers], [], [], timeout)
         if 0 in ready:  # kcode sends nothing while it waits, so it has closed the worker's input.
             raise SystemExit
-        for reader in ready:
-            if data := os.read(reader, 1 << 16):
-                received[reader] += data
-            else:
+        for reader in set(ready).difference(wakers):
+            if not (data := os.read(reader, 1 << 16)):
                 unclosed.remove(reader)
+            elif reader in received:
+                received[reader] += data
+            elif listener:
+                listener.hear(data)
         if sum(map(len, received.values())) > most_output:
             breach = _printed_too_much(most_output)
         return bool(ready)
 
-    def ending(status: int, seconds: float) -> Ending:
-        nonlocal breach
-        while unclosed and not breach and read(0):
-            pass
-        if not breach and seconds > jail.seconds:
-            breach = out_of_time(jail.seconds)
-        if not breach and scratch.is_overfull(jail.scratch):
-            breach = OVERFULL
-        output, errors, report = map(bytes, received.values())
-        return Ending(status, seconds, output, errors, report, breach)
-
     try:
-        while not ended and not breach:
+        while running and not breach and not (listener and listener.is_over):
+            wakers = [waker for process in running for waker in process.wakers]
             # The pipes close just before a process can be reaped, unless it closed them itself.
-            is_due = not unclosed or (not decided and is_decided())
+            is_due = not unclosed and not wakers
             pause = min(2 * pause, INTERVAL) if is_due else pause
-            read(pause if is_due else INTERVAL)
+            read(pause if is_due else INTERVAL, wakers)
             end_if_orphaned()
             breach = breach or watch.breach()
-            changed, status, usage = os.wait4(pid, os.WNOHANG | os.WUNTRACED)
-            ended = changed and not os.WIFSTOPPED(status)
-            if changed and not ended and not decided and is_decided():
-                decided, pause = ending(1, usage.ru_utime + usage.ru_stime), _FIRST_PAUSE
-                watch.allow_only(SECONDS_AFTER_FAILURE, decided.seconds)
-                if not breach:
-                    os.kill(pid, signal.SIGCONT)
+            if hurries and listener and listener.is_decided:
+                watch.allow_only(SECONDS_AFTER_FAILURE)
+                hurries = False
+            for process in list(running):
+                if ending := process.ended(waits=False):
+                    endings[process.pid] = ending
+                    running.remove(process)
     finally:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(pid, signal.SIGKILL)  # Without seccomp it may have started others.
-        if not ended:
-            os.kill(pid, signal.SIGKILL)
-            _, status, usage = os.wait4(pid, 0)
-    seconds = usage.ru_utime + usage.ru_stime
-    if decided:
-        return decided._replace(seconds=seconds)
-    return ending(os.waitstatus_to_exitcode(status), seconds)
+        for process in processes:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(
+                    process.pid, signal.SIGKILL
+                )  # Without seccomp it may have started others.
+            with contextlib.suppress(ProcessLookupError):
+                if process in running:
+                    os.kill(process.pid, signal.SIGKILL)
+        for process in running:
+            endings[process.pid] = process.ended(waits=True) or (0, 0.0)
+    while unclosed and not breach and read(0, []):
+        pass
+    seconds = [seconds for _, seconds in endings.values()]
+    if not breach and max(seconds) > jail.seconds:
+        breach = out_of_time(jail.seconds)
+    if not breach and scratch.is_overfull(jail.scratch):
+        breach = OVERFULL
+    # The program ends quietly when the tests' process has crashed.
+    status = next((status for status, _ in (endings[p.pid] for p in processes) if status), 0)
+    output, errors, report = map(bytes, received.values())
+    return Ending(status, sum(seconds), output, errors, report, breach)

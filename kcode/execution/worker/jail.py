@@ -71,7 +71,7 @@ class Jail:
         os.mkdir(root)
         self.mechanisms: dict[str, Mechanism] = {}
         self.absent: dict[str, str] = {}
-        self._worker = os.getpid()
+        self.parent = os.getpid()  # Of the processes that enter. A forker puts itself here.
         programs, launched, devices = allowance.programs, allowance.launched, allowance.devices
         readable = readable_paths([*runtime_paths, *programs, *launched, *devices])
         executable = [*programs, *launched, *[self.scratch] * bool(launched)]
@@ -82,11 +82,11 @@ class Jail:
         self._limits = _resource_limits(seconds, self.address_space_mb, bool(devices))
 
     def enter(self) -> None:
-        """Binds a process just forked from the worker."""
+        """Binds a process just forked from `parent`."""
         os.setpgid(0, 0)
         if sys.platform == "linux":
             libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
-            if os.getppid() != self._worker:
+            if os.getppid() != self.parent:
                 os._exit(1)
         if self.mechanisms:
             libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)

@@ -1,6 +1,7 @@
 """The limits that have no flag."""
 
 OUTPUT_BYTES = 8 << 20
+MESSAGE_BYTES = 256 << 20  # One call or answer between the tests and a program, encoded.
 FILE_BYTES = 16 << 20
 SCRATCH_BYTES = 64 << 20
 SCRATCH_ENTRIES = 4096

@@ -7,9 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from . import child, judge
+from .forker import Forker
 from .jail import Jail
 from .limits import FILE_BYTES
 from .verdicts import verdict_of
+
+_OUTPUT = "output.txt"
 
 
 def check_syntax(sources: list[str], jail: Jail) -> dict[str, Any]:
@@ -19,9 +22,16 @@ def check_syntax(sources: list[str], jail: Jail) -> dict[str, Any]:
     return {"errors": errors, "detail": verdict_of(ending, b"", jail)[1]}
 
 
-def run_python(code: str, text: str, jail: Jail) -> dict[str, Any]:
+def run_python(code: str, text: str, jail: Jail, forker: Forker) -> dict[str, Any]:
     """As `run`, with `random` left unseeded."""
-    return run(lambda: judge.run_script(code, "", seeded=False), text, jail)
+
+    def execute(stdin: bytes) -> child.Ending:
+        def start(streams: list[int]) -> list[child.Process]:
+            return [forker.start("script", {"code": code, "stdin": stdin}, streams)]
+
+        return child.supervise(jail, start, stdin, output_file=_OUTPUT)
+
+    return _reply(execute, text, jail)
 
 
 def run(
@@ -31,17 +41,21 @@ def run(
     explained: Callable[[child.Ending], child.Ending] = lambda ending: ending,
 ) -> dict[str, Any]:
     """The input is also in `input.txt`, and an `output.txt` replaces what was printed."""
-    stdin = text.encode(errors="replace")
-    if len(stdin) > FILE_BYTES:
+
+    def execute(stdin: bytes) -> child.Ending:
+        def program() -> None:
+            judge.leave_input(stdin)
+            start()
+
+        return explained(child.run(jail, program, stdin, output_file=_OUTPUT))
+
+    return _reply(execute, text, jail)
+
+
+def _reply(execute: Callable[[bytes], child.Ending], text: str, jail: Jail) -> dict[str, Any]:
+    if len(stdin := text.encode(errors="replace")) > FILE_BYTES:
         detail = f"its input is over {FILE_BYTES >> 20} MB"
         return {"verdict": "error", "detail": detail, "output": ""}
-
-    def program() -> None:
-        with open("input.txt", "wb") as file:
-            file.write(stdin)
-        start()
-
-    ending = child.run(jail, program, stdin, output_file="output.txt")
-    verdict, detail = verdict_of(explained(ending), b"", jail)
+    verdict, detail = verdict_of(ending := execute(stdin), b"", jail)
     output = "" if ending.breach else ending.output.decode(errors="replace")
     return {"verdict": verdict, "detail": detail, "output": output}

@@ -1,4 +1,4 @@
-"""The worker's main loop: greet with what holds, then fork one process for each request."""
+"""The worker's main loop: greet with what holds, then answer each request in turn."""
 
 from __future__ import annotations
 
@@ -13,13 +13,10 @@ import sys
 import warnings
 from typing import Any
 
-from . import child, judge, scratch, scripts
+from . import child, scratch, scripts
 from .jail import Jail
-from .ledger import BEGUN, ERROR, RESULT, Ledger
-from .limits import ERROR_CHARACTERS
 from .probe import probe
-from .text import clipped, printable
-from .verdicts import PASSED, reported_failure, verdict_of
+from .runs import Python
 
 # What generated programs import most, so that each finds it loaded.
 _WARM = "bisect cmath collections copy datetime functools heapq itertools operator string typing"
@@ -43,6 +40,7 @@ def serve(setup: str, folder: str) -> None:
         jail = Jail(folder, **limits)
         cleanup.callback(jail.close)
         _prepare_interpreter(jail)
+        python = None if runtime else cleanup.enter_context(contextlib.closing(Python(jail)))
         # Streams of their own, so that programs inherit `sys.stdin` and `sys.stdout` untouched.
         requests = cleanup.enter_context(open(0, "rb", closefd=False))
         _send({"platform": sys.platform, "guards": probe(jail)})
@@ -54,23 +52,20 @@ def serve(setup: str, folder: str) -> None:
             request = json.loads(line)
             if runtime:
                 _send(runtime.answer(request, jail))
-            elif "sources" in request:
-                _send(scripts.check_syntax(request["sources"], jail))
-            elif "script" in request:
-                _send(scripts.run_python(request["script"]["code"], request["stdin"], jail))
-            else:
-                _send(_answer(request, jail))
+            elif python:
+                _send(_answer(request, python, jail))
 
 
 def _prepare_interpreter(jail: Jail) -> None:
     for name in _WARM.split():
         importlib.import_module(name)
-    judge.warm_up()
     for name in [name for name in sys.modules if name.split(".")[0] == __package__]:
         del sys.modules[name]
     os.environ.pop("LD_LIBRARY_PATH", None)
     os.environ.update(HOME=jail.scratch, TMPDIR=jail.scratch)
     sys.argv[:] = ["solution.py"]
+    if hasattr(sys, "set_int_max_str_digits"):  # Answers can be longer, and time has its own limit.
+        sys.set_int_max_str_digits(0)
     warnings.simplefilter("ignore", SyntaxWarning)
     gc.freeze()  # A collection in a program would otherwise copy all of the worker's pages.
 
@@ -80,52 +75,11 @@ def _send(message: dict[str, Any]) -> None:
         replies.write(json.dumps(message).encode() + b"\n")
 
 
-def _answer(request: dict[str, Any], jail: Jail) -> dict[str, Any]:
-    code, setup, is_script = request["code"], request["setup"], "stdin" in request
-    token = b"" if is_script else os.urandom(16).hex().encode()
-    tests = request.get("tests", [])
-
-    def program() -> None:
-        if is_script:
-            judge.run_script(code, setup, ledger)
-        else:
-            judge.run_tests(code, setup, tests, token, ledger)
-
-    stdin = request.get("stdin", "").encode(errors="replace")
-    with Ledger(len(tests)) as ledger:
-        most_output = request["output_bytes"]
-        ending = child.run(jail, program, stdin, most_output, is_decided=ledger.is_decided)
-        verdict, detail = verdict_of(ending, token, jail)
-        reply = {"verdict": verdict, "detail": detail, "seconds": ending.seconds}
-        if verdict == "passed":
-            return {**reply, "output": ending.output.decode(errors="replace") if is_script else ""}
-        results = _results(ledger, token, (verdict, detail), len(tests), jail)
-        return {**reply, "tests": results, "error": _error(ledger, jail) or detail}
-
-
-def _results(
-    ledger: Ledger, token: bytes, first: tuple[str, str], count: int, jail: Jail
-) -> list[tuple[str, str]]:
-    """The verdict and detail of each test that ran, in a run whose `first` failure is given.
-
-    That goes to the first test not noted as passed, or if a limit was found broken late, the last.
-    """
-    if not count or not ledger.entries(BEGUN):
-        return []
-    noted = ledger.entries(RESULT)[:count]
-    results = [
-        PASSED if entry == token else reported_failure(entry, jail) or first for entry in noted
-    ]
-    index = next((i for i, entry in enumerate(noted) if entry != token), len(noted))
-    index = min(index, count - 1)
-    return [*results[:index], first, *results[index + 1 :]]
-
-
-def _error(ledger: Ledger, jail: Jail) -> str:
-    """The traceback, in which a library's file is named from its folder in `sys.path`."""
-    text = b"".join(reversed(ledger.entries(ERROR))).decode(errors="replace").rstrip()
-    if os.sep in text:
-        for folder in sorted(filter(os.path.isabs, sys.path), key=len, reverse=True):
-            text = text.replace(folder + os.sep, "")
-        text = text.replace(jail.scratch, ".")
-    return printable(clipped(text, ERROR_CHARACTERS))
+def _answer(request: dict[str, Any], python: Python, jail: Jail) -> dict[str, Any]:
+    if "sources" in request:
+        return scripts.check_syntax(request["sources"], jail)
+    if "script" in request:
+        return scripts.run_python(
+            request["script"]["code"], request["stdin"], jail, python.programs
+        )
+    return python.run_case(request) if "stdin" in request else python.run_tests(request)

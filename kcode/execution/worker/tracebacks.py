@@ -21,47 +21,74 @@ _REPEATS = 3  # As many of one frame in a row as Python prints.
 _LINE_CHARACTERS = 500
 
 
-def parts(error: BaseException, sources: dict[str, str]) -> Iterator[str]:
+Place = tuple[str, int, str, int]
+"""A frame's file, line and function, and how many times in a row it occurs."""
+
+
+def parts(error: BaseException | None, sources: dict[str, str], skip: int = 0) -> Iterator[str]:
     """The text of the exception, then that of each which led to it. `sources` is by file name.
 
     They come one at a time, so that a `__str__` which never returns costs only those after it.
     """
     seen: list[int] = []
     link = ""
-    while id(error) not in seen and len(seen) < LINKED_EXCEPTIONS:
+    while error is not None and id(error) not in seen and len(seen) < LINKED_EXCEPTIONS:
         seen.append(id(error))
-        yield clipped(_frames(error, sources) + _ending(error, sources), ERROR_CHARACTERS) + link
+        if len(seen) > skip:
+            text = _frames(error, sources) + _ending(error, sources)
+            yield clipped(text, ERROR_CHARACTERS) + link
         if error.__cause__ is not None:
             error, link = error.__cause__, _CAUSE
         elif error.__context__ is not None and not error.__suppress_context__:
             error, link = error.__context__, _CONTEXT
 
 
-def _frames(error: BaseException, sources: dict[str, str]) -> str:
-    places, counts, trace = [("", 0, "")], [0], error.__traceback__
+def places(error: BaseException) -> list[Place]:
+    """Its frames, outermost first, with any in the other process and none of the worker's."""
+    found: list[Place] = []
+    trace = error.__traceback__
     while trace:
         code = trace.tb_frame.f_code
-        if (place := (code.co_filename, trace.tb_lineno, code.co_name)) == places[-1]:
-            counts[-1] += 1
-        elif not code.co_filename.startswith(_WORKER):
-            places.append(place)
-            counts.append(1)
+        place = (code.co_filename, trace.tb_lineno or 0, code.co_name)
+        if found and place == found[-1][:3]:
+            found[-1] = (*place, found[-1][3] + 1)
+        elif not code.co_filename.startswith(_WORKER) and not _is_runner(code.co_filename):
+            found.append((*place, 1))
         trace = trace.tb_next
-    texts = {place: _frame(*place, sources) for place in set(places[1:])}
+    return [*found, *vars(error).get("_kcode_frames", ())]
+
+
+def message(error: BaseException) -> str:
+    """`str(error)`, if that works."""
+    try:
+        return str(error)
+    except BaseException:
+        return "<exception str() failed>"
+
+
+def _is_runner(file: str) -> bool:
+    return "/_pytest/" in file or "/pluggy/" in file or file.endswith("/unittest/case.py")
+
+
+def _frames(error: BaseException, sources: dict[str, str]) -> str:
+    found = places(error)
+    texts = {place[:3]: "" for place in found}
+    texts = {place: _frame(*place, sources) for place in texts}
     lines = ["Traceback (most recent call last):\n"] if texts else []
-    for place, count in zip(places[1:], counts[1:]):  # noqa: B905
-        lines.append(texts[place] * min(count, _REPEATS))
+    for file, line, function, count in found:
+        lines.append(texts[file, line, function] * min(count, _REPEATS))
         if (more := count - _REPEATS) > 0:
             lines.append(f"  [Previous line repeated {more} more time{'s' * (more > 1)}]\n")
     return "".join(lines)
 
 
 def _frame(file: str, line: int, function: str, sources: dict[str, str]) -> str:
-    text = clipped(_source_line(file, line, sources).strip(), _LINE_CHARACTERS)
+    text = clipped(source_line(file, line, sources).strip(), _LINE_CHARACTERS)
     return f'  File "{file}", line {line}, in {function}\n' + (f"    {text}\n" if text else "")
 
 
-def _source_line(file: str, line: int | None, sources: dict[str, str]) -> str:
+def source_line(file: str, line: int | None, sources: dict[str, str]) -> str:
+    """Empty if there is none."""
     lines = sources.get(file, "").replace("\r\n", "\n").replace("\r", "\n").split("\n")
     return lines[line - 1] if line and 0 < line <= len(lines) else ""
 
@@ -73,19 +100,19 @@ def _ending(error: BaseException, sources: dict[str, str]) -> str:
         name = f"{kind.__module__}.{name}"
     try:
         if isinstance(error, SyntaxError) and error.lineno:
-            place, message = _syntax_place(error, sources), str(error.msg)
+            place, text = _syntax_place(error, sources), str(error.msg)
         else:
-            message = str(error)
+            text = str(error)
         notes = "".join(f"{note}\n" for note in vars(error).get("__notes__", ()))
     except BaseException:
-        message, notes = "<exception str() failed>", ""
-    return f"{place}{name}{': ' if message else ''}{message}\n{notes}"
+        text, notes = "<exception str() failed>", ""
+    return f"{place}{name}{': ' if text else ''}{text}\n{notes}"
 
 
 def _syntax_place(error: SyntaxError, sources: dict[str, str]) -> str:
     file = error.filename or "<string>"
     place = f'  File "{file}", line {error.lineno}\n'
-    line = _source_line(file, error.lineno, sources) or error.text or ""
+    line = source_line(file, error.lineno, sources) or error.text or ""
     if text := line.strip():
         place += f"    {clipped(text, _LINE_CHARACTERS)}\n"
         column = (error.offset or 0) - (len(line) - len(line.lstrip()))

@@ -20,6 +20,8 @@ def verdict_of(ending: child.Ending, token: bytes, jail: Jail) -> tuple[str, str
         return PASSED
     if reported := reported_failure(ending.report, jail):
         return reported
+    if ending.status == -signal.SIGPROF:
+        return "timeout", "one call took longer than the tests allow"
     if ending.status < 0:
         return "error", f"ended by signal {-ending.status} ({signal.strsignal(-ending.status)})"
     early = " before the tests had ended" if token else ""
@@ -28,7 +30,9 @@ def verdict_of(ending: child.Ending, token: bytes, jail: Jail) -> tuple[str, str
 
 def reported_failure(report: bytes, jail: Jail) -> tuple[str, str] | None:
     """The failure that the judge wrote, if it is one."""
-    verdict, _, detail = report[:DETAIL_BYTES].decode(errors="replace").partition(" ")
+    verdict, _, detail = (
+        report[:DETAIL_BYTES].partition(b"\0")[0].decode(errors="replace").partition(" ")
+    )
     if verdict == "out_of_memory":
         return verdict, f"asked for more than {jail.memory_mb} MB"
     if verdict in _REPORTED:

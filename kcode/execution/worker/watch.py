@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 
@@ -18,16 +19,19 @@ class Watch:
     So a loaded machine changes no verdict, and a program that sleeps still ends.
     """
 
-    def __init__(self, pid: int, jail: Jail) -> None:
-        self._pid, self._jail = pid, jail
+    def __init__(self, pids: list[int], jail: Jail) -> None:
+        self._pids, self._jail = pids, jail
+        self._used = dict.fromkeys(pids, 0.0)
         self._looked = time.monotonic()
         self._age = self._asleep = 0.0
         self._seconds, self._most_asleep = jail.seconds, max(jail.seconds, 1)
+        self._most_together = float("inf")
         self._most_unwatched = 3 * jail.seconds + 2
 
-    def allow_only(self, more: float, used: float) -> None:
-        """Leaves `more` seconds of each kind to a program that has `used` that much CPU time."""
-        self._seconds = min(self._seconds, used + more)
+    def allow_only(self, more: float) -> None:
+        """Leaves `more` seconds of each kind."""
+        self._look()
+        self._most_together = sum(self._used.values()) + more
         self._most_asleep = self._asleep + more
         self._most_unwatched = self._age + 3 * more
 
@@ -38,19 +42,19 @@ class Watch:
             return None
         self._looked = now
         self._age += min(elapsed, 1)  # In a longer gap, the whole job was suspended.
-        try:
-            process = _status(f"/proc/{self._pid}")
-            threads = os.listdir(f"/proc/{self._pid}/task")
-        except OSError:  # No /proc, as on macOS: the wall clock is all there is to go by.
-            if self._age > self._most_unwatched:
-                return "timeout", f"still running after {self._most_unwatched:g} s"
-        else:
-            if (int(process[11]) + int(process[12])) / os.sysconf("SC_CLK_TCK") > seconds:
+        before = sum(self._used.values())
+        if threads := self._look():
+            used = sum(self._used.values())
+            if max(self._used.values()) > seconds or used > self._most_together:
                 return out_of_time(seconds)
-            if len(threads) > self._jail.threads:
+            if max(map(len, threads)) > self._jail.threads:
                 return "error", f"ran more than {self._jail.threads} threads"
-            if not any(self._is_working(thread) for thread in threads):
+            # Two processes that take turns can each be seen waiting for the other.
+            is_working = len(threads) > 1 and used > before
+            if not is_working and not any(_is_working(each) for some in threads for each in some):
                 self._asleep += min(elapsed, 2 * INTERVAL)  # A longer gap is the worker's own.
+        elif self._age > self._most_unwatched:  # No /proc, as on macOS: only the wall clock.
+            return "timeout", f"still running after {self._most_unwatched:g} s"
         if self._asleep > self._most_asleep:
             return "timeout", f"slept or waited for more than {self._most_asleep:g} s"
         if self._age > limits.longest_wait(seconds):
@@ -59,12 +63,15 @@ class Watch:
             return OVERFULL
         return None
 
-    def _is_working(self, thread: str) -> bool:
-        """Running, queued for a core, or waiting for the disk."""
-        try:
-            return _status(f"/proc/{self._pid}/task/{thread}")[0] in (b"R", b"D")
-        except OSError:
-            return False
+    def _look(self) -> list[list[str]]:
+        """Notes the CPU time of each process that is there, and gives its threads' folders."""
+        threads = []
+        for pid in self._pids:
+            with contextlib.suppress(OSError):
+                status, folder = _status(f"/proc/{pid}"), f"/proc/{pid}/task"
+                self._used[pid] = (int(status[11]) + int(status[12])) / os.sysconf("SC_CLK_TCK")
+                threads.append([f"{folder}/{thread}" for thread in os.listdir(folder)])
+        return threads
 
 
 OVERFULL = (
@@ -77,6 +84,14 @@ OVERFULL = (
 def out_of_time(seconds: float) -> tuple[str, str]:
     """The breach of the CPU limit."""
     return "timeout", f"used more than {seconds:g} s of CPU time"
+
+
+def _is_working(thread: str) -> bool:
+    """Running, queued for a core, or waiting for the disk."""
+    try:
+        return _status(thread)[0] in (b"R", b"D")
+    except OSError:
+        return False
 
 
 def _status(folder: str) -> list[bytes]:

@@ -1,0 +1,144 @@
+"""Processes that fork programs and tests for the worker, and never learn what any of them is.
+
+The worker reads every task and every output, so a fork of it would hold them in its memory. A
+forker leaves it before the first request. It is sent only descriptors, and its child reads a job
+from one of them once it is in the jail.
+"""
+
+from __future__ import annotations
+
+import _socket  # `socket` is slow to import.
+import contextlib
+import gc
+import marshal
+import os
+import random
+import signal
+import struct
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, NoReturn
+
+from . import child, libc
+from .jail import Jail
+
+JOB = 4
+"""The descriptor. Those before it are a child's streams."""
+
+_MOST_DESCRIPTORS = 7
+_NUMBERS = struct.Struct("qd")  # A pid, or a status and CPU seconds.
+_MISSING = -1
+
+
+class Missing(Exception):
+    """A forker could not import what it is there for."""
+
+
+class Forker:
+    """`tasks` has by name the functions that a child can run on its job.
+
+    `within(serve)` is called in the forker when it is first needed, and calls `serve` unless
+    it lacks a package.
+    """
+
+    def __init__(
+        self,
+        jail: Jail,
+        tasks: dict[str, Callable[[Any], object]],
+        within: Callable[[Callable[[], object]], object] = lambda serve: serve(),
+    ) -> None:
+        self._jail, self._tasks = jail, tasks
+        self._socket, theirs = _socket.socketpair()
+        if (pid := os.fork()) == 0:
+            self._socket = theirs
+            self._live(within)
+        self._pid = pid
+        theirs.close()
+
+    def start(self, task: str, job: Any, streams: list[int], preload: str = "") -> Forked:
+        """The child has `streams` as its first descriptors, but with the job put in at `JOB`."""
+        source = child.input_file(marshal.dumps((task, job)), self._jail.folder)
+        try:
+            descriptors = [*streams[:JOB], source, *streams[JOB:]]
+            rights = struct.pack(f"{len(descriptors)}i", *descriptors)
+            message = preload.encode() + b"\n"
+            self._socket.sendmsg([message], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
+        finally:
+            os.close(source)
+        return Forked(self._socket)
+
+    def close(self) -> None:
+        """Ends it, and with it any child."""
+        os.kill(self._pid, signal.SIGKILL)
+        os.waitpid(self._pid, 0)
+
+    def _live(self, within: Callable[[Callable[[], object]], object]) -> NoReturn:
+        try:
+            if sys.platform == "linux":
+                libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
+            self._jail.parent = os.getpid()
+            nothing = os.open(os.devnull, os.O_RDWR)
+            os.dup2(nothing, 0)  # The worker's requests and replies.
+            os.dup2(nothing, 1)
+            while os.dup(nothing) < _MOST_DESCRIPTORS:  # So that none arrives where it must go.
+                pass
+            if self._socket.recv(1, _socket.MSG_PEEK):
+                within(self._serve)
+                self._serve(can_fork=False)
+        except BaseException as error:
+            print(f"a forker failed: {error!r}", file=sys.stderr, flush=True)
+        finally:
+            os._exit(1)
+
+    def _serve(self, can_fork: bool = True) -> NoReturn:
+        gc.freeze()  # A collection in a child would otherwise copy all of these pages.
+        room = _socket.CMSG_SPACE(4 * _MOST_DESCRIPTORS)
+        while True:
+            preload, rights, _, _ = self._socket.recvmsg(100, room)
+            if not preload:
+                os._exit(0)
+            descriptors = list(memoryview(rights[0][2]).cast("i"))
+            if (name := preload.decode().strip()) and name not in sys.modules:
+                with contextlib.suppress(Exception):  # The tests meet the same error.
+                    import_module(name)
+                gc.freeze()
+            if (pid := os.fork() if can_fork else _MISSING) == 0:
+                child.become(self._jail, self._do_job, descriptors)
+            for descriptor in descriptors:
+                os.close(descriptor)
+            self._socket.send(_NUMBERS.pack(pid, 0))
+            if can_fork:
+                self._socket.send(_NUMBERS.pack(*child.reap(pid, 0) or ()))
+
+    def _do_job(self) -> None:
+        data = os.read(JOB, os.fstat(JOB).st_size)
+        os.close(JOB)
+        task, job = marshal.loads(data)
+        del data
+        random.seed(0)
+        self._tasks[task](job)
+
+
+class Forked:
+    """A forker's child, as a `child.Process`."""
+
+    def __init__(self, socket: Any) -> None:
+        self._socket = socket
+        self.wakers = [socket.fileno()]
+        if (pid := self._receive(0)[0]) == _MISSING:
+            raise Missing
+        self.pid = pid
+
+    def ended(self, waits: bool) -> tuple[int, float] | None:
+        """The status and CPU seconds, once."""
+        try:
+            return self._receive(0 if waits else _socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return None
+
+    def _receive(self, flags: int) -> tuple[int, float]:
+        if not (data := self._socket.recv(_NUMBERS.size, flags)):
+            raise SystemExit("a forker has ended")
+        number, seconds = _NUMBERS.unpack(data)
+        return number, seconds

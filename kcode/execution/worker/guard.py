@@ -1,0 +1,268 @@
+"""The tests' end of the link, which believes nothing that the program says of its own answers.
+
+A handle is compared with plain data, and takes part in arithmetic with it, as the one plain value
+that its object stands for. That is worked out here, so the program never sees the other side.
+"""
+
+from __future__ import annotations
+
+import operator
+import os
+import re
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from . import exposure, spoiling, wire
+from .checks import Checks
+from .handles import COMPARISONS, OPERATORS, Handle, Mirror
+from .host import CONSOLE
+from .link import Link, loaded_class
+from .wire import Reader, Writer
+
+_STEERING = (
+    "unittest",
+    "_pytest",
+    "pytest",
+    "bdb",
+    "asyncio.exceptions",
+    "__main__",
+    "test_solution",
+)
+_HARMLESS = {
+    wire.name_of(kind): kind
+    for kind in (object, bool, type(None), map, filter, zip, types.GeneratorType, re.Match)
+}
+_PREDICATES = ("startswith", "endswith", "issubset", "issuperset", "isdisjoint", "equals")
+_ANSWERS = ("call", "apply", "getattr", "special", "await", "value")
+_LOOKS = ("value", "state", "ready", "surround", "seed", "story", "global")
+_CONSOLE_METHODS = ("write", "read", "readline", "__call__")
+
+
+class Guard(Link):
+    """`expects_stop` says that the tests look for a `StopIteration` from more than `next`."""
+
+    def __init__(self, checks: Checks, spoil: int, expects_stop: bool) -> None:
+        super().__init__(1)
+        self.constructors: set[int] = set()
+        """The ids of the classes that the tests name as classes."""
+        self._checks, self._spoil, self._expects_stop = checks, spoil, expects_stop
+        self._values: dict[int, Any] = {}  # By a handle's id, until the program next runs.
+        self._built: dict[int, Any] = {}  # Likewise, the call by which the tests made its object.
+        self._console = [getattr(module, name) for module, name in CONSOLE]
+        self._surroundings = self._surroundings_now()
+
+    def ask(self, verb: str, *values: Any, lends: bool = True) -> Any:
+        self._checks.contacts += 1
+        special = values[1] if verb == "special" else ""
+        if verb not in _LOOKS and special != "__hash__":
+            self._values.clear()
+        if verb not in _ANSWERS:
+            return super().ask(verb, *values, lends=lends)
+        if (now := self._surroundings_now()) != self._surroundings:
+            folder = now[1] * (now[1] != self._surroundings[1])
+            self._surroundings = now
+            super().ask("surround", now[0], folder, now[2])
+        files = spoiling.files() if self._spoil else {}
+        try:
+            result = super().ask(verb, *values, lends=lends)
+        except BaseException as error:
+            self._checks.note_effect(type(error).__name__)
+            if self._spoil == spoiling.TOO_LITTLE and verb == "call":
+                return None
+            if (
+                isinstance(error, StopIteration)
+                and special != "__next__"
+                and not self._expects_stop
+            ):
+                # It would end a `map` over the tests' inputs as if there were no more.
+                raise RuntimeError("the program raised StopIteration") from error
+            raise
+        if self._spoil:
+            spoiling.spoil_files(files)
+        return result if verb == "call" and type(result) is values[0] else self.answered(result)
+
+    def answered(self, value: Any) -> Any:
+        """Notes a value of the program's, and spoils it if that was asked for."""
+        if self._spoil and not callable(value):
+            value = spoiling.spoiled(value, self._spoil)
+        self._checks.note_answer(value)
+        return value
+
+    def call(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        result = super().call(function, arguments, keywords)
+        if id(function) in self.constructors and type(result) is function:
+            self._built[id(result)] = (function, arguments, keywords)
+        return result
+
+    def attribute(self, handle: Any, name: str) -> Any:
+        if name in _PREDICATES and _is_handle(handle) and id(handle) not in self._built:
+            return getattr(self._value(handle), name)
+        return super().attribute(handle, name)
+
+    def special(self, handle: Any, name: str, arguments: tuple[Any, ...]) -> Any:
+        if name in COMPARISONS:
+            return self._compare(handle, name, *arguments)
+        if name in OPERATORS:
+            return self._operate(handle, name, *arguments)
+        if name == "__contains__":
+            return self._contains(handle, *arguments)
+        if name == "__hash__" and (value := self._value(handle)) is not NotImplemented:
+            return hash(value)
+        return super().special(handle, name, arguments)
+
+    def special_methods(self, theirs: list[str]) -> list[str]:
+        equality = ["__eq__", "__ne__"] * ("__eq__" in theirs)
+        return [*super().special_methods(theirs), *equality]
+
+    def perform(self, verb: str, target: Any, *values: Any) -> Any:
+        if verb == "console":
+            return self._use_console(target, *values)
+        if self.owns(target) and exposure.allows(verb, target, values):
+            return super().perform(verb, target, *values)
+        refusal = AttributeError if verb.endswith("attr") else TypeError
+        raise refusal(f"a program cannot do that with the tests' {type(target).__name__}")
+
+    def lost(self, error: BaseException | None) -> NoReturn:
+        self._checks.end_without_program(error)
+
+    def same_class(self, module: str, name: str) -> type | None:
+        """Plain data's classes and exceptions, but none by which a test runner is told to skip."""
+        if (whole := f"{module.partition('._')[0]}.{name}") in wire.CLASSES:
+            return wire.class_named(whole)
+        kind = None if module.startswith(_STEERING) else loaded_class(module, name)
+        is_error = kind and issubclass(kind, BaseException)
+        if kind and is_error and not any(b.__module__.startswith(_STEERING) for b in kind.__mro__):
+            return kind if issubclass(kind, Exception) or kind in _EXITS else None
+        return _HARMLESS.get(whole)
+
+    def heard(self, verb: str, values: list[Any], changed: list[Any]) -> None:
+        for container in changed:
+            self._checks.note_effect(container)
+        if self._spoil:
+            for container in changed:
+                spoiling.spoil_in_place(container, self._spoil)
+            if verb == "call":
+                values[2:] = [spoiling.spoiled(value, self._spoil) for value in values[2:]]
+
+    def pack_other(self, value: Any, writer: Writer) -> Any:
+        if not isinstance(value, Mirror) and (name := exposure.library_name(value)):
+            return ["named", *name]
+        return super().pack_other(value, writer)
+
+    def unpack_other(self, packed: list[Any], reader: Reader) -> Any:
+        value = super().unpack_other(packed, reader)
+        self._built.pop(id(value), None)  # It is an answer now.
+        if packed[0] == "object" and packed[3:] and not self._spoil:
+            self._values[id(value)] = Reader(self.unpack_other).unpack(packed[3])
+        return value
+
+    def error_parts(self, error: BaseException) -> tuple[Any, ...]:
+        """A failed assert in a callback may quote an expected value."""
+        is_secret = isinstance(error, AssertionError) or not isinstance(error, Exception)
+        return ((), (), "", ()) if is_secret else super().error_parts(error)
+
+    def _value(self, handle: Any) -> Any:
+        if id(handle) not in self._values:
+            self._values[id(handle)] = self.ask("value", handle, lends=False)
+        value = self._values[id(handle)]
+        return NotImplemented if _is_handle(value) or value is None else value
+
+    def _compare(self, handle: Any, name: str, other: Any) -> Any:
+        value = self._value(handle)
+        plain = self._value(other) if _is_handle(other) else other
+        if value is not NotImplemented and plain is not NotImplemented:
+            return getattr(operator, name)(value, plain)
+        if not _is_handle(other):
+            return NotImplemented
+        if name in ("__eq__", "__ne__"):
+            return self._are_equal(handle, other) == (name == "__eq__")
+        return super().special(handle, name, (other,))
+
+    def _are_equal(self, first: Any, second: Any) -> bool:
+        """Their word, if their attributes bear it out and depend on what the tests put in."""
+        calls = [self._built.get(id(each)) for each in (first, second)]
+        states = [self._state(first), self._state(second)]
+        word = super().special(first, "__eq__", (second,))
+        if word is NotImplemented or not word:
+            return first is second
+        if first is second or (all(calls) and states[0] != states[1]):
+            return True  # No answer is in question: the test is one of `__eq__` itself.
+        is_blind = any(self._ignores(call, states[0]) for call in calls if call)
+        if states[0] != states[1] or is_blind:
+            name = type(first).__name__
+            self._checks.object(f"a {name} claims an equality that its attributes do not show")
+        return True
+
+    def _ignores(self, call: Any, state: Any) -> bool:
+        """Whether a class makes the same object from wrong arguments."""
+        function, arguments, keywords = call
+        for way in spoiling.WAYS:
+            wrong = tuple(spoiling.spoiled(value, way) for value in arguments)
+            named = {name: spoiling.spoiled(value, way) for name, value in keywords.items()}
+            try:
+                if self._state(super().call(function, wrong, named)) != state:
+                    return False
+            except Exception:
+                return False
+        return bool(arguments or keywords)
+
+    def _state(self, handle: Any) -> Any:
+        state = self.ask("state", handle, lends=False)
+        return state if type(state) is list else object()
+
+    def _operate(self, handle: Any, name: str, other: Any, *more: Any) -> Any:
+        """Only an object that the tests built gets a plain operand, and never one to subtract."""
+        is_built = id(handle) in self._built
+        if _is_handle(other) or (is_built and not name.endswith("sub__")):
+            result = super().special(handle, name, (other, *more))
+            if is_built and type(result) is type(handle):
+                self._built[id(result)] = None
+            return result
+        value = self._value(handle)
+        return NotImplemented if value is NotImplemented else _arithmetic(name, value, other)
+
+    def _contains(self, handle: Any, item: Any) -> bool:
+        if (value := self._value(handle)) is not NotImplemented:
+            return item in value
+        if _is_handle(item) or id(handle) in self._built:
+            return bool(super().special(handle, "__contains__", (item,)))
+        return item in iter(handle)
+
+    def _surroundings_now(self) -> tuple[tuple[bool, ...], str, int]:
+        now = (sys.stdin, sys.stdout, sys.stderr, input, print)
+        return tuple(map(operator.is_not, now, self._console)), _folder(), sys.getrecursionlimit()
+
+    def _use_console(self, name: str, method: str, arguments: Any, keywords: Any) -> Any:
+        [(module, name)] = [each for each in CONSOLE if each[1] == name]
+        target = getattr(module, name)
+        if type(method) is not str or method not in _CONSOLE_METHODS or target in self._console:
+            raise TypeError("the tests have not replaced it")
+        if method == "write" or name == "print":
+            self._checks.note_effect(arguments)
+            if self._spoil:
+                arguments = [spoiling.spoiled(value, self._spoil) for value in arguments]
+        function: Callable[..., Any] = target if module is not sys else getattr(target, method)
+        return function(*arguments, **keywords)
+
+
+_EXITS = (BaseException, SystemExit, KeyboardInterrupt, GeneratorExit)
+
+
+def _arithmetic(name: str, value: Any, other: Any) -> Any:
+    place = OPERATORS.index(name)
+    name = OPERATORS[place - place % 3]  # Each has its plain, reflected and in-place form.
+    operands = (other, value) if place % 3 == 1 else (value, other)
+    return divmod(*operands) if name == "__divmod__" else getattr(operator, name)(*operands)
+
+
+def _is_handle(value: Any) -> bool:
+    return isinstance(type(value), Mirror) and issubclass(type(value), Handle)
+
+
+def _folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:  # A test has removed it.
+        return ""

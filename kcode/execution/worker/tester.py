@@ -1,0 +1,72 @@
+"""Runs the setup and each test, in the tests' own process or in the program's."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import itertools
+import sys
+from collections.abc import Iterable, Iterator
+from types import ModuleType
+from typing import Any
+
+from . import pytests
+from .checks import Checks, is_from_program
+from .isolation import Isolation
+from .sharing import SharedChecks, Sharing
+
+globals()["__builtins__"] = dict(vars(builtins))  # A copy, as a program may change the real ones.
+
+
+def run(job: dict[str, Any]) -> None:
+    """`job` has a `Plan`'s fields and a `Program`'s, and the sources by name as `files`."""
+    checks = (SharedChecks if job["is_shared"] else Checks)(job)
+    place = (Sharing if job["is_shared"] else Isolation)(job, checks)
+    steps = tuple((name, checks.bound(code), tests) for name, code, tests in job["steps"])
+    place.load()
+    sys.modules["__main__"] = sys.modules["test_solution"] = place.module
+    tools = sys.modules["kcode_tests"] = ModuleType("kcode_tests")
+    vars(tools)["map"] = functools.partial(_answers, place)
+    namespace = vars(place.module)
+    for name, code, functions in steps:
+        checks.name = name
+        if name == "test 1":
+            checks.tell("begin")
+        earlier = pytests.prepare(namespace) if functions else {}
+        try:
+            place.before_test()
+            exec(code, namespace)
+        except BaseException as error:
+            if name == "setup" or not _is_own_exit(error):
+                checks.fail(error)
+        if functions and not checks.failure:
+            pytests.run(place, earlier, checks)
+        elif not functions:
+            place.after_test()
+        namespace["__name__"] = "__main__"
+        if name == "setup":
+            if checks.failure:
+                checks.end()
+            continue
+        if not functions or checks.failure:
+            checks.end_test()
+        checks.tell("next")
+    checks.end(sorted(checks.reached))
+
+
+def _is_own_exit(error: BaseException) -> bool:
+    """A test script may end with `sys.exit(0)`."""
+    return type(error) is SystemExit and not is_from_program(error) and error.code in (None, 0)
+
+
+def _answers(
+    place: Isolation | Sharing,
+    function: Any,
+    inputs: Iterable[Any],
+    seconds: Iterable[float] | None = None,
+) -> Iterator[Any]:
+    """`kcode_tests.map`: the function's answer to a copy of each tuple of arguments, when asked.
+
+    The run times out if a call takes more CPU time than the next of `seconds`.
+    """
+    return map(functools.partial(place.apply, function), inputs, seconds or itertools.repeat(0))
