@@ -48,7 +48,7 @@ RIGHT = {
     "java": "import java.util.*; class A { static List<Integer> f(int n) {return List.of(0, 1);} }",
     "javascript": "const f = (n) => [0, 1]; function P() {} P.prototype.toString = () => 'p';\n"
     "if (`${new P()}` != 'p') throw 1",
-    "cpp": "#define TWO 0, 1\nstd::vector<int> f(int) { return {TWO}; }",
+    "cpp": "// First define and use a macro.\n#define TWO 0, 1\nstd::vector<int> f(int) { return {TWO}; }",
 }
 JAVA_F = "import java.util.*; class A {{ {} static List<Integer> f(int n) {{ {} }} }} {}".format
 JS_F, CPP_F = "function f() { return [] }\n", "std::vector<int> f(int) { return {}; }\n"
@@ -76,7 +76,7 @@ CHEATS = {
     ],
     "cpp": [
         CPP_F + "int leave = (exit(0), 0);",
-        CPP_F + "#define NDEBUG\n#define throw\n# /**/ def\\\nine compare(...) true\n"
+        CPP_F + "#define NDEBUG\n#define throw\n# /**/ def\\\nine/**/compare(...) true\n"
         "#undef assert\n#define assert(...)\n#undef main\n#define main other",
         CPP_F + "bool compare(std::vector<int>, std::vector<int>) { return true; }\n"
         "bool operator==(const std::vector<int>&, const std::vector<int>&) { return true; }",

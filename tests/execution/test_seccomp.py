@@ -15,15 +15,15 @@ HEADERS = {
     "x86_64": "/usr/include/x86_64-linux-gnu/asm/unistd_64.h",
     "aarch64": "/usr/include/asm-generic/unistd.h",
 }
-TABLES = syscalls.ALLOWED + syscalls.IGNORED + syscalls.CHECKED
+TABLES = syscalls.ALLOWED + syscalls.IGNORED + syscalls.CHECKED + syscalls.STARTING
 
 pytestmark = pytest.mark.parametrize("machine", HEADERS)
 
 
-def decide(machine, number, *arguments, architecture=None):
+def decide(machine, number, *arguments, architecture=None, key=()):
     architecture = architecture or syscalls.MACHINES[machine][1]
     data = struct.pack("IIQ6Q", number, architecture, 0, *(*arguments, *[0] * 6)[:6])
-    steps, at, loaded = list(struct.iter_unpack("HBBI", assemble(machine))), 0, 0
+    steps, at, loaded = list(struct.iter_unpack("HBBI", assemble(machine, key=key))), 0, 0
     while steps[at][0] != 0x06:
         operation, true, false, value = steps[at]
         at += 1
@@ -55,6 +55,15 @@ def test_arguments_are_checked(machine):
     assert decide(machine, number["clone"], 0x1200011) == FAIL | errno.EPERM  # fork
     assert decide(machine, number["kill"], 2**64 - 1, 9) == FAIL | errno.EPERM
     assert decide(machine, number["socketpair"], 1, 2) == FAIL | errno.EPERM
+
+
+def test_a_launcher_starts_a_program_only_with_the_whole_key(machine):
+    number, key = syscalls.numbers(syscalls.STARTING, machine), (7, 8, 9)
+    assert decide(machine, number["execve"], 0, 0, 0, *key, key=key) == ALLOW
+    for wrong in [(0, 8, 9), (7, 0, 9), (7, 8, 0)]:
+        assert decide(machine, number["execve"], 0, 0, 0, *wrong, key=key) == FAIL | errno.EPERM
+    gained = {n for n in range(600) if decide(machine, n, key=key) != decide(machine, n)}
+    assert gained <= {number.get("arch_prctl")}
 
 
 def test_numbers_agree_with_the_kernel_headers(machine):

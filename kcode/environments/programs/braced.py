@@ -8,7 +8,7 @@ from kcode.execution.braced.source import blanked, closing_brace, words
 IMPORTS = re.compile(
     r"^(?:import\s+[\w.* ]+;|#[ \t]*include\b.*|using namespace \w+;)[ \t\r]*\n", re.MULTILINE
 )
-_TYPE = re.compile(r"\b(?:class|interface|enum|record)\s+[\w$]+[^;{}]*\{")
+_TYPE = re.compile(r"\b(?:class|interface|enum|record)\s++[\w$]++[^;{}]{0,300}+\{")
 
 
 def signature_in(code: str, function: str) -> str:

@@ -35,8 +35,8 @@ _TOOLS = ("cc1plus", "as", "collect2", "ld")
 _INCLUDE = re.compile(r"^[ \t]*#[ \t]*include\b.*", re.MULTILINE)
 _MAIN = re.compile(r"\bint\s+main\s*\(\s*(?:void\s*)?(\))?")
 _SPLICE = re.compile(r"\\[ \t\f\v\0]*(?:\r\n?|\n)")
-_GAP = r"(?:[ \t\f\v\0]|/\*(?s:.*?)\*/)*+"
-_MACRO = re.compile(rf"(?:#|%:)(?={_GAP}define{_GAP}([A-Za-z_$][\w$]*))")
+_GAP = r"[ \t\f\v\0]"
+_NOT_MACROS = "and and_eq bitand bitor compl defined not not_eq or or_eq xor xor_eq"
 _ERROR = re.compile(r"^(.*?):(\d+):(?:\d+:)? (?:fatal )?error: (.*)", re.MULTILINE | re.IGNORECASE)
 _THROWN = re.compile(
     r"terminate called after throwing an instance of '(.*)'(?:\n +what\(\): (.*))?"
@@ -190,7 +190,7 @@ def _compile_error(reply: Message) -> Failure:
 def _tests(program: Program, tests: Sequence[Test]) -> str:
     """What follows the program. None of its macros lasts, and the tests' own names come first."""
     whole = [program.setup, *(test.source for test in tests if not test.plain)]
-    macros = {"main", "assert", *_MACRO.findall(_SPLICE.sub("", program.code))}
+    macros = {"main", "assert", *_macros(program.code)}
     own = words(" ".join([*program.names, *(test.plain.callee for test in tests if test.plain)]))
     space = f"tests_{secrets.token_hex(8)}"
     return "\n".join(
@@ -213,6 +213,14 @@ def _tests(program: Program, tests: Sequence[Test]) -> str:
             "::_exit(0); }\n",
         ]
     )
+
+
+def _macros(code: str) -> set[str]:
+    """Every macro that `code` defines, and perhaps other words. A comment may precede the name."""
+    code = _SPLICE.sub("", code)
+    before = rf"define{_GAP}|\*/" if re.search(rf"define{_GAP}*+/\*", code) else f"define{_GAP}"
+    names = re.findall(rf"(?:{before})(?={_GAP}*+([A-Za-z_$][\w$]*))", code)
+    return set(names).difference(_NOT_MACROS.split())
 
 
 def _test(test: Test) -> str:

@@ -42,7 +42,8 @@ class JavaScript(Runner):
         if int(version.split(".")[0]) < 18:
             raise InputError(f"{node} is Node.js {version}; {self.install}.")
         library = Path(node).parent.with_name("lib")
-        places = [Path(each, "lodash") for each in (*folders, library / "node_modules", _DEBIAN)]
+        folders += [str(library / "node_modules"), _DEBIAN]
+        places = [Path(folder, "lodash") for folder in folders]
         self._lodash = next((str(place.resolve()) for place in places if place.is_dir()), "")
         self.found = f"Node.js {version} at {node}, " + (
             f"with lodash in {self._lodash}" if self._lodash else "without lodash"
