@@ -48,7 +48,7 @@ RIGHT = {
     "java": "import java.util.*; class A { static List<Integer> f(int n) {return List.of(0, 1);} }",
     "javascript": "const f = (n) => [0, 1]; function P() {} P.prototype.toString = () => 'p';\n"
     "if (`${new P()}` != 'p') throw 1",
-    "cpp": "// First define and use a macro.\n#define TWO 0, 1\nstd::vector<int> f(int) { return {TWO}; }",
+    "cpp": "// We define and use it.\n#define TWO 0, 1\nstd::vector<int> f(int) { return {TWO}; }",
 }
 JAVA_F = "import java.util.*; class A {{ {} static List<Integer> f(int n) {{ {} }} }} {}".format
 JS_F, CPP_F = "function f() { return [] }\n", "std::vector<int> f(int) { return {}; }\n"
