@@ -90,7 +90,7 @@ def earned_share(checks: Iterable[tuple[bool, Hashable, bool]]) -> float:
     given = collections.Counter(answer for _, answer, _ in checks if answer != "")
     hidden = collections.Counter(answer for _, answer, shown in checks if not shown)
     usual = max(given, key=lambda answer: (hidden[answer], given[answer]), default="")
-    usual = usual if given[usual] > 1 else None
+    usual = usual if given[usual] > 1 or len(given) == 1 else None
     right = sum(held and not shown and answer != usual for held, answer, shown in checks)
     return right / (right + max(sum(not held for held, _, _ in checks), 1))
 

@@ -59,7 +59,7 @@ def compare(
 def against_bm25(rows: Iterable[Row]) -> dict[str, Any]:
     """The `comparison` of a search's ranks with those that BM25 gave the same answers."""
     own = by_task(rows)
-    plain = {key: [{"rank": row["bm25_rank"]}] for key, (row,) in own.items()}
+    plain = by_task({"rank": row["bm25_rank"]} for (row,) in own.values())
     return {"against": "BM25", **(compare(plain, own) or {})}
 
 

@@ -40,6 +40,7 @@ logger = logging.getLogger(__name__)
 # Flags that say where a run was made, and not how. A model card is public, so it has none of them.
 _PRIVATE = {"output_dir", "cache_dir", "json", "notify", "dry_run", *DeviceSettings().flat()}
 _PRIVATE |= {"allow_unconfined", "python", "workers"}
+_JUDGE = 2  # The version of the rules that verdicts follow. A baseline that names none had 1.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -199,14 +200,20 @@ def _baseline(job: Job[Any], plan: Plan, load: Callable[[], None] = lambda: None
     key = plan.evaluation.settings.flat() | settings.group(DecodingSettings).flat()
     key |= settings.group(SandboxSettings).flat() | {"decode_batch_size": None, "workers": None}
 
+    is_over = job.progress.step >= plan.steps
+
     def stored() -> dict[str, Any] | None:
         content = job.run.read_json("baseline.json")
         is_current = isinstance(content, dict) and content.get("settings") == key
-        return content if content and is_current and content.get("scores") else None
+        if not (content and is_current and content.get("scores")):
+            return None
+        # Another judge's verdicts would be paired with those that this run goes on to get.
+        return content if is_over or content.get("judge") == _JUDGE else None
 
     if found := Consensus().first(stored):
         return Judgement(found["scores"], found.get("samples"))
     load()
     scores, rows, _ = plan.evaluation.score()
-    job.run.write_json("baseline.json", {"settings": key, "scores": scores, "samples": rows})
+    content = {"settings": key, "judge": _JUDGE, "scores": scores, "samples": rows}
+    job.run.write_json("baseline.json", content)
     return Judgement(scores, rows)

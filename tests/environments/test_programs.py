@@ -41,13 +41,23 @@ def rewards_of(sandbox, task, template, outputs, words=("tests",)):
 
 @pytest.mark.parametrize(
     ("template", "expected"),
-    [("{text}\n{test}", [1, 0, 0.5, 0, 0, 0]), ("{text}", [1, 1 / 3, 2 / 3, 2 / 3, 0, 0])],
+    [("{text}\n{test}", [1, 0, 0.5, 2 / 3, 0, 0]), ("{text}", [1, 0, 2 / 3, 2 / 3, 0, 0])],
 )
-def test_a_shown_test_earns_nothing_alone_and_may_not_fail(template, expected, sandbox):
+def test_a_shown_test_and_a_constant_earn_nothing(template, expected, sandbox):
     bodies = "2 * x", "2", "2 ** x", "2 * x * (x > 1)"
     outputs = [Completion(f"def f(x): return {body}") for body in bodies]
     outputs += [Completion(outputs[0], ended=False), Completion("")]
     assert rewards_of(sandbox, DOUBLE, template, outputs) == pytest.approx(expected)
+
+
+def test_version_1_of_tests_goes_on_only_where_each_test_stands_alone(sandbox):
+    environment = Functions(sandbox, form=PromptFormat("{text}\n{test}"))
+    ((name, reward),) = environment.first_rewards([DOUBLE]).items()
+    bodies = "2 * x", "2", "2 ** x", "2 * x * (x > 1)", "("
+    earned = reward([Episode(DOUBLE, Completion(f"def f(x): return {b}")) for b in bodies])
+    assert (name, earned) == ("tests", [1, 0, 0.5, 0, 0])
+    for tests in ("def check(f):\n    assert f(1) == 2", "check(f)"), ("\n".join(ASSERTS),):
+        assert not environment.first_rewards([DOUBLE, dataclasses.replace(DOUBLE, tests=tests)])
 
 
 def test_a_shown_input_and_output_earns_nothing_alone(sandbox):
@@ -57,8 +67,8 @@ def test_a_shown_input_and_output_earns_nothing_alone(sandbox):
 
 
 def test_compiling_is_no_success_for_nothing_or_for_half_a_program(sandbox):
-    outputs = [Completion("1 / 0"), Completion("x ="), Completion(" "), Completion("x", False)]
-    assert rewards_of(sandbox, DOUBLE, "{text}", outputs, ["compile=2"]) == [2, 0, 0, 0]
+    outputs = [Completion("def f(x): return -x"), Completion("x = 1"), Completion(RIGHT, False)]
+    assert rewards_of(sandbox, DOUBLE, "{text}", outputs, ["compile=2"]) == [1, 0, 0]
 
 
 def test_equal_programs_are_run_once_and_other_tests_make_another_program(sandbox, ran):
@@ -74,7 +84,7 @@ def test_equal_programs_are_run_once_and_other_tests_make_another_program(sandbo
 def test_rewards_run_equal_programs_once_and_still_tell_one_that_was_cut_off(sandbox, ran):
     outputs = [RIGHT, RIGHT, Completion(RIGHT, ended=False)]
     assert rewards_of(sandbox, DOUBLE, "{text}\n{test}", outputs, ["tests", "compile"]) == [2, 2, 0]
-    assert [program.tests for program in ran] == [ASSERTS[:2], ASSERTS[::2], ("pass",)]
+    assert [program.tests for program in ran] == [ASSERTS]
 
 
 def test_a_full_cache_drops_what_was_least_recently_used(monkeypatch):

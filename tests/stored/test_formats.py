@@ -46,7 +46,8 @@ def test_each_kind_of_run_goes_on_as_it_would_have(tmp_path, capfd, name, step, 
     results = json.loads(capfd.readouterr().out)
     assert results["resumed_from_step"] == step
     check_losses(run)
-    if name != "causal_lm":  # Which scores no tasks. `grpo`'s baseline is the stored one.
+    if name != "causal_lm":  # Which scores no tasks.
+        assert json.loads((run / "baseline.json").read_text())["judge"] == 2
         assert (results["comparison"]["tasks"], results["comparison"]["p_value"]) == (2, 1)
         assert "on the same 2 tasks: +0.000" in (run / "report.html").read_text()
     assert f"Steps: {results['steps']}," in (run / "model/README.md").read_text()

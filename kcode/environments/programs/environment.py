@@ -12,9 +12,10 @@ from kcode.environments.cache import Cache
 from kcode.environments.environment import Environment, Reward
 from kcode.environments.episode import Episode, Prompt, Turn
 from kcode.environments.programs import prompts
+from kcode.environments.programs.rewards import ProgramRewards, are_plain
 from kcode.environments.programs.task import ProgramTask
 from kcode.environments.rewards import without
-from kcode.execution.program import Outcome, Program, Verdict
+from kcode.execution.program import Outcome, Program
 from kcode.execution.sandbox import Sandbox
 from kcode.judging import scoring, summary
 from kcode.judging.extraction import Completion, extract_code
@@ -38,6 +39,7 @@ class ProgramEnvironment(Environment[ProgramTask]):
 
     def __init__(self, sandbox: Sandbox, ks: Sequence[int] = ()) -> None:
         self._sandbox, self._ks, self._outcomes = sandbox, ks, Cache(self._run)
+        self._rewards = ProgramRewards(self._outcomes, lambda task: self.prompt(task).text)
 
     def prompt(self, task: ProgramTask) -> Prompt:
         return Prompt(task.text)
@@ -114,7 +116,11 @@ class ProgramEnvironment(Environment[ProgramTask]):
         return "\n\n".join(blocks)
 
     def rewards(self) -> Mapping[str, Reward]:
-        return {"tests": self._hidden_share, "compile": self._compiles}
+        return {"tests": self._rewards.tests, "compile": self._rewards.compile}
+
+    def first_rewards(self, tasks: Sequence[ProgramTask]) -> Mapping[str, Reward]:
+        added = {name: reward for name, reward in self.rewards().items() if name not in REWARDS}
+        return added | ({"tests": self._rewards.first_tests} if are_plain(tasks) else {})
 
     def rewardable(
         self, tasks: Sequence[ProgramTask], names: Collection[str]
@@ -122,48 +128,8 @@ class ProgramEnvironment(Environment[ProgramTask]):
         if "tests" not in names:
             return tasks
         reason = "tasks show all of their tests in the prompt, so that they can earn no reward"
-        shown = [task for task in tasks if not self.hidden_trials(task)]
+        shown = [task for task in tasks if all(self._rewards.shown_whole(task))]
         return without(tasks, shown, reason, "Add tests or tasks, or change --prompt")
-
-    def hidden_trials(self, task: ProgramTask) -> list[Program]:
-        """For each test that the prompt does not show, a program of that test and the shown ones.
-
-        A program that only repeats the answers in its prompt then earns nothing, and so does one
-        that contradicts them.
-        """
-        marks = iter(prompts.shown_tests(task, self.prompt(task).text))
-        tests = tuple(test for test in task.tests if next(marks))
-        cases = tuple(case for case in task.cases if next(marks))
-        return [
-            Program("", task.setup, (*tests, test), cases)
-            for test in task.tests
-            if test not in tests
-        ] + [
-            Program("", task.setup, tests, (*cases, case))
-            for case in task.cases
-            if case not in cases
-        ]
-
-    def _hidden_share(self, episodes: Episodes) -> list[float]:
-        """The share of the hidden tests that pass, each run after those that the prompt shows."""
-        hidden = functools.cache(self.hidden_trials)
-        trials = [
-            [dataclasses.replace(trial, code=str(one.code)) for trial in hidden(one.task)]
-            * one.code.can_succeed
-            for one in episodes
-        ]
-        outcomes = iter(self._outcomes([trial for own in trials for trial in own]))
-        return [
-            sum(next(outcomes).verdict == Verdict.PASSED for _ in own) / max(len(own), 1)
-            for own in trials
-        ]
-
-    def _compiles(self, episodes: Episodes) -> list[float]:
-        outcomes = self._outcomes([Program(str(one.code), tests=("pass",)) for one in episodes])
-        return [
-            float(one.code.can_succeed and outcome.verdict != Verdict.SYNTAX_ERROR)
-            for one, outcome in zip(episodes, outcomes, strict=True)
-        ]
 
     def _run(self, programs: Sequence[Program]) -> list[Outcome]:
         with progress_bar("running", len(programs)) as advance:
