@@ -20,6 +20,7 @@ from kcode.models.language_model import load_model
 from kcode.models.settings import ModelSettings
 from kcode.models.sources import SCRATCH, locate
 from tests import embedders
+from tests.rollouts.endpoint.stand_in import StandIn
 from tests.stored.test_formats import STORED
 
 ROOT = Path(__file__).parents[1]
@@ -110,13 +111,16 @@ def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
         archive.add("kernel.cl")
 
     whole = {"mbpp": "mbpp/mbpp.jsonl", "humaneval": "humaneval/HumanEval.jsonl.gz"}
-    run = Verb.run
+    run, server = Verb.run, StandIn()
+    server.answer = f"```java\n{JAVA % 3}\n```"
 
     def cut_down(verb, call):
         given, flags = dict(verb.implied(call.given)), {f.name for _, f in verb.settings.leaves()}
         small = SMALL | {"labeller": "cost-model"} | ({"rounds": 1} if "labeller" in flags else {})
         if given.get("protocol"):
             del small["max_new_tokens"]
+        if "base_url" in given:
+            given["base_url"] = server.url
         if given.get("rl"):
             small |= {"rollout_tokens": 8, "rollouts": 8}
         if "max_steps" in flags and "data" not in given:
@@ -131,6 +135,8 @@ def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
         return run(verb, dataclasses.replace(call, given=given))
 
     monkeypatch.setattr(Verb, "run", cut_down)
+    with server:
+        yield
 
 
 def run_line(line, variables):

@@ -28,9 +28,10 @@ class Replies:
         with storage.reporting(f"read {self.path}"):
             lines = (storage.read(self.path) or b"").splitlines()
         for line in lines:
-            with contextlib.suppress(ValueError, LookupError, TypeError):  # A kill may tear one.
-                row = json.loads(line)
-                self.kept[row["request"]] = Reply(row["text"], row["finish_reason"])
+            with contextlib.suppress(ValueError):  # A kill may tear one. That is asked for again.
+                match json.loads(line):
+                    case {"request": str(request), "text": str(text), "finish_reason": str(reason)}:
+                        self.kept[request] = Reply(text, reason)
 
     def keep(self, request: str, reply: Reply) -> None:
         line = json.dumps({"request": request, **reply._asdict()})
