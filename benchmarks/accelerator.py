@@ -6,7 +6,6 @@ It needs no network: the weights are random, in the shapes of Qwen2.5-Coder-1.5B
 those of the `reference` extra. A failed check ends it with status 1, before anything is timed.
 """
 
-
 import argparse
 import contextlib
 import json
