@@ -13,11 +13,13 @@ os.environ.setdefault("KERAS_BACKEND", "jax")
 
 if TYPE_CHECKING:
     from kcode.api import Results, load_model, run, score, search, train
+    from kcode.api.judge import Judge
     from kcode.decoding.text_model import TextModel
     from kcode.errors import InputError, KcodeError
 
 __all__ = [
     "InputError",
+    "Judge",
     "KcodeError",
     "Results",
     "TextModel",
@@ -27,7 +29,12 @@ __all__ = [
     "search",
     "train",
 ]
-_HOMES = {"InputError": "errors", "KcodeError": "errors", "TextModel": "decoding.text_model"}
+_HOMES = {
+    "InputError": "errors",
+    "Judge": "api.judge",
+    "KcodeError": "errors",
+    "TextModel": "decoding.text_model",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -24,7 +24,9 @@ def names():
             yield signature(f"kcode.{name}", value)
         else:
             public = (k for k in value.__mro__[1:] if k.__name__ not in ("Storable", "object"))
-            yield f"kcode.{name} < {next(public).__name__}"
+            yield f"kcode.{name} < {next(public, object).__name__}"
+    for name in "__init__", "run", "reward", "is_usable", "close":
+        yield signature(f"kcode.Judge.{name}", getattr(kcode.Judge, name))
     for name in "generate", "tokenize", "export_to":
         yield signature(f"kcode.TextModel.{name}", getattr(kcode.TextModel, name))
 
