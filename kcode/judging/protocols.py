@@ -67,6 +67,11 @@ def caveats(results: Mapping[str, Any]) -> list[str]:
         lines.append(f"Partial: {results['tasks']} of {whole} tasks. Published scores are of all.")
     if cut := results.get("prompts_shortened"):
         lines.append(f"Shortened: {cut} prompts were too long for the model, and were cut.")
+    if shared := results.get("shared_tasks"):
+        lines.append(
+            f"Shared: the tests of {shared:,} tasks ran in the program's process, where a program "
+            "that is written against them could fool them."
+        )
     if unusable := results.get("unusable"):
         samples = f", with {count:,} samples" if (count := results.get("samples_left_out")) else ""
         lines.append(f"Left out: {len(unusable):,} tasks that cannot be used{samples}.")

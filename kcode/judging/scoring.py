@@ -41,6 +41,7 @@ def summarize(
         for i, one in enumerate(samples)
     )
     summary["parse_rate"] = parsed / verdicts.total()
+    summary["shared_tasks"] = sum(any(one.is_shared for one in own) for own in outcomes.values())
     return summary
 
 

@@ -5,6 +5,7 @@ from scipy import stats
 
 from kcode.errors import InputError
 from kcode.execution.program import Outcome, Verdict
+from kcode.judging.protocols import caveats
 from kcode.judging.scoring import summarize
 
 PASS, WRONG, SYNTAX = (
@@ -46,6 +47,14 @@ def test_the_interval_counts_tasks_not_samples():
 )
 def test_which_ks_are_reported(n, asked, ks):
     assert ks_of(summarize({"a": [PASS] * n, "b": [WRONG] * 200}, asked)) == ks
+
+
+def test_tasks_whose_tests_share_the_programs_process_are_counted_and_named():
+    shared = Outcome(Verdict.PASSED, is_shared=True)
+    summary = summarize({"a": [shared, shared], "b": [PASS, WRONG], "c": [SYNTAX, shared]})
+    assert summary["shared_tasks"] == 2
+    assert caveats(summary)[0].startswith("Shared: the tests of 2 tasks ran in the program's")
+    assert not caveats(summarize({"b": [PASS]}))
 
 
 def test_an_empty_sample_is_not_counted_as_parsed():
