@@ -233,8 +233,10 @@ class Pool:
 def _stop_together(workers: Sequence[Worker]) -> None:
     for worker in workers:
         worker.dismiss()
+    # A process that the caller has forked holds their inputs open, and then none of them ends.
+    deadline = time.monotonic() + _STOP_SECONDS
     for worker in workers:
-        worker.stop()
+        worker.stop(max(deadline - time.monotonic(), 0))
 
 
 def _workers(selector: selectors.BaseSelector) -> list[Worker]:
