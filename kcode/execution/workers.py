@@ -92,7 +92,7 @@ def start_pool(
     limits = {"seconds": settings.timeout, "memory_mb": settings.memory_mb}
     roles = {"java": java_home and {"home": java_home}, "opencl": opencl, "launcher": launcher}
     setup = {**limits, "runtime": {kind: role for kind, role in roles.items() if role}}
-    command = [python, "-B", "-c", _BOOTSTRAP, str(_WORKER_PACKAGE), json.dumps(setup)]
+    command = [python, "-c", _BOOTSTRAP, str(_WORKER_PACKAGE), json.dumps(setup)]
     # Some interpreters do not start without it. The worker removes it before any program runs.
     loader = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
     environment = _ENVIRONMENT | loader | {"PYTHONHASHSEED": str(hash_seed)}

@@ -336,3 +336,26 @@ def test_the_prelude_comes_first_and_moves_no_line(sandbox):
     outcome = judge(sandbox, code, *tests, prelude=prelude, names=("f",))
     assert [test.verdict for test in outcome.tests] == ["passed", "wrong_answer", "error"]
     assert outcome.tests[2].detail.endswith("(line 2)")
+
+
+def test_a_run_leaves_nothing_for_the_next(confined):
+    earlier = [
+        "x = f([1])",
+        "assert f('seedless')",
+        "math.pi = 3",
+        "import string; string.digits += 'a'",
+        "import sys; sys.setrecursionlimit(90)",
+        "import random; random.random()",
+        "while True: f(1)",
+    ]
+    later = """import math, random, string
+def deep(n): return n and deep(n - 1)
+assert (f(math.pi) > 3, len(string.digits), deep(500)) == (True, 10, 0)
+assert random.random() == 0.8444218515250481
+try: x
+except NameError: pass
+else: assert False"""
+    tests = [test for first in earlier for test in (first, later)]
+    with confined(workers=1, timeout=0.3) as sandbox:
+        outcomes = sandbox.run([Program(IDENTITY, tests=(test,)) for test in tests])
+    assert [outcome.detail for outcome in outcomes[1::2]] == [""] * len(earlier)

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from kcode.data.records import Record
+from kcode.environments.programs.records.reader import read_task
 from kcode.execution.program import Case, Outcome, Program, Verdict
 from kcode.judging.task_tests import read_tests
 
@@ -220,19 +222,9 @@ def test_hashes_and_random_numbers_repeat(sandbox):
     assert "0.8444218515250481" in details.pop()
 
 
-@pytest.mark.parametrize(("name", "count"), [("mbpp.jsonl", 974), ("sanitized-mbpp.json", 427)])
-def test_every_mbpp_reference_passes(real_data, confined, name, count):
-    text = (real_data / "mbpp" / name).read_text(encoding="utf-8")
-    rows = map(json.loads, text.splitlines()) if name.endswith("l") else json.loads(text)
-    programs = [
-        Program(
-            row["code"],
-            row.get("test_setup_code") or "\n".join(row.get("test_imports", [])),
-            tuple(row["test_list"]),
-        )
-        for row in rows
-    ]
+def test_every_mbpp_reference_passes(real_data, confined):
+    lines = (real_data / "mbpp/mbpp.jsonl").read_text(encoding="utf-8").splitlines()
+    tasks = [read_task(Record(json.loads(line), "MBPP")) for line in lines]
     with confined(timeout=60) as sandbox:
-        outcomes = sandbox.run(programs)
-    assert [outcome for outcome in outcomes if outcome.verdict != Verdict.PASSED] == []
-    assert len(outcomes) == count
+        outcomes = sandbox.run([task.program(task.code) for task in tasks])
+    assert [(outcome.detail, outcome.is_shared) for outcome in outcomes] == [("", False)] * 974

@@ -60,19 +60,20 @@ class Checks:
         """The exceptions that led to the program's latest, which only its process has."""
         self.asserts, self.count = job["asserts"], 0
         self._key, self._told, self._files = job["key"], 0, job["files"]
+        self._unsent = b""
         self._is_shared: bool = job["is_shared"]
         self._got: Any = _ABSENT
         self._wanted: Any = _ABSENT
         self._answers: dict[bytes, None] = {}
         self._effects: dict[bytes, None] = {}
 
-    def tell(self, *event: Any) -> None:
-        """Sends an event to the worker."""
+    def tell(self, *event: Any, waits: bool = False) -> None:
+        """Sends an event to the worker, or if it `waits`, does so with the next one."""
         data = dumps(event).encode(errors="backslashreplace")
-        data = b"\n%b %b\n" % (signature(self._key, self._told, data), data)
+        self._unsent += b"\n%b %b\n" % (signature(self._key, self._told, data), data)
         self._told += 1
-        while data:
-            data = data[write(EVENTS, data) :]
+        while self._unsent and not waits:
+            self._unsent = self._unsent[write(EVENTS, self._unsent) :]
 
     def bound(self, code: CodeType) -> CodeType:
         """Compiled tests, with this object in place of `CHECKS`."""
@@ -156,10 +157,10 @@ class Checks:
             except BaseException:
                 pass
 
-    def end_test(self, name: str = "") -> None:
+    def end_test(self, name: str = "", waits: bool = False) -> None:
         """Tells the running test's result. One that ran out of memory is the last."""
         failure, self.failure = self.failure, None
-        self.tell("result", name, *(failure or ("passed", "")))
+        self.tell("result", name, *(failure or ("passed", "")), waits=waits)
         self._answers, self._effects = {}, {}
         if failure and failure[0] == "out_of_memory":
             self.end()

@@ -40,6 +40,12 @@ class Process(Protocol):
 
     pid: int
     wakers: list[int]
+    spent: float
+    """CPU seconds that it used before this run."""
+
+    @property
+    def stays(self) -> bool:
+        """Whether it has done this run's work, and is to be left for the next."""
 
     def ended(self, waits: bool) -> tuple[int, float] | None:
         """Its status and CPU seconds, once."""
@@ -56,6 +62,8 @@ class Listener(Protocol):
 
 
 class _Child:
+    stays, spent = False, 0.0
+
     def __init__(self, jail: Jail, function: Callable[[], object], streams: list[int]) -> None:
         self.wakers: list[int] = []
         self.pid = os.fork()
@@ -190,14 +198,18 @@ def _follow(
     hurries: bool,
 ) -> Ending:
     received = {reader: bytearray() for reader in readers[:3]}
-    unclosed, watch = list(readers), Watch([process.pid for process in processes], jail)
+    unclosed, watch = list(readers), Watch({each.pid: each.spent for each in processes}, jail)
     running, pause = list(processes), _FIRST_PAUSE
     endings: dict[int, tuple[int, float]] = {}
+    ready: list[int] = []
     breach = None
+
+    def has_woken(process: Process) -> bool:
+        return not process.wakers or process.wakers[0] in ready
 
     def read(timeout: float, wakers: list[int]) -> bool:
         nonlocal breach
-        ready, _, _ = select.select([0, *unclosed, *wakers], [], [], timeout)
+        ready[:], _, _ = select.select([0, *unclosed, *wakers], [], [], timeout)
         if 0 in ready:  # kcode sends nothing while it waits, so it has closed the worker's input.
             raise SystemExit
         for reader in set(ready).difference(wakers):
@@ -223,12 +235,12 @@ def _follow(
             if hurries and listener and listener.is_decided:
                 watch.allow_only(SECONDS_AFTER_FAILURE)
                 hurries = False
-            for process in list(running):
+            for process in [each for each in running if has_woken(each)]:
                 if ending := process.ended(waits=False):
                     endings[process.pid] = ending
                     running.remove(process)
     finally:
-        for process in processes:
+        for process in [each for each in processes if not each.stays]:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(
                     process.pid, signal.SIGKILL

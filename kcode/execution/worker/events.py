@@ -14,7 +14,9 @@ class Events:
     """A `child.Listener`. Whatever is not signed with `key`, in its turn, is ignored."""
 
     def __init__(self, plan: Plan, key: bytes) -> None:
-        self.is_over = self.is_decided = self.has_begun = False
+        self.is_over = self.is_decided = self.has_begun = self.stays = False
+        self.seconds = 0.0
+        """If the tests' process `stays`, the CPU time of all its runs."""
         self.failure: tuple[str, str] | None = None
         self.error_parts: list[str] = []
         self.summary: list[Any] = []
@@ -102,5 +104,7 @@ class Events:
             self.failure, self.is_decided = self.failure or (values[0], values[1]), True
         elif kind == "error":
             self.error_parts.append(values[0])
+        elif kind == "stay":
+            self.stays, self.seconds = True, values[0]
         elif kind == "end":
             self.is_over, self.summary = True, list(values)

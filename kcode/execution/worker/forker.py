@@ -26,7 +26,7 @@ from .jail import Jail
 JOB = 4
 """The descriptor. Those before it are a child's streams."""
 
-_MOST_DESCRIPTORS = 7
+_MOST_DESCRIPTORS = 8
 _NUMBERS = struct.Struct("qd")  # A pid, or a status and CPU seconds.
 _MISSING = -1
 
@@ -58,15 +58,21 @@ class Forker:
 
     def start(self, task: str, job: Any, streams: list[int], preload: str = "") -> Forked:
         """The child has `streams` as its first descriptors, but with the job put in at `JOB`."""
+        self.send(self._socket, task, job, streams[:JOB], streams[JOB:], preload)
+        return Forked(self._socket)
+
+    def send(
+        self, to: Any, task: str, job: Any, before: list[int], after: list[int], preload: str = ""
+    ) -> None:
+        """Sends a file with the job in it, between those descriptors."""
         source = child.input_file(marshal.dumps((task, job)), self._jail.folder)
         try:
-            descriptors = [*streams[:JOB], source, *streams[JOB:]]
-            rights = struct.pack(f"{len(descriptors)}i", *descriptors)
-            message = preload.encode() + b"\n"
-            self._socket.sendmsg([message], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
+            rights = struct.pack(f"{len(before) + 1 + len(after)}i", *before, source, *after)
+            to.sendmsg(
+                [f"{preload}\n".encode()], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)]
+            )
         finally:
             os.close(source)
-        return Forked(self._socket)
 
     def close(self) -> None:
         """Ends it, and with it any child."""
@@ -93,16 +99,14 @@ class Forker:
 
     def _serve(self, can_fork: bool = True) -> NoReturn:
         gc.freeze()  # A collection in a child would otherwise copy all of these pages.
-        room = _socket.CMSG_SPACE(4 * _MOST_DESCRIPTORS)
+        self._jail.count_memory_from_now()
         while True:
-            preload, rights, _, _ = self._socket.recvmsg(100, room)
-            if not preload:
-                os._exit(0)
-            descriptors = list(memoryview(rights[0][2]).cast("i"))
-            if (name := preload.decode().strip()) and name not in sys.modules:
+            preload, descriptors = receive(self._socket)
+            if preload and preload not in sys.modules:
                 with contextlib.suppress(Exception):  # The tests meet the same error.
-                    import_module(name)
+                    import_module(preload)
                 gc.freeze()
+                self._jail.count_memory_from_now()
             if (pid := os.fork() if can_fork else _MISSING) == 0:
                 child.become(self._jail, self._do_job, descriptors)
             for descriptor in descriptors:
@@ -112,16 +116,30 @@ class Forker:
                 self._socket.send(_NUMBERS.pack(*child.reap(pid, 0) or ()))
 
     def _do_job(self) -> None:
-        data = os.read(JOB, os.fstat(JOB).st_size)
-        os.close(JOB)
-        task, job = marshal.loads(data)
-        del data
-        random.seed(0)
+        task, job = read_job()
         self._tasks[task](job)
+
+
+def receive(socket: Any) -> tuple[str, list[int]]:
+    """A module to preload, and descriptors. Ends the process if the worker has closed its end."""
+    preload, rights, _, _ = socket.recvmsg(100, _socket.CMSG_SPACE(4 * _MOST_DESCRIPTORS))
+    if not preload:
+        os._exit(0)
+    return preload.decode().strip(), list(memoryview(rights[0][2]).cast("i"))
+
+
+def read_job() -> tuple[str, Any]:
+    """The task and its job, which starts with `random` seeded."""
+    task, job = marshal.loads(os.read(JOB, os.fstat(JOB).st_size))
+    os.close(JOB)
+    random.seed(0)
+    return task, job
 
 
 class Forked:
     """A forker's child, as a `child.Process`."""
+
+    stays, spent = False, 0.0
 
     def __init__(self, socket: Any) -> None:
         self._socket = socket

@@ -37,30 +37,35 @@ _HARMLESS = {
 _PREDICATES = ("startswith", "endswith", "issubset", "issuperset", "isdisjoint", "equals")
 _ANSWERS = ("call", "apply", "getattr", "special", "await", "value")
 _LOOKS = ("value", "state", "ready", "surround", "seed", "story", "global")
+_SURROUNDING = ("std", "input", "print", "capsys", "capfd", "capteesys", "chdir", "recursion")
 _CONSOLE_METHODS = ("write", "read", "readline", "__call__")
 
 
 class Guard(Link):
-    """`expects_stop` says that the tests look for a `StopIteration` from more than `next`."""
+    """`source` is that of the tests."""
 
-    def __init__(self, checks: Checks, spoil: int, expects_stop: bool) -> None:
-        super().__init__(1)
+    def __init__(self, checks: Checks, spoil: int, source: str) -> None:
+        super().__init__(1, widens=True)
         self.constructors: set[int] = set()
         """The ids of the classes that the tests name as classes."""
-        self._checks, self._spoil, self._expects_stop = checks, spoil, expects_stop
+        self._checks, self._spoil, self._is_closed = checks, spoil, False
+        self._expects_stop = "StopIteration" in source
+        self._may_surround = any(word in source for word in _SURROUNDING)
         self._values: dict[int, Any] = {}  # By a handle's id, until the program next runs.
         self._built: dict[int, Any] = {}  # Likewise, the call by which the tests made its object.
         self._console = [getattr(module, name) for module, name in CONSOLE]
         self._surroundings = self._surroundings_now()
 
     def ask(self, verb: str, *values: Any, lends: bool = True) -> Any:
+        if self._is_closed:
+            raise RuntimeError("the run has ended")
         self._checks.contacts += 1
         special = values[1] if verb == "special" else ""
         if verb not in _LOOKS and special != "__hash__":
             self._values.clear()
         if verb not in _ANSWERS:
             return super().ask(verb, *values, lends=lends)
-        if (now := self._surroundings_now()) != self._surroundings:
+        if self._may_surround and (now := self._surroundings_now()) != self._surroundings:
             folder = now[1] * (now[1] != self._surroundings[1])
             self._surroundings = now
             super().ask("surround", now[0], folder, now[2])
@@ -81,7 +86,13 @@ class Guard(Link):
             raise
         if self._spoil:
             spoiling.spoil_files(files)
+        elif not self._checks.keep_going:
+            return result
         return result if verb == "call" and type(result) is values[0] else self.answered(result)
+
+    def close(self) -> None:
+        """Nothing more is asked."""
+        self._is_closed = True
 
     def answered(self, value: Any) -> Any:
         """Notes a value of the program's, and spoils it if that was asked for."""
@@ -155,7 +166,7 @@ class Guard(Link):
         value = super().unpack_other(packed, reader)
         self._built.pop(id(value), None)  # It is an answer now.
         if packed[0] == "object" and packed[3:] and not self._spoil:
-            self._values[id(value)] = Reader(self.unpack_other).unpack(packed[3])
+            self._values[id(value)] = Reader(self.unpack_other, widens=True).unpack(packed[3])
         return value
 
     def error_parts(self, error: BaseException) -> tuple[Any, ...]:

@@ -11,11 +11,28 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from . import wire
 from .checks import Checks
 from .guard import Guard
 from .handles import Mirror
 
 ALIASES = {"np": "numpy", "pd": "pandas", "plt": "matplotlib.pyplot", "nx": "networkx"}
+
+TAME_MODULES = {
+    *("__future__", "bisect", "cmath", "collections", "copy", "fractions", "functools", "heapq"),
+    *(
+        "itertools",
+        "math",
+        "operator",
+        "random",
+        "re",
+        "solution",
+        "statistics",
+        "string",
+        "typing",
+    ),
+}
+"""Calling their functions changes nothing that a later run would notice."""
 
 # What tests judge with, where they leave its import to the program.
 _TOOLS = {
@@ -32,8 +49,9 @@ class Isolation:
     def __init__(self, job: dict[str, Any], checks: Checks) -> None:
         self._job, self._checks = job, checks
         text = "".join(source for name, source in job["files"].items() if name != "solution.py")
-        self._guard = guard = Guard(checks, job["spoil"], "StopIteration" in text)
-        self._functions: dict[str, Any] = {}
+        self._guard = guard = Guard(checks, job["spoil"], text)
+        self.is_tame: bool = job["is_tame"]
+        self._names = _Names(vars(builtins))
         self.module = ModuleType("__main__")
         checks.story = lambda: guard.ask("story", None, lends=False)
         guard.twins = dict.fromkeys(job["twins"], vars(self.module))
@@ -44,7 +62,7 @@ class Isolation:
         """Waits for the program, which reports its own failure to load."""
         job, namespace = self._job, vars(self.module)
         _refuse_scratch_folder()
-        names = _Names(vars(builtins))
+        names = self._names
         names.find = self._find
         for name in (*job["names"], *_REPLACEABLE):
             names.pop(name, None)
@@ -62,6 +80,11 @@ class Isolation:
             return self._guard.ask("apply", function, seconds, *arguments, lends=False)
         return function(*import_module("copy").deepcopy(arguments))
 
+    def close(self) -> None:
+        """No handle of this run may speak to the next one's program."""
+        self._guard.close()
+        wire.forget_classes()
+
     def before_test(self) -> None:
         """There is nothing of the program's here to undo."""
 
@@ -70,12 +93,11 @@ class Isolation:
 
     def _find(self, name: str) -> Any:
         names = self._job["names"]
-        if name in self._functions:
-            return self._functions[name]
         if name not in names:
             if hasattr(builtins, name):
                 return getattr(builtins, name)
             if module := usual_module(name, self._job["modules"]):
+                self.is_tame &= name in TAME_MODULES
                 return vars(self.module).setdefault(name, module)
             if names and name in _TOOLS:
                 return getattr(import_module(_TOOLS[name]), name)
@@ -90,7 +112,8 @@ class Isolation:
             raise AttributeError(f"module 'solution' has no attribute {name!r}")
         [value] = found
         if callable(value):
-            self._functions[name] = value
+            if name in self._job["names"] or not hasattr(builtins, name):
+                self._names.setdefault(name, value)
         else:
             value = self._guard.answered(value)
         if name[0].isupper() and isinstance(value, Mirror):
@@ -98,7 +121,7 @@ class Isolation:
         return value
 
     def _bind(self, name: str, value: Any) -> None:
-        self._functions.pop(name, None)
+        self._names.pop(name, None)
         self._guard.ask("bind", name, value)
 
     def _share_seeds(self) -> None:
@@ -146,6 +169,8 @@ def _solution(read: Any, write: Any) -> ModuleType:
 def _refuse_scratch_folder() -> None:
     """The program can write there, so nothing is imported from it, whatever `sys.path` says."""
     scratch = os.environ["TMPDIR"]
+    if os.environ["HOME"] == os.devnull:
+        return  # An earlier run has seen to it.
     os.environ["HOME"] = os.devnull
 
     class Nothing:

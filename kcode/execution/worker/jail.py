@@ -79,7 +79,12 @@ class Jail:
         self._add("namespaces", lambda: Namespaces(readable, self.scratch, root))
         self._add("Landlock", lambda: Landlock(readable, self.scratch, executable, devices))
         self._add("seccomp", lambda: Seccomp(bool(programs), bool(devices), bool(launched)))
-        self._limits = _resource_limits(seconds, self.address_space_mb, bool(devices))
+        self.count_memory_from_now()
+
+    def count_memory_from_now(self) -> None:
+        """The limit on memory is beyond what the calling process holds."""
+        reserves_freely = bool(self.allowance.devices)
+        self._limits = _resource_limits(self.seconds, self.address_space_mb, reserves_freely)
 
     def enter(self) -> None:
         """Binds a process just forked from `parent`."""

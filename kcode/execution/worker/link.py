@@ -19,7 +19,7 @@ from . import handles, tracebacks
 from .handles import Handle, Mirror
 from .limits import MESSAGE_BYTES
 from .loans import Loans
-from .wire import Reader, Writer, dumps, loads
+from .wire import ATOMS, Reader, Writer, dumps, loads
 
 globals()["__builtins__"] = dict(vars(builtins))  # A copy, as a program may change the real ones.
 
@@ -29,12 +29,14 @@ LINK = 6
 _REPLIES = ("return", "return argument", "raise")
 _AWAITABLE = ("async_generator_asend", "async_generator_athrow")
 _HEADER = 4
+_LONG = 1 << 64
 
 
 class Link:
     """What the two ends have in common. `step` is 1 at one and -1 at the other."""
 
-    def __init__(self, step: int) -> None:
+    def __init__(self, step: int, widens: bool = False) -> None:
+        """`widens` is as for `Reader`."""
         self.twins: dict[str, Any] = {}
         """By name, the namespace with this side's class of a name that both sides define."""
         self._lock, self._loans = RLock(), Loans(step)
@@ -45,6 +47,7 @@ class Link:
         self._same: dict[int, Any] = {}  # By number, the other side's classes that exist here too.
         self._undescribed: list[Any] = []
         self._loop: Any = None
+        self._widens = widens
 
     def ask(self, verb: str, *values: Any, lends: bool = True) -> Any:
         """What the other side returns or raises. Unless it `lends`, no change comes back."""
@@ -59,7 +62,7 @@ class Link:
 
     def call(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Calls a handle."""
-        return self.ask("call", function, tuple(keywords), *arguments, *keywords.values())
+        return self.ask("call", function, tuple(keywords) or None, *arguments, *keywords.values())
 
     def attribute(self, handle: Any, name: str) -> Any:
         """Reads a handle's attribute."""
@@ -79,7 +82,9 @@ class Link:
     def perform(self, verb: str, target: Any, *values: Any) -> Any:
         """Does what the other side asked."""
         if verb == "call":
-            names, count = values[0], len(values) - len(values[0])
+            if (names := values[0]) is None:
+                return target(*values[1:])
+            count = len(values) - len(names)
             return target(*values[1:count], **dict(zip(names, values[count:])))  # noqa: B905
         if verb == "special":
             return getattr(type(target), values[0])(target, *values[1:])
@@ -120,7 +125,7 @@ class Link:
             return ["awaitable", self._number(value), self._class_number(kind)]
         return ["object", self._number(value), self._class_number(kind)]
 
-    def unpack_other(self, packed: list[Any], reader: Reader) -> Any:
+    def unpack_other(self, packed: list[Any], reader: Any) -> Any:
         """The reverse of `pack_other`."""
         tag, number = packed[:2]
         if tag == "yours":
@@ -195,9 +200,19 @@ class Link:
                 self._send("raise", [error.with_traceback(None)], lends)
 
     def _send(self, verb: str, values: Any, lends: bool) -> None:
-        writer = Writer(self.pack_other, self._loans.table if lends else None)
-        packed = list(map(writer.pack, values))
-        loans = self._loans.sending(writer, verb in _REPLIES) if lends else None
+        writer, packed = None, []
+        for value in values:  # Most messages need no writer, and are twice as quick without.
+            if (number := self._their_numbers.get(id(value))) is not None:
+                packed.append(["yours", number])
+            elif type(value) in ATOMS and (type(value) is not int or -_LONG < value < _LONG):
+                packed.append(value)
+            else:
+                writer = writer or Writer(self.pack_other, self._loans.table if lends else None)
+                packed.append(writer.pack(value))
+        loans = None
+        if lends and (writer or not (loans := self._loans.pass_by(verb in _REPLIES))):
+            writer = writer or Writer(self.pack_other, self._loans.table)
+            loans = self._loans.sending(writer, verb in _REPLIES)
         classes, self._undescribed = self._undescribed, []
         data = dumps([verb, classes, packed, loans]).encode(errors="surrogatepass")
         data = len(data).to_bytes(_HEADER, "big") + data
@@ -214,17 +229,30 @@ class Link:
             verb, classes, packed, loans = loads(self._read().decode(errors="surrogatepass"))
             for description in classes:
                 self._meet_class(*description)
-            reader = Reader(self.unpack_other, self._loans.table if loans else None)
-            values = reader.unpack_all(list(packed))
-            count = len(reader.roots)
-            self.heard(verb, values, reader.unpack_all(loans[0]) if loans else [])
-            if loans:
-                self._loans.received(reader, count, loans[1], verb in _REPLIES)
+            values = list(packed)
+            if values and type(values[0]) is list and values[0][0] == "yours":
+                values[0] = self.unpack_other(values[0], None)
+            is_simple = ATOMS.issuperset(map(type, packed[values[0] is not packed[0] :]))
+            if is_simple and (
+                not loans or (not any(loans) and self._loans.pass_by(verb in _REPLIES))
+            ):
+                self.heard(verb, values, [])
+            else:
+                values = self._unpack(verb, packed, loans)
             if verb in _REPLIES and len(values) != 1:
                 raise ValueError("not one value")
         except BaseException as error:
             self.lost(error)
         return [verb, values, bool(loans)]
+
+    def _unpack(self, verb: str, packed: list[Any], loans: Any) -> list[Any]:
+        reader = Reader(self.unpack_other, self._loans.table if loans else None, self._widens)
+        values = reader.unpack_all(list(packed))
+        count = len(reader.roots)
+        self.heard(verb, values, reader.unpack_all(loans[0]) if loans and loans[0] else [])
+        if loans:
+            self._loans.received(reader, count, loans[1], verb in _REPLIES)
+        return values
 
     def _read(self) -> bytes:
         parts, size, end = [], 0, _HEADER

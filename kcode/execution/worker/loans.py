@@ -49,6 +49,13 @@ class Loans:
         self._open: dict[int, Loan] = {}
         self._aside: list[list[Loan]] = []
 
+    def pass_by(self, is_reply: bool) -> tuple[tuple[()], tuple[()]] | None:
+        """Does for a message with no container what `sending` or `received` would, if nothing."""
+        if self._open or (is_reply and self._aside[-1]):
+            return None
+        self._aside.pop() if is_reply else self._aside.append([])
+        return (), ()
+
     def sending(self, writer: Writer, is_reply: bool) -> tuple[list[Any], list[int]]:
         """After a message's values are packed: the changed containers, and the loans that end."""
         new = self._made(writer)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from . import collection, rewriting
 from .checks import Assert
-from .isolation import ALIASES
+from .isolation import ALIASES, TAME_MODULES
 from .judge import described
 
 # Their objects are no plain data, and their own functions must compare them.
@@ -40,6 +40,9 @@ _PROBING_NAMES = {
 _PATCH = re.compile(r"\b(?:patch(?:\.\w+)?|monkeypatch\.(?!chdir)\w+|mocker\.\w+)\((\s*[^)]{0,30})")
 _CONSOLE = re.compile(r"""\s*['"]?(builtins\W+(input|print)|sys\W+std(in|out|err))\b""")
 _ATTRIBUTE = re.compile(r"\.(?<=\w\.)([^\W\d]\w*)")
+_WILD = re.compile(
+    r"\.__|__import__|__del__|__builtins__|seed|(exec|eval|attr|vars|globals|open)\("
+)
 _RECORD_METHODS = ("__init__", "__repr__", "__str__", "__eq__", "__lt__", "__hash__")
 
 
@@ -57,6 +60,7 @@ class Plan(NamedTuple):
     steps: list[Step]
     asserts: list[Assert]
     is_shared: bool
+    is_tame: bool  # The tests leave their process as they found it.
     needs: str
     modules: dict[str, list[str]]  # By a name that may be a module's, the attributes used.
     definitions: list[tuple[str, str]]  # For `host.run`.
@@ -74,7 +78,7 @@ def plan(
     """The arguments are a `Program`'s."""
     sources = named_sources(setup, tests)
     trees = {name: _compiled(ast.parse, source, name) for name, source in sources.items()}
-    given = _compiled(ast.parse, prelude, "the prelude").body
+    given = _compiled(ast.parse, prelude, "the prelude").body if prelude else []
     statements = [each for tree in trees.values() for each in rewriting.statements(tree.body)]
     functions = collection.uncalled_tests(trees)
     text = "\n".join(sources.values())
@@ -100,7 +104,13 @@ def plan(
         steps.append(Step(name, code, functions.get(name, [])))
     needs = "pytest" if functions or "pytest" in libraries else "numpy" * ("numpy" in libraries)
     twins = [*classes, *(name for name, _ in definitions)]
-    return Plan(steps, asserts, is_shared, needs, modules, definitions, twins)
+    used = {
+        module.partition(".")[0] for module in _imported([*rewriting.statements(given)]).values()
+    }
+    changed = {each.partition(".")[0] for node in statements for each in _attributes_set(node)}
+    is_tame = libraries | used <= TAME_MODULES and not changed & TAME_MODULES
+    is_tame = is_tame and not _WILD.search(prelude + text)
+    return Plan(steps, asserts, is_shared, is_tame, needs, modules, definitions, twins)
 
 
 def named_sources(setup: str, tests: tuple[str, ...]) -> dict[str, str]:
@@ -158,16 +168,20 @@ def _needs_sharing(
     own = {name for name, module in imported.items() if module != "solution"} - {"solution"}
     classes = {node.name for node in (*statements, *prelude) if isinstance(node, ast.ClassDef)}
     for node in statements:
-        for target in node.targets if isinstance(node, ast.Assign) else ():
-            if isinstance(target, ast.Attribute):
-                written = ast.unparse(target)
-                if written.partition(".")[0] in own and not _CONSOLE.match(written):
-                    return True
+        for written in _attributes_set(node):
+            if written.partition(".")[0] in own and not _CONSOLE.match(written):
+                return True
         for base in node.bases if isinstance(node, ast.ClassDef) else ():
             name = re.split(r"\W", ast.unparse(base))[0]
             if name not in {*own, *classes, *_imported(prelude), *vars(builtins)}:
                 return True  # It extends a class of the program's.
     return False
+
+
+def _attributes_set(node: ast.stmt) -> list[str]:
+    targets = [node.target] if isinstance(node, ast.AugAssign) else getattr(node, "targets", [])
+    parts = (part for target in targets for part in getattr(target, "elts", [target]))
+    return [ast.unparse(part) for part in parts if isinstance(part, ast.Attribute)]
 
 
 def _imports(body: list[ast.stmt]) -> Iterator[tuple[str, str]]:

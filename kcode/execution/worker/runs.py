@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from . import child, host, judge, pytests, tester
+from . import child, host, judge, pytests, resident, tester
 from .events import Events
 from .forker import Forker, Missing
 from .jail import Jail
@@ -16,7 +16,12 @@ from .plan import Plan, Uncompilable, named_sources, plan
 from .text import clipped, printable
 from .verdicts import PASSED, reported_failure, verdict_of
 
-_TASKS = {"host": host.run, "test": tester.run, "script": judge.run_script}
+_TASKS = {
+    "host": host.run,
+    "test": tester.run,
+    "reside": resident.reside,
+    "script": judge.run_script,
+}
 _NO_TOKEN = b"\0"  # No report of the program's own is a pass.
 
 
@@ -27,6 +32,7 @@ class Python:
         self._jail = jail
         self.programs, self._tests = Forker(jail, _TASKS), Forker(jail, _TASKS)
         self._pytest = Forker(jail, _TASKS, pytests.within_session)
+        self._resident = resident.Resident(self._tests)
 
     def close(self) -> None:
         """Ends the forkers."""
@@ -86,7 +92,7 @@ class Python:
         job = {name: request[name] for name in ("prelude", "names", "keep_going", "spoil")}
         job |= {"key": key, "files": files, "is_shared": plan.is_shared, "twins": plan.twins}
         job |= {"steps": [*map(tuple, plan.steps)], "asserts": [*map(tuple, plan.asserts)]}
-        job["modules"] = plan.modules
+        job |= {"modules": plan.modules, "is_tame": plan.is_tame}
         own = {name: request[name] for name in ("code", "prelude")}
         own |= {"definitions": plan.definitions, "twins": plan.twins}
 
@@ -95,13 +101,10 @@ class Python:
             if plan.is_shared:
                 forker = self._pytest if plan.needs == "pytest" else self.programs
                 return [forker.start("test", job, streams)]
-            forker, preload = (
-                (self._pytest, "") if plan.needs == "pytest" else (self._tests, plan.needs)
-            )
             ends = [end.detach() for end in _socket.socketpair()]
             nothing = os.open(os.devnull, os.O_RDWR)
             try:
-                tests = forker.start("test", job, [*[nothing] * 4, told, ends[0]], preload)
+                tests = self._start_tests(plan, job, [*[nothing] * 4, told, ends[0]], events)
                 return [self.programs.start("host", own, [*usual, nothing, ends[1]]), tests]
             finally:
                 for descriptor in (*ends, nothing):
@@ -111,6 +114,16 @@ class Python:
         return child.supervise(
             self._jail, start, b"", OUTPUT_BYTES, listener=events, hurries=hurries
         )
+
+    def _start_tests(
+        self, plan: Plan, job: dict[str, Any], streams: list[int], events: Events
+    ) -> child.Process:
+        if plan.needs == "pytest":
+            return self._pytest.start("test", job, streams)
+        if not plan.needs:
+            return self._resident.start(job, streams, events)
+        self._resident.dismiss()
+        return self._tests.start("test", job, streams, plan.needs)
 
     def _worded(self, verdict: str, detail: str) -> tuple[str, str]:
         report = f"{verdict} {detail}".replace("\0", " ").encode(errors="backslashreplace")

@@ -63,6 +63,7 @@ def _prepare_interpreter(jail: Jail) -> None:
         del sys.modules[name]
     os.environ.pop("LD_LIBRARY_PATH", None)
     os.environ.update(HOME=jail.scratch, TMPDIR=jail.scratch)
+    sys.dont_write_bytecode = True  # Only now, so that the next worker starts sooner.
     sys.argv[:] = ["solution.py"]
     if hasattr(sys, "set_int_max_str_digits"):  # Answers can be longer, and time has its own limit.
         sys.set_int_max_str_digits(0)

@@ -17,6 +17,7 @@ ALLOWED = """
     rseq:334:293 membarrier:324:283 sched_yield:24:124 sched_getaffinity:204:123 getcpu:309:168
     poll:7:- ppoll:271:73 select:23:- pselect6:270:72 epoll_create1:291:20 epoll_ctl:233:21
     epoll_wait:232:- epoll_pwait:281:22 eventfd2:290:19 sendto:44:206 recvfrom:45:207
+    recvmsg:47:212
     getsockname:51:204 getpeername:52:205 getsockopt:55:209 shutdown:48:210 rt_sigaction:13:134
     rt_sigprocmask:14:135 rt_sigreturn:15:139 rt_sigpending:127:136 rt_sigsuspend:130:133
     rt_sigtimedwait:128:137 sigaltstack:131:132 restart_syscall:219:128 pause:34:- alarm:37:-

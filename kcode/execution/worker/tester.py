@@ -6,7 +6,8 @@ import builtins
 import functools
 import itertools
 import sys
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -18,8 +19,11 @@ from .sharing import SharedChecks, Sharing
 globals()["__builtins__"] = dict(vars(builtins))  # A copy, as a program may change the real ones.
 
 
-def run(job: dict[str, Any]) -> None:
-    """`job` has a `Plan`'s fields and a `Program`'s, and the sources by name as `files`."""
+def run(job: dict[str, Any], can_stay: Callable[[], bool] = lambda: False) -> None:
+    """`job` has a `Plan`'s fields and a `Program`'s, and the sources by name as `files`.
+
+    Returns only if the process `can_stay` for another run, and otherwise ends it.
+    """
     checks = (SharedChecks if job["is_shared"] else Checks)(job)
     place = (Sharing if job["is_shared"] else Isolation)(job, checks)
     steps = tuple((name, checks.bound(code), tests) for name, code, tests in job["steps"])
@@ -49,9 +53,13 @@ def run(job: dict[str, Any]) -> None:
                 checks.end()
             continue
         if not functions or checks.failure:
-            checks.end_test()
-        checks.tell("next")
-    checks.end(sorted(checks.reached))
+            checks.end_test(waits=True)
+        checks.tell("next", waits=name == steps[-1][0])
+    if not (isinstance(place, Isolation) and place.is_tame and can_stay()):
+        checks.end(sorted(checks.reached))
+    place.close()
+    checks.tell("stay", time.process_time(), waits=True)
+    checks.tell("end", sorted(checks.reached))
 
 
 def _is_own_exit(error: BaseException) -> bool:

@@ -19,9 +19,10 @@ class Watch:
     So a loaded machine changes no verdict, and a program that sleeps still ends.
     """
 
-    def __init__(self, pids: list[int], jail: Jail) -> None:
-        self._pids, self._jail = pids, jail
-        self._used = dict.fromkeys(pids, 0.0)
+    def __init__(self, spent: dict[int, float], jail: Jail) -> None:
+        """`spent` has by pid the CPU seconds that each process used before this run."""
+        self._spent, self._jail = spent, jail
+        self._used = dict.fromkeys(spent, 0.0)
         self._looked = time.monotonic()
         self._age = self._asleep = 0.0
         self._seconds, self._most_asleep = jail.seconds, max(jail.seconds, 1)
@@ -66,10 +67,11 @@ class Watch:
     def _look(self) -> list[list[str]]:
         """Notes the CPU time of each process that is there, and gives its threads' folders."""
         threads = []
-        for pid in self._pids:
+        for pid, spent in self._spent.items():
             with contextlib.suppress(OSError):
                 status, folder = _status(f"/proc/{pid}"), f"/proc/{pid}/task"
-                self._used[pid] = (int(status[11]) + int(status[12])) / os.sysconf("SC_CLK_TCK")
+                ticks = int(status[11]) + int(status[12])
+                self._used[pid] = ticks / os.sysconf("SC_CLK_TCK") - spent
                 threads.append([f"{folder}/{thread}" for thread in os.listdir(folder)])
         return threads
 

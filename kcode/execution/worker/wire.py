@@ -142,7 +142,7 @@ class Writer:
         if kind is tuple:
             return ["tuple", self._inner(value)]
         if kind is list:
-            return self._container(value, "builtins.list")
+            return self._container(value, "builtins.list", (), value)
         packed = self._library_value(value, kind) if type(kind).__module__ in _USUAL else None
         return self._other(value, self) if packed is None else packed[0]
 
@@ -154,14 +154,14 @@ class Writer:
         self.depth -= 1
         return packed
 
-    def _container(self, value: Any, name: str) -> list[Any]:
+    def _container(self, value: Any, name: str, arguments: Any, items: Any) -> list[Any]:
         if (number := self._table.number(value)) in self.seen:
             return ["again", number]
         self.seen.add(number)
         if not self._containers_open:
             self.roots.append(number)
         self._containers_open += 1
-        packed = [name, number, self._inner(_CONTAINERS[name](value)), self._inner(_items(value))]
+        packed = [name, number, arguments and self._inner(arguments), self._inner(items)]
         self._containers_open -= 1
         return packed
 
@@ -171,8 +171,9 @@ class Writer:
             is_plain = value.dtype.kind in _DTYPE_KINDS
             return (["scalar", value.dtype.str, _text(value.tobytes())],) if is_plain else None
         if name in _CONTAINERS:
-            is_plain = name != "numpy.ndarray" or value.dtype.kind in _DTYPE_KINDS + "O"
-            return (self._container(value, name),) if is_plain else None
+            if name == "numpy.ndarray" and value.dtype.kind not in _DTYPE_KINDS + "O":
+                return None
+            return (self._container(value, name, _CONTAINERS[name](value), _items(value)),)
         if name in _ARGUMENTS:
             return ([name, self._inner(_ARGUMENTS[name](value))],)
         if name in _VIEWS:
@@ -198,10 +199,16 @@ _USUAL = ("builtins", "abc")  # The modules of the metaclasses that plain data h
 
 
 class Reader:
-    """Unpacks one message, and raises if it is malformed. The arguments are as for `Writer`."""
+    """Unpacks one message, and raises if it is malformed. The arguments are as for `Writer`.
 
-    def __init__(self, other: Callable[[Any, Reader], Any], table: Table | None = None) -> None:
-        self._other, self._table = other, table or Table()
+    NumPy rounds a number to a float's width before comparing them, so that a half-precision
+    infinity equals every large one. A reader that `widens` gives no such float.
+    """
+
+    def __init__(
+        self, other: Callable[[Any, Reader], Any], table: Table | None = None, widens: bool = False
+    ) -> None:
+        self._other, self._table, self._widens = other, table or Table(), widens
         self.seen: set[int] = set()
         self.roots: list[int] = []
         self._containers_open = 0
@@ -231,7 +238,9 @@ class Reader:
             return _SINGLETONS[tag]
         if tag == "scalar":
             dtype = _dtype(packed[1])
-            return _array(packed[2], packed[1])[0] if dtype.itemsize else dtype.type()
+            return (
+                self._widened(_array(packed[2], packed[1]))[0] if dtype.itemsize else dtype.type()
+            )
         if tag == "pattern":
             return import_module("re").compile(self.unpack(packed[1]), int(packed[2]))
         if tag == "named tuple":
@@ -249,7 +258,7 @@ class Reader:
         if not self._containers_open:
             self.roots.append(number)
         self._containers_open += 1
-        arguments = self.unpack_all(arguments)
+        arguments = arguments and self.unpack_all(arguments)
         if is_array := name == "numpy.ndarray":
             arguments = [arguments[0], "O" if arguments[1] == "|O" else _dtype(arguments[1])]
         value = self._table.containers.get(number)
@@ -258,7 +267,18 @@ class Reader:
         self.seen.add(number)
         (_fill_array if is_array else _fill)(value, self.unpack_all(items))
         self._containers_open -= 1
-        return value
+        return self._widened(value) if is_array else value
+
+    def _widened(self, array: Any) -> Any:
+        if self._widens and array.size == 1 and array.dtype.char in "efF":
+            is_coarse = array.dtype.char == "e" or sys.modules["numpy"].isinf(array).any()
+            return array.astype("D" if array.dtype.kind == "c" else "d") if is_coarse else array
+        return array
+
+
+def forget_classes() -> None:
+    """Those of the named tuples that have crossed."""
+    _named_tuples.clear()
 
 
 def name_of(kind: type) -> str:
