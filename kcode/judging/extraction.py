@@ -82,6 +82,7 @@ def extract_code(
     >>> extract_code("Use\n```py\ndef f(): 1\nprint(f())\n```\nas", ended=False, names=["f"])
     'def f(): 1\n'
     """
+    reply = reply.removeprefix("\ufeff")  # A file's byte order mark.
     names, opening = frozenset(names), opening if language == "python" else ""
     if (program := _left_alone(reply, language, names, opening)) is not None:
         return Completion(program, ended)

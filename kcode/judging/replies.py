@@ -6,14 +6,18 @@ from typing import Any, NamedTuple
 
 _REASONING = "think|thinking|thought|reasoning|scratchpad"
 _TAG = re.compile(
-    rf"^[ \t]*+(?P<opens><(?:{_REASONING})>|\[THINK\]|<\|begin_of_thought\|>)"
+    rf"^[ \t]*+(?P<opens><(?:{_REASONING})>|\[THINK\]|<\|begin_of_thought\|>"
+    r"|<\|channel\|>analysis<\|message\|>)"
+    # gpt-oss's last channel, and what is left of that when special tokens are skipped.
+    r"|<\|channel\|>final<\|message\|>|assistantfinal"
     # One that a quote follows is in a program's string, or is being talked about.
     rf"|(?:</(?:{_REASONING})>|\[/THINK\]|<\|end_of_thought\|>)(?![\"'\\]|`[^`])",
     re.MULTILINE | re.IGNORECASE,
 )
 _WRAPPER = re.compile(
     r"^[ \t]*+(?:<(?:answer|solution|code)>|\[(?:PYTHON|BEGIN)\])"
-    r"|(?:</(?:answer|solution|code)>|\[(?:/PYTHON|DONE)\]|<\|\w++\|>)(?=[ \t\r]*+$)",
+    r"|(?:</(?:answer|solution|code)>|\[(?:/PYTHON|DONE)\]|<\|\w++\|>)(?=[ \t\r]*+$)"
+    r"|</s>(?=\s*+\Z)",
     re.MULTILINE,
 )
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
