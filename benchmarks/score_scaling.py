@@ -3,11 +3,12 @@
     python benchmarks/score_scaling.py [--sizes 2000 10000 50000] [--workers N]
 
 Every sample is another program, so that the cache spares no run. Half of them are chat replies,
-and a third are wrong. Memory is that of kcode's own process, without the sandbox's workers.
+and a third are wrong. CPU time includes the sandbox's workers, and memory does not.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -49,7 +50,7 @@ def write_samples(path: Path, count: int) -> None:
 
 
 def scoring(sizes: list[int], workers: list[str]) -> None:
-    print(f"{'samples':>8} {'seconds':>8} {'ms a sample':>12} {'peak MB':>8}")
+    print(f"{'samples':>8} {'seconds':>8} {'CPU s':>8} {'CPU ms each':>12} {'peak MB':>8}")
     with tempfile.TemporaryDirectory() as name:
         write_tasks(tasks := Path(name, "tasks.jsonl"))
         for size in sizes:
@@ -60,14 +61,14 @@ def scoring(sizes: list[int], workers: list[str]) -> None:
                 f"--output-dir={name}/out",
                 *workers,
             ]
-            start = time.perf_counter()
+            start, used = time.perf_counter(), sum(os.times()[2:4])
             command = [sys.executable, "-c", SCORE, "mbpp", "score", "--json", *flags]
             done = subprocess.run(command, capture_output=True, text=True, check=True)
-            seconds = time.perf_counter() - start
+            seconds, cpu = time.perf_counter() - start, sum(os.times()[2:4]) - used
             result, _, kilobytes = done.stdout.strip().rpartition("\n")
             assert json.loads(result)["outcomes"]["passed"] == size - len(range(0, size, 3))
-            each, megabytes = 1000 * seconds / size, int(kilobytes) / 1024
-            print(f"{size:8} {seconds:8.1f} {each:12.2f} {megabytes:8.0f}", flush=True)
+            each, megabytes = 1000 * cpu / size, int(kilobytes) / 1024
+            print(f"{size:8} {seconds:8.1f} {cpu:8.1f} {each:12.2f} {megabytes:8.0f}", flush=True)
 
 
 def extraction(sizes: list[int]) -> None:
