@@ -100,10 +100,8 @@ class Packer:
     def _lay_out(self, members: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Each member's row, and the context and target lengths that those rows need."""
         sizes = self._sizes[members]
-        # Spare places let a row hold many short examples beside a row with one long one.
         order = np.argsort(-sizes.sum(axis=1), kind="stable")
-        bins = _round_robin(order, count)
-        bins = _balance(np.concatenate([bins, np.full_like(bins, -1)], axis=1), sizes)
+        bins = _balance(_round_robin(order, count), sizes)
         rows = np.empty(len(members), int)
         rows[bins[bins >= 0]] = np.nonzero(bins >= 0)[0]
         return rows, _sizes_of(bins, sizes).sum(axis=1).max(axis=0)
@@ -135,8 +133,10 @@ def pack(
     )
     labels = np.zeros_like(target.ids)
     filled = np.zeros((count, 2), int)
+    random = np.random.RandomState(0)  # Seeding one again is much quicker than making one.
     for index, (example, row) in enumerate(zip(examples, rows, strict=True)):
-        random = None if keys is None else np.random.RandomState(keys[index])
+        if keys is not None:
+            random.seed(keys[index])
         inputs = [example.first, *example.target][:-1]
         parts = (context, example.context, 0), (target, inputs, example.offset)
         for side, (stream, ids, offset) in enumerate(parts):
@@ -144,7 +144,7 @@ def pack(
             stream.ids[span] = ids
             stream.segments[span] = index + 1
             stream.positions[span] = offset + np.arange(len(ids))
-            if random is not None and stream.dropout_keys is not None:
+            if stream.dropout_keys is not None:
                 stream.dropout_keys[span] = random.randint(2**32, size=len(ids), dtype=np.uint32)
             filled[row, side] += len(ids)
         labels[span] = example.target
@@ -166,14 +166,16 @@ def _balance(bins: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     With the other places fixed, the permutation with the least sum of squared totals is a linear
     assignment. Items only ever trade within a place, so the bins stay a random mixture.
     """
-    bins = bins.copy()
-    totals = _sizes_of(bins, sizes).sum(axis=1)
+    if len(bins) == 1:
+        return bins
+    bins, held = bins.copy(), _sizes_of(bins, sizes)
+    totals = held.sum(axis=1)
     for place in 2 * list(range(bins.shape[1])):
-        moving = _sizes_of(bins[:, place], sizes)
+        moving = held[:, place]
         totals -= moving
         _, chosen = linear_sum_assignment(totals @ moving.T)
-        bins[:, place] = bins[chosen, place]
-        totals += moving[chosen]
+        bins[:, place], held[:, place] = bins[chosen, place], moving[chosen]
+        totals += held[:, place]
     return bins
 
 
