@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import keras
+import numpy as np
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "relu": jax.nn.relu,
@@ -87,9 +88,16 @@ def dropout(
     """
     if dropout_keys is None or rate == 0:
         return x
+    return _dropout(x, rate, dropout_keys, np.uint32(zlib.crc32(site.encode())), units)
+
+
+@functools.partial(jax.jit, static_argnames="rate")  # So that one trace serves every layer.
+def _dropout(
+    x: jax.Array, rate: float, dropout_keys: jax.Array, site: np.uint32, units: jax.Array | None
+) -> jax.Array:
     if units is None:
         units = jnp.arange(x.shape[-1])
-    key = _mix(dropout_keys ^ jnp.uint32(zlib.crc32(site.encode())))[..., None]
+    key = _mix(dropout_keys ^ site)[..., None]
     bits = _mix(key + units.astype(jnp.uint32) * jnp.uint32(0x9E3779B9))
     return jnp.where(bits >= jnp.uint32(math.floor(rate * 2**32)), x / (1 - rate), 0)
 
