@@ -51,10 +51,14 @@ def curves(runs: Sequence[Run]) -> str | None:
         return None
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         rows = math.ceil(len(names) / _ACROSS)
-        figure = Figure(figsize=(11, 2.8 * rows), layout="constrained")
+        # Every place is given, as measuring the labels takes longer than drawing them.
+        figure = Figure(figsize=(11, 2.8 * rows))
+        figure.subplots_adjust(0.075, 0.18 / rows, 0.98, 1 - 0.15 / rows, wspace=0.3, hspace=0.49)
         for place, name in enumerate(names, 1):
             axes = figure.add_subplot(rows, _ACROSS, place, xlabel="step")
-            axes.set_title(printable(name).replace("_", " "), loc="left")
+            # The padding is for an axis' scale, such as 1e-5.
+            axes.set_title(printable(name).replace("_", " "), loc="left", y=1, pad=15)
+            axes.xaxis.set_label_coords(0.5, -0.15)
             axes.spines[["top", "right"]].set_visible(False)
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
             for run, colour in zip(runs, COLOURS, strict=False):
