@@ -109,7 +109,8 @@ def load_tasks(
         name = f"MBPP ({edition}{part if len(tasks) < EDITION_SIZES[edition] else ''})"
     drawn = tuple(split for split in SPLITS[1:3] if split not in given.values())
     fingerprint, by_id = _fingerprint(tasks, splits, rows.keys), {task.id: task for task in tasks}
-    task_set = TaskSet(name, fingerprint, by_id, splits, drawn, rows.left_out, bool(edition), ids)
+    is_known = bool(edition) or settings.data.lower() == "starter"  # kcode's tests vet these.
+    task_set = TaskSet(name, fingerprint, by_id, splits, drawn, rows.left_out, is_known, ids)
     if not quiet:
         logger.info("Data: %s: %s (%s).", name, task_set.sizes(), how)
     return task_set

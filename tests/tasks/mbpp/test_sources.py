@@ -2,7 +2,10 @@ import logging
 
 import pytest
 
+from kcode.environments.programs.vetting import vet
 from kcode.errors import InputError
+from kcode.execution.sandbox import Sandbox
+from kcode.execution.settings import SandboxSettings
 from tests.tasks.mbpp.task_files import load, row, write
 
 
@@ -44,3 +47,12 @@ def test_a_home_folder_is_expanded(tmp_path, monkeypatch):
 def test_an_unknown_source_is_refused(data):
     with pytest.raises(InputError, match=f"--data={data} is not a file.*starter, mbpp"):
         load(data)
+
+
+@pytest.mark.slow
+def test_the_starter_tasks_pass_the_vetting_that_a_run_spares_them():
+    starter = load("starter")
+    with Sandbox(SandboxSettings()) as sandbox:
+        vetted = vet(starter.split("all"), sandbox)
+    assert starter.is_published
+    assert (vetted.tasks, vetted.left_out, vetted.failing) == (starter.by_id, {}, [])
