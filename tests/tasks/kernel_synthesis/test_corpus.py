@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import os
+import random
 import sqlite3
 import sys
 import tarfile
@@ -252,10 +253,15 @@ def test_a_store_refuses_what_it_cannot_read(tmp_path):
 
 @pytest.mark.slow
 def test_every_kept_kernel_survives_encoding_decoding_and_compiling(
-    corpus, toolchain, clang, real_data
+    corpus, toolchain, clang, real_data, monkeypatch
 ):
-    kernels, tally = corpus.prepare([str(real_data / "opencl/clgen")])
-    assert (tally.files, tally.kept > 1200) == (1500, True)
+    """Of the starter and a tenth of CLgen's files. benchmarks/corpus_round_trip.py takes all."""
+    files = list(sources.read_sources(str(real_data / "opencl/clgen"), Skipped()))
+    assert len(files) == 1500
+    with monkeypatch.context() as patch:
+        patch.setattr(corpora, "read_sources", lambda *_: random.Random(0).sample(files, 150))
+        kernels, tally = corpus.prepare(["a sample"])
+    assert tally.kept > 120
     starter, tally = corpus.prepare(["starter"])
     assert len(starter) > 300
     assert not tally.rejected.counts
