@@ -2,6 +2,7 @@ import gc
 import os
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import jax
 import pytest
@@ -16,8 +17,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-# These emitters compile in a third of the time. XLA aborts on a flag that it does not know.
-OLD_EMITTERS = "--xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
+# These compile in a third of the time. XLA aborts on a flag that it does not know.
+QUICK_COMPILING = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+QUICK_COMPILING *= jax.__version_info__ < (0, 11)
+
+# The files that take longest go first, so that no worker is left to finish one alone.
+FIRST = "tests/test_", "tests/tasks/", "tests/training/", "tests/models/", "tests/stored/"
+FIRST += "tests/api/", "tests/execution/", "tests/runs/", "tests/decoding/"
 
 
 def set_jax_option(name, value):
@@ -32,18 +38,33 @@ def pytest_configure(config):
     A run's tests share their compiled programs, and find none from an earlier run.
     """
     set_jax_option("jax_disable_most_optimizations", True)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    set_jax_option("jax_persistent_cache_min_compile_time_secs", 0)
+    set_jax_option("jax_traceback_in_locations_limit", 0)
+    set_jax_option("jax_include_full_tracebacks_in_locations", False)
     if not hasattr(config, "workerinput"):
         folder = tempfile.TemporaryDirectory(prefix="kcode-compiled-")
         config.add_cleanup(folder.cleanup)
         set_jax_option("jax_compilation_cache_dir", folder.name)
-        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {OLD_EMITTERS}".strip()
+        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {QUICK_COMPILING}".strip()
+        # Each worker has one core, and the threads of a pool spin while they wait for another.
+        os.environ.update(PJRT_NPROC="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [not item.nodeid.startswith(start) for start in FIRST])
 
 
 def pytest_collection_finish():
     """The garbage collector need not go through the imported libraries again and again."""
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_waiting_for_the_disk():
+    """Only a power cut would show the difference. New processes still wait."""
+    with mock.patch("os.fsync", os.fstat):
+        yield
 
 
 @pytest.fixture(autouse=True)

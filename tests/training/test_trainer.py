@@ -107,7 +107,8 @@ def test_the_best_weights_are_kept_and_restored(tmp_path):
     np.testing.assert_equal(weights, run(tmp_path / "short", (3,))[1])
 
 
-def test_saves_by_minutes_and_one_compilation_for_each_start(tmp_path, caplog):
+def test_saves_by_minutes_and_one_compilation_for_each_start(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("tests.training.two_phases.TRAIN_STEPS", {})
     with using_devices(DeviceSettings()), jax.log_compiles():
         run(tmp_path, (3,), save_minutes=1e-9, keep_checkpoints=9)
         assert saved(tmp_path) == ["1", "2", "3"]

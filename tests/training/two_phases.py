@@ -15,6 +15,8 @@ from tests import toys
 
 CONFIG = toys.CONFIGS["llama"] | {"num_hidden_layers": 1, "hidden_size": 16}
 PAIRS = toys.random_pairs(10)
+# A step takes all its state as arguments, so runs share it, and JAX need not trace it again.
+TRAIN_STEPS = {}
 
 
 def run(folder, steps=(3, 4), edit=lambda phase: phase, callbacks=(), optimizer=None, **training):
@@ -32,7 +34,9 @@ def run(folder, steps=(3, 4), edit=lambda phase: phase, callbacks=(), optimizer=
         def objective():
             for variable in model.variables:
                 variable.trainable = bool(index) or "lora_" in variable.name
-            return plain.objective()
+            built = plain.objective()
+            built.train_step = TRAIN_STEPS.setdefault((index, count, optimizer), built.train_step)
+            return built
 
         def begin():  # Not idempotent, so it shows if it is skipped or repeated.
             model.norm.weight.assign(model.norm.weight.value * (1 + 0.1 * index))
