@@ -17,11 +17,6 @@ print(json.dumps(getattr(importlib.import_module(sys.argv[1]), sys.argv[2])(*sys
 _CHANGES = {"os.mkdir", "os.remove", "os.rename", "os.rmdir"}
 
 
-def simulated(count):
-    """The variables that give a new process so many devices."""
-    return {"JAX_NUM_CPU_DEVICES": str(count)}
-
-
 def start(function, *arguments, env=None, prefix=()):
     """Calls a function of `tests`, given as `module.name`, in a new interpreter."""
     module, name = function.rsplit(".", 1)

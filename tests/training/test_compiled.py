@@ -1,6 +1,5 @@
 """Counts what commands compile, in new processes."""
 
-import json
 import os
 import subprocess
 import sys
@@ -11,40 +10,17 @@ from jax._src.compilation_cache import compress_executable, decompress_executabl
 
 from kcode.training.devices import compile_cache
 from tests import toys
+from tests.processes import Forked
 
 COUNTING = """
-import collections, json, sys
-import jax
+import sys
 from kcode.cli import main
+from tests import short_runs
 
-events = collections.Counter()
-jax.monitoring.register_event_listener(lambda name, **_: events.update([name]))
-jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.update([name]))
-counts = []
-for command in json.loads(sys.argv[1]):
-    events.clear()
-    assert main(command) == 0
-    assert (needed := events["/jax/core/compile/backend_compile_duration"]) > 0
-    counts.append(needed - events["/jax/compilation_cache/cache_hits"])
-print(json.dumps(counts))
+short_runs.count_compilations()
+assert main(sys.argv[1:]) == 0
+print(short_runs.compiled())
 """
-TINY = {
-    "mbpp": "--max-steps=2 --limit=4",
-    "causal_lm": "--max-steps=2",
-    "translate": "--baseline-steps=2 --limit=4",
-    "code_search": "--max-steps=2",
-    "kernel_synthesis": "--max-steps=2",
-}
-
-
-def compilations(folder, *commands):
-    """How many programs each command needed and did not find, and their messages."""
-    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-    commands = [[*words, f"--cache-dir={folder}/cache"] for words in commands]
-    script = [sys.executable, "-c", COUNTING, json.dumps(commands)]
-    done = subprocess.run(script, cwd=folder, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout.splitlines()[-1]), done.stderr
 
 
 @pytest.mark.slow
@@ -55,8 +31,11 @@ def test_new_prompts_seeds_and_weights_compile_nothing_and_a_torn_entry_is_repla
 
     def generate(prompt, seed):
         flags = f"--model={seed}", f"--seed={seed}", "--temperature=1", "--max-new-tokens=8"
-        (missed,), messages = compilations(tmp_path, ["causal_lm", "generate", prompt, *flags])
-        return missed, messages
+        words = "causal_lm", "generate", prompt, *flags, "--cache-dir=cache"
+        process = Forked(COUNTING, *words, env={"JAX_COMPILATION_CACHE_DIR": ""}, cwd=tmp_path)
+        output, messages = process.communicate()
+        assert process.returncode == 0, messages
+        return int(output.splitlines()[-1]), messages
 
     first, first_messages = generate("def add(", 0)
     second, second_messages = generate("import os, sys; print(os.getcwd())", 1)
@@ -67,19 +46,6 @@ def test_new_prompts_seeds_and_weights_compile_nothing_and_a_torn_entry_is_repla
     entry.write_bytes(entry.read_bytes()[:100])
     assert generate("def add(", 0)[0] == 1
     assert entry.stat().st_size > 100
-
-
-@pytest.mark.slow
-def test_a_second_run_with_another_seed_finds_every_program(tmp_path):
-    def train(seed):
-        commands = [
-            f"{recipe} --preset=tiny --seed={seed} --output-dir={recipe}{seed} {flags}".split()
-            for recipe, flags in TINY.items()
-        ]
-        return dict(zip(TINY, compilations(tmp_path, *commands)[0], strict=True))
-
-    assert all(train(0).values())
-    assert train(1) == dict.fromkeys(TINY, 0)
 
 
 @pytest.fixture

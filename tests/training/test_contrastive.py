@@ -1,9 +1,6 @@
 """The two losses and their gradients against plain loops, in parts, and on several devices."""
 
 import functools
-import os
-import subprocess
-import sys
 
 import jax
 import numpy as np
@@ -17,7 +14,7 @@ from kcode.training.devices.mesh import using_devices
 from kcode.training.objectives.contrastive import Contrastive, info_nce, margin_loss
 from kcode.training.settings import DeviceSettings
 from tests import embedders
-from tests.training.kill_points import simulated
+from tests.processes import calling, simulated
 
 PAIRS = embedders.pairs(10)
 PAIRS += [PAIRS[0]._replace(description="ba"), PAIRS[1]._replace(description=PAIRS[2].description)]
@@ -98,16 +95,15 @@ def both_models(folder):
     return [first_step(model, LossSettings(hard_negatives=1))[1] for model in models]
 
 
-@pytest.mark.slow
-def test_eight_devices_agree_with_one(encoder_folder, tmp_path):
-    command = [sys.executable, "-m", "tests.training.test_contrastive", encoder_folder, tmp_path]
-    subprocess.run(command, env=os.environ | simulated(8), check=True)
-    for number, expected in enumerate(both_models(encoder_folder)):
-        assert_close(dict(np.load(tmp_path / f"{number}.npz")), expected)
-
-
-if __name__ == "__main__":
+def save_on_eight(encoder_folder, folder):
     with using_devices(DeviceSettings()):
         assert device_count() == 8
-        for number, arrays in enumerate(both_models(sys.argv[1])):
-            np.savez(f"{sys.argv[2]}/{number}.npz", **arrays)
+        for number, arrays in enumerate(both_models(encoder_folder)):
+            np.savez(f"{folder}/{number}.npz", **arrays)
+
+
+@pytest.mark.slow
+def test_eight_devices_agree_with_one(encoder_folder, tmp_path):
+    calling(save_on_eight, encoder_folder, tmp_path, env=simulated(8)).result()
+    for number, expected in enumerate(both_models(encoder_folder)):
+        assert_close(dict(np.load(tmp_path / f"{number}.npz")), expected)

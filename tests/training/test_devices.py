@@ -1,7 +1,6 @@
 """One device, eight, eight with sharded weights, and two processes must all compute alike."""
 
 import socket
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -16,7 +15,7 @@ from kcode.training.devices.mesh import using_devices
 from kcode.training.settings import DeviceSettings, OptimizerSettings, TrainingSettings
 from kcode.training.sft import loss_validation, supervised_phase
 from tests import toys
-from tests.training.kill_points import call, result, simulated, start
+from tests.processes import calling, simulated
 
 
 def free_address():
@@ -84,7 +83,7 @@ def check(measured, on_one, devices, share):
 
 @pytest.mark.slow
 def test_eight_devices(on_one):
-    measured = call("training.test_devices.measure_both", env=simulated(8))
+    measured = calling(measure_both, env=simulated(8)).result()
     check(measured["replicated"], on_one, 8, 1)
     check(measured["sharded"], on_one, 8, 1 / 8)
 
@@ -92,12 +91,8 @@ def test_eight_devices(on_one):
 @pytest.mark.slow
 def test_two_processes(on_one):
     address = free_address()
-    processes = [
-        start("training.test_devices.measure", "sharded", address, index) for index in "01"
-    ]
-    with ThreadPoolExecutor() as readers:  # Neither can exit while the other's pipe is full.
-        for measured in readers.map(result, processes):
-            check(measured, on_one, 2, 1 / 2)
+    for process in [calling(measure, "sharded", address, index) for index in "01"]:
+        check(process.result(), on_one, 2, 1 / 2)
 
 
 def test_running_out_of_memory_names_the_flags_that_help():

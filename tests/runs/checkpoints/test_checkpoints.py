@@ -11,6 +11,7 @@ import pytest
 from kcode.errors import InputError, KcodeError
 from kcode.runs.checkpoints import array_store
 from kcode.runs.checkpoints.manager import Checkpoints
+from tests.processes import simulated
 from tests.runs.checkpoints.scenarios import (
     bits,
     file_size_limit,
@@ -20,7 +21,7 @@ from tests.runs.checkpoints.scenarios import (
     save,
     whole_steps,
 )
-from tests.training.kill_points import call, contents, simulated, start
+from tests.training.kill_points import call, contents, start
 
 
 def saved(path, steps, keep_last=10):

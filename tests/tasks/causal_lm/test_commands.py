@@ -4,7 +4,6 @@ import json
 import math
 import os
 import shutil
-import subprocess
 import sys
 
 import pytest
@@ -16,8 +15,9 @@ from kcode.tasks.causal_lm.generate import end_of
 from kcode.tasks.causal_lm.presets import OLD_FLAGS, PRESETS
 from kcode.tasks.causal_lm.settings import TrainSettings
 from tests import toys
+from tests.processes import command, simulated
 from tests.tasks.mbpp.test_commands import read_rows, write_rows
-from tests.training.kill_points import contents, simulated
+from tests.training.kill_points import contents
 
 PROMPT = 'def f(x):\n    """Twice the number that it is given, which may be a float or an int."""\n'
 BODY = "    return x * 2\n"
@@ -203,7 +203,8 @@ def test_a_corpus_that_has_changed_is_scored_without_what_was_trained_on(
     assert "none is held out" in kcode("evaluate", "--model", run, status=2)[0]
     whole, _ = kcode("evaluate", "--model", run, "--split=all")
     assert whole["documents"] == len(whole["seen_in_training"]) == 20
-    task = {"task_id": "t", "prompt": "def f(x):\n", "entry_point": "f", "test": "check = id"}
+    task = {"task_id": "t", "prompt": "def f(x):\n", "entry_point": "f"}
+    task["test"] = "def check(f): assert f(1) == 2"
     flags = "--data", write_rows(tmp_path / "t.jsonl", [task]), "--max-new-tokens=30"
     assert kcode("evaluate", "--model", run, *flags)[0]["seen_in_training"] is None
     (run / "trained_on.json").unlink()
@@ -266,8 +267,7 @@ def test_four_sharded_devices_agree_with_one(finished, kcode, tmp_path):
     ]
     flags += ["--max-steps=3", "--batch-size=6", "--lora-rank=0", "--block-size=32"]
     one, _ = kcode(*flags)
-    command = [sys.executable, "-m", "kcode", "causal_lm", *flags, "--shard-weights", "--json"]
-    command += ["--output-dir=four", "--cache-dir=cache", "--part-tokens=32"]
-    four = json.loads(subprocess.check_output(command, env=os.environ | simulated(4)))
+    flags += ["--shard-weights", "--output-dir=four", "--cache-dir=cache", "--part-tokens=32"]
+    four = command("causal_lm", *flags, "--json", env=simulated(4)).result()
     for key in "train_loss", "validation_loss":
         assert four[key] == pytest.approx(one[key], rel=1e-5)

@@ -3,7 +3,6 @@
 import io
 import json
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from kcode.models.deepcs import JointEmbedder
 from kcode.tasks.code_search.search import _descending
 from tests import embedders
 from tests.embedders import WORDS
+from tests.processes import command
 from tests.training.kill_points import contents
 
 QUERY = "ba ce di"
@@ -172,13 +172,10 @@ def test_a_kill_at_the_last_moment_leaves_the_old_index(search, source, joint, t
     search("index", "src", "--model", joint)
     before, _ = search("query", QUERY)
     (source / "a.py").unlink()
-    script = (
-        "import os, kcode.cli; os.replace = lambda *_: os.kill(os.getpid(), 9); kcode.cli.main()"
-    )
-    assert (
-        subprocess.run([sys.executable, "-c", script, "code_search", "index", "src"]).returncode
-        == -9
-    )
+    dying = "import os; os.replace = lambda *_: os.kill(os.getpid(), 9)"
+    process = command("code_search", "index", "src", prelude=dying)
+    _, errors = process.communicate()
+    assert process.returncode == -9, errors
     assert len(list(tmp_path.glob(".kcode-index/version-*"))) == 2
     assert search("query", QUERY)[0] == before
     assert search("index", "src")[0]["functions"] == 3

@@ -2,8 +2,6 @@
 
 import json
 import signal
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -16,6 +14,7 @@ from kcode.tasks.code_search.presets import OLD_FLAGS, PRESETS
 from kcode.tasks.code_search.scoring import Scorer, warn_if_collapsed
 from kcode.tasks.code_search.settings import DataSettings, TrainSettings
 from tests import embedders
+from tests.processes import command
 from tests.tasks.mbpp.test_commands import read_rows, write_rows
 from tests.training.kill_points import contents
 
@@ -92,11 +91,9 @@ def test_a_killed_run_resumes_to_the_same_weights(search, deepcs_folder, tmp_pat
     flags = ["--preset=tiny", f"--data={deepcs_folder({'train': PAIRS})}", *SMALL, "--epochs=8"]
     flags += ["--hard-negatives=1", "--miner=model", "--query-noise=0.5", "--accumulation=2"]
     flags += ["--eval-steps=14", "--save-steps=7", "--keep-checkpoints=99"]
-    command = [sys.executable, "-m", "kcode", "code_search", *flags, "--output-dir=killed"]
-    with subprocess.Popen(command) as process:
+    with command("code_search", *flags, "--output-dir=killed") as process:
         while not (tmp_path / "killed/checkpoints/14").exists() and process.poll() is None:
             time.sleep(0.01)
-        process.kill()
     assert process.returncode == -signal.SIGKILL
     resumed, _ = search(*flags, "--output-dir=killed")
     search(*flags, "--output-dir=whole")

@@ -4,7 +4,6 @@ import math
 import shutil
 import signal
 import sqlite3
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from kcode.execution.opencl.lexer import lex
+from tests.processes import command
 from tests.tasks.kernel_synthesis.conftest import SMALL, STORED
 
 NEAR = "--target=comp=3,rational=0,mem=5,localmem=0,coalesced=5,atomic=0"
@@ -178,15 +178,13 @@ def test_the_compile_reward_drops_the_examples_that_compile(
 @pytest.mark.slow
 def test_a_killed_search_resumes_to_the_same_rows(synthesis, stored_run):
     flags = [f"--model={stored_run}", "--target=comp=40,mem=9", "--depth=20", "--store-candidates"]
-    command = [sys.executable, "-m", "kcode", "kernel_synthesis", "search", *flags]
     for reached in 2, 6:
-        with subprocess.Popen([*command, "--output-dir=cut"], stderr=subprocess.DEVNULL) as process:
+        with command("kernel_synthesis", "search", *flags, "--output-dir=cut") as process:
             done = 0
             while done < reached and process.poll() is None:
                 time.sleep(0.02)
                 with contextlib.suppress(sqlite3.OperationalError):
                     ((done,),) = table("cut/search.sqlite", "SELECT count(*) FROM generations")
-            process.kill()
         assert process.returncode == -signal.SIGKILL
     cut, whole = (
         synthesis("search", *flags, f"--output-dir={name}")[0] for name in ("cut", "whole")

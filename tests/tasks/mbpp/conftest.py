@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from tests import toys
+from tests.processes import ROOT, command
 from tests.tasks.mbpp.test_commands import task_rows, write_rows
-from tests.tasks.mbpp.test_survival import ROOT, STEPS, finish
+from tests.tasks.mbpp.test_survival import STEPS, finish
 
 
 @pytest.fixture(scope="session")
@@ -18,15 +19,19 @@ def launch(tmp_path_factory):
     common = [
         f"--model={inputs / 'base'}",
         f"--data={write_rows(inputs / 'tasks.jsonl', task_rows())}",
-        *f"--text-field=ask --max-steps={STEPS} --eval-steps=50 --save-steps=10".split(),
+        *f"--text-field=ask --max-steps={STEPS} --eval-steps=30 --save-steps=10".split(),
         *["--max-new-tokens=4", "--batch-size=3", "--lora-rank=8", "--device=cpu", "--json"],
     ]
 
-    def start(folder, *flags, env=None, prelude=""):
-        script = f"{prelude}\nfrom kcode.cli import launch; launch('mbpp')"
-        command = [sys.executable, "-c", script, *common, f"--output-dir={folder}", *flags]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        processes.append(subprocess.Popen(command, cwd=ROOT, env=os.environ | (env or {}), **pipes))
+    def start(folder, *flags, env=None, prelude="", fresh=False):
+        """`fresh` starts an interpreter, whose libraries read `env` as they are imported."""
+        words = "mbpp", *common, f"--output-dir={folder}", *flags
+        if fresh:
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+            line = [sys.executable, "-m", "kcode", *words]
+            processes.append(subprocess.Popen(line, cwd=ROOT, env=os.environ | env, **pipes))
+        else:
+            processes.append(command(*words, prelude=prelude, env=env, cwd=ROOT))
         return processes[-1]
 
     yield start

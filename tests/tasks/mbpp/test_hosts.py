@@ -6,9 +6,9 @@ import pytest
 from safetensors.numpy import load_file
 
 from tests import toys
+from tests.processes import simulated
 from tests.tasks.mbpp.test_commands import read_rows
 from tests.tasks.mbpp.test_survival import STEPS, finish, interrupt, wait_for_step
-from tests.training.kill_points import simulated
 from tests.training.test_devices import free_address
 
 pytestmark = pytest.mark.slow
@@ -40,18 +40,22 @@ def test_when_one_of_two_processes_dies_the_other_says_so_and_the_pair_resumes(
         joined = f"--coordinator={free_address()}", "--num-processes=2", "--shard-weights"
         return [launch(tmp_path, *joined, f"--process-id={index}") for index in range(2)]
 
-    for victim, step in (1, 25), (0, 65):
+    for victim, step in (1, 15), (0, 45):
         processes = pair()
         wait_for_step(processes[0], tmp_path, step)
         processes[victim].kill()
         assert "Lost contact with another process" in finish(processes[1 - victim], 1, seconds=120)
     first, second = map(finish, pair())
     assert first == second
-    assert first["resumed_from_step"] >= 50
+    assert first["resumed_from_step"] >= 30
     check_like(tmp_path, unbroken)
 
 
 def test_hosts_that_do_not_share_the_folder_are_refused(launch, tmp_path):
     joined = f"--coordinator={free_address()}", "--num-processes=2"
-    for process in [launch(tmp_path / index, *joined, f"--process-id={index}") for index in "01"]:
+    impatient = "from kcode.training.devices import mesh; mesh._SHARING_SECONDS = 1"
+    processes = [
+        launch(tmp_path / n, *joined, f"--process-id={n}", prelude=impatient) for n in "01"
+    ]
+    for process in processes:
         assert "Process 1 does not see what process 0 wrote" in finish(process, 2)

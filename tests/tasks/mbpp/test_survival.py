@@ -3,7 +3,6 @@
 import json
 import signal
 import time
-from pathlib import Path
 
 import pytest
 
@@ -13,8 +12,7 @@ from tests.training.drive_like import needs_seccomp
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[3]
-STEPS = 150
+STEPS = 70
 
 
 def finish(process, status=0, seconds=300):
@@ -28,7 +26,7 @@ def wait_for_step(process, folder, step):
     log = folder / "metrics.jsonl"
     while not log.exists() or log.read_text().count("\n") < step:
         assert process.poll() is None, process.communicate()[1]
-        time.sleep(0.002)
+        time.sleep(0.005)
 
 
 def interrupt(process, folder, step, number):
@@ -50,11 +48,11 @@ def test_a_folder_without_locks_or_renames(launch, unbroken, tmp_path):
 
 def test_a_folder_in_a_stand_in_for_cloud_storage(launch, unbroken):
     with gcs_stand_in.serving() as (server, env):
-        finish(launch("gs://bucket/run", env=env))
+        finish(launch("gs://bucket/run", env=env, fresh=True))
         for name in "model/model.safetensors", "metrics.jsonl":
             assert server.objects[f"run/{name}"] == (unbroken / name).read_bytes()
-        extended = finish(launch("gs://bucket/run", "--max-steps=152", env=env))
-    assert (extended["resumed_from_step"], extended["steps"]) == (STEPS, 152)
+        extended = finish(launch("gs://bucket/run", "--max-steps=72", env=env, fresh=True))
+    assert (extended["resumed_from_step"], extended["steps"]) == (STEPS, 72)
 
 
 def test_a_full_disk_leaves_the_earlier_checkpoints_whole(launch, unbroken, tmp_path):

@@ -1,10 +1,8 @@
 """The real command, killed inside a PPO phase and between phases."""
 
-import subprocess
-import sys
-
 import pytest
 
+from tests.processes import Forked
 from tests.tasks.mbpp.test_commands import read_rows
 from tests.tasks.mbpp.test_survival import finish
 from tests.tasks.translate.test_commands import kcode, toy_flags  # noqa: F401  (a fixture)
@@ -35,14 +33,9 @@ def test_kills_inside_ppo_and_between_phases_change_no_bit(tmp_path, kcode):  # 
     flags = [*toy_flags(tmp_path), "--baseline-steps=40", "--rl-steps=4", "--rl-eval-steps=4"]
     flags += ["--rollout-temperature=1.5", "--save-steps=2", "--device=cpu"]
 
-    def start(fatal):
-        command = [sys.executable, "-c", _KILLING, *flags, "--output-dir=cut", "--json"]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen([*command, str(fatal)], **pipes)
-
     kcode(*flags, "--output-dir=whole")
     for fatal in 41, 44, 45:  # So it resumes between phases, inside PPO, and just after it.
-        finish(start(fatal), status=-9)
+        finish(Forked(_KILLING, *flags, "--output-dir=cut", "--json", fatal), status=-9)
     assert kcode(*flags, "--output-dir=cut")[0]["resumed_from_step"] == 44
     for name in "model/model.safetensors", "metrics.jsonl", "samples.jsonl":
         assert (tmp_path / "cut" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()

@@ -20,7 +20,7 @@ from kcode.training.objectives.ppo import PPO
 from kcode.training.optimizer import OptaxOptimizer
 from kcode.training.settings import DeviceSettings
 from tests import toys
-from tests.training.kill_points import call, simulated
+from tests.processes import calling, simulated
 from tests.training.rl.toy_rl import policy, settings_of
 
 LONGEST = 9
@@ -204,7 +204,7 @@ def measure_both():
 @pytest.mark.slow
 def test_eight_devices_agree_with_one():
     one = measure("replicated")
-    for eight in call("training.rl.test_objectives.measure_both", env=simulated(8)):
+    for eight in calling(measure_both, env=simulated(8)).result():
         assert (one["devices"], eight["devices"]) == (1, 8)
         for family in "t5", "llama":
             assert eight[family][0] == pytest.approx(one[family][0], rel=1e-5, abs=1e-6)
