@@ -105,8 +105,9 @@ SCORED = {
         '{"task_id": 1, "completion": "x = 1"}',
     ),
     "causal_lm": (
-        {"task_id": "a", "prompt": "def f():", "entry_point": "f", "test": "check = callable"},
-        '{"task_id": "a", "completion": " pass"}',
+        {"task_id": "a", "prompt": "def f():", "entry_point": "f"}
+        | {"test": "def check(f): assert f() == 1"},
+        '{"task_id": "a", "completion": " return 1"}',
     ),
     "translate": (
         {"java": "class C { }", "python": "print(1)", "tests": [["", "1"]], "split": "test"},
