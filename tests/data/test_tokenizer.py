@@ -177,6 +177,7 @@ def test_ids_equal_transformers(original, as_published, in_transformers):
     assert original.special_ids == set(in_transformers.all_special_ids)
 
 
+@pytest.mark.slow
 def test_ids_equal_transformers_on_mbpp(kind, original, as_published, mbpp):
     texts = [row[field] for row in mbpp for field in ("text", "code")]
     if kind == "prefixed":  # It lacks the other bytes.

@@ -127,6 +127,7 @@ def test_a_jvm_that_does_not_load_is_not_blamed_on_python(tmp_path):
     assert "--python" not in str(error.value)
 
 
+@pytest.mark.slow
 def test_annotation_processors_do_not_run(jdk, tmp_path, monkeypatch):
     """The processor is on the class path of the compiler's own JVM, where `javac` finds it."""
     (tmp_path / "Objector.java").write_text(PROCESSOR)
@@ -146,6 +147,7 @@ def test_annotation_processors_do_not_run(jdk, tmp_path, monkeypatch):
     assert results[1][0].message.startswith("cannot find symbol")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "message"),
     [
@@ -167,6 +169,7 @@ def test_a_program_that_stops_the_compiler_fails_alone(jdk, temporary, source, m
     assert processes(temporary) == []
 
 
+@pytest.mark.slow
 def test_killed_workers_are_replaced_and_none_outlives_closing(jdk, temporary, caplog):
     with Toolchains(SETTINGS, ["java"]) as java:
         compiler, runner = processes(temporary)

@@ -77,6 +77,7 @@ def test_bytes_are_counted_both_ways_and_time_grows_with_the_work(timer):
     assert large.kernel_ns > 5 * small.kernel_ns > 0 < large.transfer_ns
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "reason", "detail"),
     [

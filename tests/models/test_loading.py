@@ -126,6 +126,7 @@ def test_a_tokenizer_may_come_from_another_folder(llama, tmp_path):
         load("scratch-t5")
 
 
+@pytest.mark.slow
 def test_a_model_that_will_not_download_is_one_message(tmp_path):
     class Refusing(http.server.BaseHTTPRequestHandler):
         def do_GET(self):

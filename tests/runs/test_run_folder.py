@@ -243,11 +243,13 @@ def check_whole_run(seen, files):
     assert b"It is kept as damaged-3" in files["train.log"]
 
 
+@pytest.mark.slow
 @needs_seccomp
 def test_a_whole_run_on_a_drive_without_renames_links_or_locks(tmp_path):
     check_whole_run(call("runs.test_run_folder.whole_run", tmp_path, "drive"), contents(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_whole_run_on_a_stand_in_for_cloud_storage():
     with gcs_stand_in.serving() as (server, env):
         seen = call("runs.test_run_folder.whole_run", "gs://bucket/runs/toy", "bucket", env=env)

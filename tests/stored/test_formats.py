@@ -36,8 +36,8 @@ def test_a_finished_run_is_evaluated_and_extended(tmp_path, capfd):
     ("name", "step", "flags"),
     [
         ("causal_lm", 4, ["causal_lm", "--max-steps=6"]),
-        ("grpo", 2, ["mbpp"]),
-        ("translate", 4, ["translate"]),
+        pytest.param("grpo", 2, ["mbpp"], marks=pytest.mark.slow),
+        pytest.param("translate", 4, ["translate"], marks=pytest.mark.slow),
     ],
 )
 def test_each_kind_of_run_goes_on_as_it_would_have(tmp_path, capfd, name, step, flags):

@@ -70,6 +70,7 @@ def test_keras_own_callbacks(tmp_path):
     assert saved(tmp_path / "run")[-1] == "4"  # The step on which a callback raised.
 
 
+@pytest.mark.slow
 def test_an_optimizer_replaces_the_phases_own_and_resumes(tmp_path):
     watcher, noisy = (
         Watcher(stop_at=1),

@@ -138,6 +138,7 @@ def test_several_hosts_keep_nothing_in_a_folder_of_one(kept_in, tmp_path, monkey
     assert kept_in(tmp_path) is None
 
 
+@pytest.mark.slow
 def test_importing_a_verb_starts_no_device():
     """Or hosts could not join, `--device` would come too late, and the cache too."""
     script = """

@@ -148,6 +148,7 @@ def test_writing_to_memory(toolchain, body, writes):
     assert (report.error, report.writes) == ("", writes)
 
 
+@pytest.mark.slow
 def test_a_crash_or_a_hang_costs_that_kernel_alone(monkeypatch):
     monkeypatch.setattr(toolchains, "PATIENCE_SECONDS", 2)
     hang = "#pragma clang __debug overflow_stack\n"

@@ -241,6 +241,7 @@ def test_a_full_then_read_only_disk(tmp_path):
     assert (seen["left"], seen["whole"], seen["resumed_from"]) == (["1"], [1], 1)
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_point_of_a_save_leaves_whole_checkpoints(tmp_path):
     outcomes = set()
     for copy in call("runs.checkpoints.scenarios.kill_saves", saved(tmp_path / "run", [1, 2])):
@@ -263,6 +264,7 @@ def test_kills_while_the_arrays_are_being_written(tmp_path):
         assert whole_steps(tmp_path, rows=65536)[-1] >= begun - 1
 
 
+@pytest.mark.slow
 def test_one_device_to_eight_and_back(tmp_path):
     eight = simulated(8)
     seen = call(

@@ -28,6 +28,7 @@ def published(real_data):
     return path, [json.loads(line) for line in gzip.decompress(path.read_bytes()).splitlines()]
 
 
+@pytest.mark.slow
 def test_all_solutions_pass_in_either_form_and_no_empty_body_does(published, kcode, tmp_path):
     path, rows = published
     samples = [

@@ -170,6 +170,7 @@ def test_the_deepcs_sample_reads_as_its_text_files(real_data):
     assert len(data.held_out["test"].codes) > 1000
 
 
+@pytest.mark.slow
 def test_codesearchnet_is_split_by_repository(real_data):
     data = load(real_data / "codesearch/codesearchnet/java_train_15.jsonl.gz")
     assert {p.path for p in data.train}.isdisjoint(p.path for p in data.held_out["test"].codes)
@@ -178,6 +179,7 @@ def test_codesearchnet_is_split_by_repository(real_data):
     assert_nothing_is_shared(data)
 
 
+@pytest.mark.slow
 def test_cosqas_answers_are_the_functions_that_its_files_name(real_data):
     folder = real_data / "codesearch/cosqa"
     _, test = load(folder).benchmark(None)

@@ -81,6 +81,7 @@ def small(server, monkeypatch):
     return file
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "edition", "sizes"),
     [

@@ -219,6 +219,7 @@ def test_bad_input_leaves_no_folder(arguments, message, kcode, tmp_path):
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.slow
 def test_a_reworded_task_file_is_scored_on_the_tasks_that_the_run_held_out(
     finished, kcode, tmp_path
 ):

@@ -144,6 +144,7 @@ def test_run_reads_and_prints_ordinary_source(run, kcode, tmp_path):
     assert "It was not run" in messages
 
 
+@pytest.mark.slow
 @needs_jdk
 def test_run_with_samples_says_whether_the_translation_behaves_the_same(run, kcode, tmp_path):
     def translated(value, *flags):

@@ -84,6 +84,7 @@ def test_a_program_worked_by_hand():
         output_of(program, [9])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("language", ["java", "python"])
 def test_programs_with_every_feature_pass_their_checks(language):
     if language == "java" and not shutil.which("javac"):

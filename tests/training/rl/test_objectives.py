@@ -135,7 +135,10 @@ def plain_step(objective):
     return logs | {"tokens": len(column("t"))}, weights
 
 
-@pytest.mark.parametrize(("family", "rl"), [("t5", "ppo"), ("llama", "ppo"), ("llama", "grpo")])
+@pytest.mark.parametrize(
+    ("family", "rl"),
+    [pytest.param("t5", "ppo", marks=pytest.mark.slow), ("llama", "ppo"), ("llama", "grpo")],
+)
 def test_a_step_matches_the_plain_loop(family, rl):
     objective = objective_of(family, rl, minibatch_size=4, rl_passes=2, part_tokens=1)
     before = {variable.name: np.asarray(variable.value) for variable in objective.variables}
