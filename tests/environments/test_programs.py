@@ -68,7 +68,7 @@ def test_a_shown_input_and_output_earns_nothing_alone(sandbox):
 
 def test_compiling_is_no_success_for_nothing_or_for_half_a_program(sandbox):
     outputs = [Completion("def f(x): return -x"), Completion("x = 1"), Completion(RIGHT, False)]
-    assert rewards_of(sandbox, DOUBLE, "{text}", outputs, ["compile=2"]) == [1, 0, 0]
+    assert rewards_of(sandbox, DOUBLE, "{text}", outputs, ["compile=2"]) == [0.25, 0, 0]
 
 
 def test_equal_programs_are_run_once_and_other_tests_make_another_program(sandbox, ran):

@@ -114,10 +114,21 @@ def test_other_languages(rewards, language):
     assert not any(check_ranks(rewards, task, junk, near).values())
 
 
-def test_a_solution_that_lacks_a_colon_compiles_better_than_junk(rewards):
-    task, programs = task_of(tests=ASSERTS), [SOLUTION.replace("):", ")"), *JUNK.values()]
-    broken, *junk = rewards([Episode(task, Completion(code)) for code in programs])
-    assert max(one.rewards["compile"] for one in junk) < broken.rewards["compile"] == 0.25
+def test_a_solution_with_a_slip_compiles_better_than_junk_that_runs(rewards):
+    slips = [("):", ")"), ("range", "rang"), ("), 0)", "), 0) + 1")]
+    junk = [*JUNK.values(), "def f(n): return n", "def f(n): return n - 2", "f = lambda n: 1 // 0"]
+    task, programs = task_of(tests=ASSERTS), [*(SOLUTION.replace(*slip) for slip in slips), *junk]
+    rewarded = rewards([Episode(task, Completion(code)) for code in programs])
+    colon, misspelled, runs, *others = (one.rewards["compile"] for one in rewarded)
+    assert max(others) < misspelled < colon == 0.25 < runs < 0.5
+
+
+@pytest.mark.parametrize("reference", [SOLUTION, ""], ids=["reference", "none"])
+def test_leaving_a_loop_while_ahead_gains_nothing(rewards, reference):
+    task, guess = task_of(**FORMS["loop"], code=reference), "def f(n):\n%s    return n - 2"
+    programs = guess % "", guess % "    if n == 3: raise SystemExit\n"
+    stays, leaves = rewards([Episode(task, Completion(code)) for code in programs])
+    assert stays.rewards["tests"] == leaves.rewards["tests"] == 2 / len(PAIRS)
 
 
 def test_an_answer_of_the_right_type_is_not_half_right(rewards):

@@ -19,6 +19,7 @@ Episodes = Sequence[Episode[ProgramTask]]
 
 _REPEATS = re.compile(r"(?m)^\s*(?:for|while)\b|\bparametrize\b")  # One assert, many checks.
 _ONE_ASSERT = re.compile(r"\s*assert\b.*(?:\n[\s)\]}].*)*\s*")
+_UNKNOWN_LIKENESS = 0.25
 
 
 class Answer(NamedTuple):
@@ -44,26 +45,26 @@ class ProgramRewards:
         ]
 
     def compile(self, episodes: Episodes) -> list[float]:
-        """1 for a pass, and ½ to ¾ for a program that runs and whose answers depend on its input.
+        """1 for a pass. Else half of the share, and up to half of its likeness to the reference.
 
-        A constant earns 0. Whatever else, from `x = 1` to a solution that lacks a colon, earns up
-        to ¼ by its likeness to the reference.
+        That half is for a program that runs and whose answers vary. A constant has none of it, and
+        any other a quarter. Running alone earns nothing, as `return x` does that.
         """
         rewards = []
         for one, (verdict, answers) in zip(episodes, self._answers(episodes), strict=True):
-            task, share = one.task, earned_share(answers)
-            given = [each.answer for each in answers if each.answer and not each.is_shown]
             if verdict in (None, Verdict.PASSED):
                 rewards.append(float(verdict is not None))
-            elif share or (verdict == Verdict.WRONG_ANSWER and len(set(given)) > 1):
-                rewards.append(0.5 + share / 4)
-            elif verdict == Verdict.WRONG_ANSWER and len(given) > 1:
-                rewards.append(0.0)
-            else:
-                own, model = (
-                    str(c).removeprefix(task.opening) for c in (one.code, task.code or "")
-                )
-                rewards.append(likeness(own, task.language, model, task.language) / 4)
+                continue
+            task, share = one.task, earned_share(answers)
+            given = [each.answer for each in answers if each.answer and not each.is_shown]
+            has_run = verdict == Verdict.WRONG_ANSWER and len(given) > 1
+            weight = 0.5 if share or (has_run and len(set(given)) > 1) else 0.25 * (not has_run)
+            if task.code:
+                own, model = (code.removeprefix(task.opening) for code in (one.code, task.code))
+                alike = likeness(own, task.language, model, task.language)
+            else:  # Then running is all that there is to go by.
+                alike = _UNKNOWN_LIKENESS * (weight == 0.5)
+            rewards.append(share / 2 + weight * alike)
         return rewards
 
     def first_tests(self, episodes: Episodes) -> list[float]:
@@ -93,11 +94,11 @@ class ProgramRewards:
             _answers(outcome, shown(one.task)) if outcome and outcome.verdict != "passed" else []
             for one, outcome in zip(episodes, outcomes, strict=True)
         ]
-        # A loop that a program broke off has checks that it never met. The reference counts them.
+        # A loop that a program broke off has checks that it never met. Another counts them.
         looped = {
-            place: _going(one.task, one.task.code)
+            place: _going(one.task, one.task.code or _stand_in(one.task))
             for place, one in enumerate(episodes)
-            if one.task.code and earned_share(found[place])
+            if one.task.language == "python" and earned_share(found[place])
             if any(map(_REPEATS.search, one.task.tests))
         }
         for place, whole in zip(looped, self.run(list(looped.values())), strict=True):
@@ -125,6 +126,11 @@ def are_plain(tasks: Sequence[ProgramTask]) -> bool:
 
 def _going(task: ProgramTask, code: str) -> Program:
     return dataclasses.replace(task.program(code), keep_going=True)
+
+
+def _stand_in(task: ProgramTask) -> str:
+    """A program that is wrong and never stops the tests, for a task without a reference."""
+    return "".join(f"def {name}(*_, **__): return 0\n" for name in sorted(task.called))
 
 
 def _answers(outcome: Outcome, is_shown: Callable[[int, str], bool]) -> list[Answer]:
