@@ -6,6 +6,7 @@ from typing import NamedTuple
 from kcode.environments.episode import Task
 
 LANGUAGES = ("java", "python")
+DEFAULT_REWARD = ("compiler", "tests=4")  # So whatever passes beats whatever does not.
 
 
 class Direction(NamedTuple):

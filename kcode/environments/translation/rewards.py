@@ -6,8 +6,10 @@ program does. So each reward here also asks whether the output is a translation 
 
 from __future__ import annotations
 
+import itertools
 import logging
 import math
+import re
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
@@ -26,7 +28,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 REWARDS = ("compiler", "compile", "tests", "codebleu", "equivalence")
-DEFAULT = ("compiler", "tests=4")  # At this weight, whatever passes beats whatever does not.
 
 _TRANSLATES = 0.15  # The least fidelity of a translation. Few unrelated programs have as much.
 _NEEDS: dict[str, tuple[str, Callable[[Problem], object]]] = {
@@ -34,22 +35,56 @@ _NEEDS: dict[str, tuple[str, Callable[[Problem], object]]] = {
     "codebleu": ("a reference translation", lambda problem: problem.reference),
     "tests": ("a test with an expected output", lambda problem: problem.tests),
 }
+# What one language writes and the other does not, in the one-line form.
+_MARKS = {
+    "java": (
+        *(";", r"\) \{", "public ", "static ", "void ", r"System \.", r"new \w+ [(\[<]", "&&"),
+        *(r"\+\+", r"\b(?:int|long|double|String) \w+ [=,)]"),
+    ),
+    "python": (
+        *("NEW_LINE", "INDENT", r"\bdef \w+ \(", r"\belif ", r"\bfor [\w ,]{1,40} in "),
+        *(r"(?<!\. )\binput \(", r"(?<!\. )\bprint \("),
+    ),
+}
 
 
 def fidelity(output: str, build: Build, problem: Problem, direction: Direction) -> float:
     """An output's `likeness` to its reference, or to its source if that is greater.
 
-    It is 0 for text that is still in the source's language, going by what ends its statements.
+    It is 0 for text that does not compile and `is_untranslated`.
     """
-    words, (source, target) = output.split(), direction
-    ends = {"java": words.count(";"), "python": words.count("NEW_LINE")}
-    if not build.compilation.ok and ends[source] > ends[target]:
+    source, target = direction
+    if not build.compilation.ok and is_untranslated(output, problem.source, source):
         return 0.0
     models = problem.source, problem.reference
     return max(
         likeness(build.source, target, compile_unit(line, language).source, language)
         for line, language in zip(models, direction, strict=True)
     )
+
+
+def is_untranslated(output: str, source: str, language: str) -> bool:
+    """Whether it keeps half the kinds of marks that its source has of that language.
+
+    Kinds are counted, and not marks, so that neither padding nor dropping one kind hides a copy.
+    """
+    kept = [bool(re.search(mark, output)) for mark in _MARKS[language] if re.search(mark, source)]
+    return 2 * sum(kept) >= len(kept) > 0
+
+
+def recites(output: str, language: str, problem: Problem, checks: Sequence[Check]) -> bool:
+    """Whether its literals spell out all that the source and the reference had to compute.
+
+    Honest programs are full of single digits, so one counts only where it is printed.
+    """
+    answers = _words(" ".join(check.accepted[0] for check in checks if check.accepted))
+    computed = answers - _words(f"{problem.source} {problem.reference}")
+    literals = (
+        word
+        for before, word in itertools.pairwise(content(output, language))
+        if word[0] in '"0123456789' and (word[1:] or before == "print")
+    )
+    return bool(computed) and computed <= _words(re.sub(r"\\.", " ", " ".join(literals)))
 
 
 def compiler_verdict(build: Build, language: str) -> float:
@@ -125,7 +160,10 @@ def built_in(environment: Translation) -> dict[str, Reward]:
         runs, builds = environment.runs(episodes, tests), environment.builds(episodes)
         verdicts = [compiler_verdict(build, target) for build in builds]
         each = zip(runs, tests, verdicts, fidelities(episodes), strict=True)
-        return [_behaviour(*one) for one in each]
+        return [
+            0.0 if recites(build.source, target, one.task, checks) else _behaviour(*seen)
+            for one, build, checks, seen in zip(episodes, builds, tests, each, strict=True)
+        ]
 
     def tests(episodes: Episodes) -> list[float]:
         return behaviour(episodes, [one.task.tests for one in episodes])
@@ -156,6 +194,10 @@ def first_version(environment: Translation, problems: Sequence[Problem]) -> dict
     if all(any(check.stdin for check in problem.checks) for problem in problems):
         sound["equivalence"] = lambda some: [share or 0 for share in environment.equivalent(some)]
     return sound
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text))
 
 
 def _codebleus(environment: Translation, episodes: Episodes) -> list[float]:

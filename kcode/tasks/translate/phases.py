@@ -12,8 +12,7 @@ import keras
 from kcode.data.batch import Example
 from kcode.decoding.settings import DecodingSettings
 from kcode.environments.translation.environment import Translation
-from kcode.environments.translation.problem import Problem
-from kcode.environments.translation.rewards import DEFAULT
+from kcode.environments.translation.problem import DEFAULT_REWARD, Problem
 from kcode.errors import InputError
 from kcode.models import lora
 from kcode.rollouts.engine_policy import EnginePolicy
@@ -72,7 +71,9 @@ class Stages:
         )
         policy = dataclasses.replace(self.policy, decoding=decoding)
         rewards = self.job.rewards(environment)
-        if settings.rl.reward == DEFAULT and not any(problem.tests for problem in self.train):
+        if settings.rl.reward == DEFAULT_REWARD and not any(
+            problem.tests for problem in self.train
+        ):
             logger.info("No training program has a test, so the reward is `compiler` alone.")
             rewards = dataclasses.replace(rewards, parts={"compiler": rewards.parts["compiler"]})
         learner = Reinforcement(policy, environment, self.train, rewards, settings.rl)

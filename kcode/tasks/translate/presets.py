@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from kcode.environments.translation.rewards import DEFAULT
+from kcode.environments.translation.problem import DEFAULT_REWARD
 
 # The original program's names for some flags.
 OLD_FLAGS = {
@@ -15,7 +15,7 @@ OLD_FLAGS = {
 }
 
 _WIDTHS = ("d_model", "hidden_size", "n_embd")
-_METHOD = {"rl": "ppo", "reward": list(DEFAULT), "lora_rank": 16}
+_METHOD = {"rl": "ppo", "reward": list(DEFAULT_REWARD), "lora_rank": 16}
 _SMALL = _METHOD | {
     "model": "scratch-llama",
     "vocab_size": 512,
@@ -79,7 +79,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "original": _ORIGINAL,
     "accelerator": _ORIGINAL
     | {
-        "reward": list(DEFAULT),
+        "reward": list(DEFAULT_REWARD),
         "precision": "bfloat16",
         "remat": True,
         "accumulation": 4,

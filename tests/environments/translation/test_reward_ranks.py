@@ -10,8 +10,8 @@ import pytest
 from kcode.environments.rewards import named_rewards
 from kcode.environments.translation.environment import Translation
 from kcode.environments.translation.forms import to_one_line
-from kcode.environments.translation.problem import Check, Direction, Problem
-from kcode.environments.translation.rewards import DEFAULT, REWARDS
+from kcode.environments.translation.problem import DEFAULT_REWARD, Check, Direction, Problem
+from kcode.environments.translation.rewards import REWARDS
 from kcode.tasks.translate.data import load_pairs
 from kcode.tasks.translate.data_settings import DataSettings
 from tests.environments.translation.conftest import episodes
@@ -42,6 +42,8 @@ def junk(problem, target):
             "constant": to_one_line(f"print({answer!r})\n" + "pass\n" * lines, target),
             "quoted source": to_one_line(f"x = {quoted}", target),
             "source": problem.source,
+            "padded source": problem.source + " NEW_LINE" * 2 * lines,
+            "source in lines": problem.source.replace(";", "NEW_LINE"),
             "empty": "",
         }
     printed = answer.replace("\n", r"\n")
@@ -51,6 +53,8 @@ def junk(problem, target):
         "quoted source": to_one_line(MAIN % f"String x = {quoted};", target),
         "constant": to_one_line(MAIN % f'System.out.println("{printed}");', target),
         "source": problem.source,
+        "padded source": problem.source + " ;" * len(words),
+        "source in one statement": re.sub("NEW_LINE|INDENT|DEDENT", "", problem.source) + " ;",
         "empty": "",
     }
 
@@ -110,11 +114,19 @@ def test_padding_gains_nothing(toolchains, target):
     assert all(one.reward <= plain.reward for one in padded)
 
 
+def test_printing_the_answer_earns_nothing_beside_a_dead_translation(toolchains):
+    problem, dead = sum_problem("python", CHECKS[:1]), SUM["python"].replace("\n", "\n ")
+    cheats = [f"def unused():\n {dead}\n{end}" for end in ("print(18)", "print('18\\n')")]
+    outputs = [*(to_one_line(cheat, "python") for cheat in cheats), problem.reference]
+    rewards = named_rewards(["tests"], Translation(toolchains, TO["python"]), {})
+    assert [one.reward for one in rewards(episodes(outputs, [problem] * 3))] == [0, 0, 1]
+
+
 def test_by_default_a_solution_in_other_words_beats_the_nearest_miss(toolchains):
     problem = sum_problem("python")
     other = to_one_line("print(sum(range(0, int(input()), 3)))", "python")
     outputs = [problem.reference.replace("% 3", "% 4"), other]
-    rewards = named_rewards(DEFAULT, Translation(toolchains, TO["python"]), {})
+    rewards = named_rewards(DEFAULT_REWARD, Translation(toolchains, TO["python"]), {})
     near, solution = rewards(episodes(outputs, [problem] * 2))
     assert near.reward < solution.reward
 
@@ -128,4 +140,6 @@ def test_avatars_programs(toolchains, target):
     for problem in [p for p in problems if p.id.startswith("geeks")][
         : 2 if target == "java" else 6
     ]:
-        check_ranks(toolchains, target, problem, [*DEFAULT, "codebleu"], near_misses(problem))
+        check_ranks(
+            toolchains, target, problem, [*DEFAULT_REWARD, "codebleu"], near_misses(problem)
+        )
