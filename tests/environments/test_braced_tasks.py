@@ -75,6 +75,24 @@ def test_a_script_may_have_a_main():
     assert signature_of("int f()", "cpp") == "int f() {"
 
 
+@pytest.mark.parametrize(
+    ("language", "script", "check"),
+    [
+        ("cpp", "#include <cassert>\nint main() {\n%s\n  return 0;\n}", "assert(f(1) == 2);"),
+        ("javascript", "const assert = require('assert');\n// Two.\n%s", "assert(f(1) === 2);"),
+        (
+            "java",
+            "import java.util.*;\nclass T {\n public static void main(String[] a) {\n%s\n }\n}",
+            "assert Objects.equals(A.f(1), 2);",
+        ),
+    ],
+)
+def test_a_script_of_plain_asserts_does_not_share_the_programs_process(language, script, check):
+    record = {"language": language, "text": "Double."}
+    assert read(record | {"tests": script % f"  {check}\n  {check}"}).tests == (check, check)
+    assert read(record | {"tests": (other := script % f"reset();\n{check}")}).tests == (other,)
+
+
 def test_a_method_is_put_in_the_class_that_the_tests_call():
     code = read(JAVA).program("import a.B;\nstatic int add(int a, int b) { return 0; }").code
     assert code == "import a.B; class A { \nstatic int add(int a, int b) { return 0; }\n}"

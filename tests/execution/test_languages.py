@@ -153,6 +153,11 @@ def test_a_syntax_error_is_the_program_s_own(run, language):
     assert empty.verdict == ERROR
 
 
+@pytest.mark.parametrize("language", ["cpp"])
+def test_the_library_does_not_answer_for_a_function_that_is_missing(run):
+    assert run("// gcd", "assert(gcd(4, 6) == 2);").detail == "it does not define gcd"
+
+
 @each_language
 def test_cases_of_input_and_output(run, language):
     outcome = run(SUMS[language], cases=(Case("1 2", "3"), Case("2 2", "5"), Case("0 0", "0")))

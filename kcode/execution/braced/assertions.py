@@ -23,7 +23,7 @@ _FORMS = {
         (r"assert\s", r"\.equals\(", r"\)"),
         (r"assert\s*\(", r"==", r"\)"),
         (r"assert\s*\(", r"\.equals\(", r"\)\s*\)"),
-        (r"assert Arrays\.equals\(", ",", r"\)"),
+        (r"assert (?:Arrays|Objects)\.equals\(", ",", r"\)"),
     ],
     "javascript": [
         (r"assert\.(?:deepStrictEqual|strictEqual)\(", ",", r"\)"),

@@ -121,6 +121,8 @@ class Cpp(Runner):
         try:
             whole = source + (_tests(program, tests) if tests else "")
             reply = yield request(whole, "-s", "-o", "program")
+            if reply["verdict"] == Verdict.PASSED and (name := _left_to_library(program, tests)):
+                return Failure(Verdict.ERROR, f"it does not define {name}")
             if reply["verdict"] == Verdict.PASSED:
                 return {"command": ["./program"], "files": {"program": reply["output"]}}
             failure = _compile_error(reply)
@@ -185,6 +187,13 @@ def _compile_error(reply: Message) -> Failure:
     else:
         detail = f"the compiler failed: {errors.partition(chr(10))[0] or reply['detail']}"
     return Failure(Verdict.SYNTAX_ERROR, one_line(detail), errors)
+
+
+def _left_to_library(program: Program, tests: Sequence[Test]) -> str | None:
+    """A function that is asked for and never named, such as `gcd`, which `std` would answer for."""
+    asked = words(" ".join([*program.names, *(test.plain.callee for test in tests if test.plain)]))
+    given = words(blanked(f"{program.prelude}\n{program.setup}\n{program.code}"))
+    return min(asked - given, default=None) if tests else None
 
 
 def _tests(program: Program, tests: Sequence[Test]) -> str:

@@ -126,7 +126,8 @@ class Runner(abc.ABC):
                 if failure and failure.verdict == Verdict.SYNTAX_ERROR:
                     break
                 verdict, detail, _ = failure or (Verdict.PASSED, "", "")
-                check = Check(not failure, case.stdin, reports.digest(reply["output"].strip()))
+                answer = reports.digest(" ".join(reply["output"].split()))
+                check = Check(not failure, case.stdin, answer)
                 index = len(tests) + number - 1
                 results[index] = CaseResult(verdict, detail, source_index=index, checks=(check,))
                 if verdict == Verdict.TIMEOUT:

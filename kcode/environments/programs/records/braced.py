@@ -18,6 +18,14 @@ from kcode.judging.values import unpacked
 
 _SHAPES = "a list of asserts, one script, or a list of [input, output] texts"
 _COMMENT = re.compile(r"^[ \t]*/\*.*?\*/[ \t\r]*\n", re.MULTILINE | re.DOTALL)
+# What may stand around a script's asserts and do nothing else.
+_FRAMES = {
+    "java": r"""(?:import\ java\.[\w.*]+;\s*)* (?:public\s+)? class\s+\w+\s*\{\s*
+        public\ static\ void\ main\s*\([^()]*\)[\w\s]*\{ (.*) \}\s*\}""",
+    "javascript": r"""(?:const|let|var)\ assert\ =\ require\(["'](?:node:)?assert["']\);? (.*)""",
+    "cpp": r"""(?:(?:\#include\ ?<[^>]*>|\#undef\ NDEBUG|using\ namespace\ std;)\s*)*
+        int\ main\s*\([^()]*\)\s*\{ (.*?) (?:return\ 0;\s*)?\}""",
+}
 
 
 def language_of(record: Record) -> str:
@@ -69,7 +77,7 @@ def tested(task: ProgramTask, tests: Any) -> ProgramTask:
         entry_point=entry_point,
         names=tuple(dict.fromkeys(filter(None, [*called, entry_point]))),
         starter=task.starter or signature_in(task.code or "", entry_point),
-        is_generated=all(plain),
+        is_generated=bool(published) and all(plain),
     )
 
 
@@ -92,6 +100,9 @@ def _opened(record: Record, task: ProgramTask, prompt: str) -> ProgramTask:
 
 
 def _separate(test: str, task: ProgramTask) -> list[str]:
-    """A script that is only a list of plain asserts is that many tests."""
-    lines = [line.strip() for line in test.splitlines() if line.strip()]
-    return lines if all(plain_assert(line, task.language, task.setup) for line in lines) else [test]
+    """A script that is only a list of plain asserts, in a `main` or not, is that many tests."""
+    framed = re.fullmatch(_FRAMES[task.language], test.strip(), re.VERBOSE | re.DOTALL)
+    lines = [line.strip() for line in (framed[1] if framed else test).splitlines()]
+    lines = [line for line in lines if line and not line.startswith("//")]
+    are_plain = all(plain_assert(line, task.language, task.setup) for line in lines)
+    return lines if lines and are_plain else [test]
