@@ -2,6 +2,7 @@
 
     python benchmarks/speed.py [train lora greedy sample ppo humaneval] [--precision bfloat16]
     python benchmarks/speed.py codegen --precision bfloat16    # For an accelerator.
+    python benchmarks/speed.py kodcode --kodcode KodCode_prefill_200.json
 
 Each contestant is a process of its own, and they take their rounds by turns. All use an accelerator
 if they find one. The peers are installed in `--folder`. Run it on an idle machine.
@@ -28,10 +29,11 @@ HEADING = (
     "| Work | Contestant | Median (range) | kcode's lead | First round, s | Peak GB | |",
     "|---|---|---|---|---|---|---|",
 )
-_PYTORCH = "torch==2.13.0 transformers==5.27.1 peft==0.22.0 ctranslate2==4.9.4 human-eval==1.0.3"
+_PYTORCH = "torch==2.13.0 transformers==5.27.1 peft==0.22.0 ctranslate2==4.9.4"
 _TRL = "torch==2.13.0 transformers==4.45.2 peft==0.13.2 trl==0.11.4 rich"
 # The others run in this environment: KerasHub is the `search` extra, and so has the same JAX.
-_ENVIRONMENTS = dict.fromkeys(["pytorch", "ctranslate2", "human_eval"], ("pytorch", _PYTORCH))
+_ENVIRONMENTS = dict.fromkeys(["pytorch", "ctranslate2"], ("pytorch", _PYTORCH))
+_ENVIRONMENTS["human_eval"] = "human_eval", "human-eval==1.0.3"
 _ENVIRONMENTS["trl"] = "trl", _TRL
 _PEAK = Entry("kcode", "kcode", "peak")
 
@@ -139,6 +141,7 @@ def main() -> None:
     parser.add_argument("works", nargs="*", metavar="WORK", help=f"of {', '.join(WORKS)}")
     parser.add_argument("--mbpp", default="mbpp", help="or a local mbpp.jsonl")
     parser.add_argument("--humaneval", default="humaneval", help="or a local HumanEval.jsonl.gz")
+    parser.add_argument("--kodcode", type=Path, help="a JSON file of KodCode's")
     parser.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
     parser.add_argument("--rounds", type=int, default=3, help="after one that is not counted")
     parser.add_argument("--blocks", type=int, default=8, help="in a batch of `codegen`")
@@ -146,8 +149,10 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("runs/peers"))
     parser.add_argument("--keep-compiled", action="store_true", help="reuse compiled programs")
     flags = parser.parse_args()
-    if unknown := set(flags.works) - {*WORKS, "codegen"}:
-        parser.error(f"{unknown.pop()} is none of {', '.join(WORKS)}, codegen")
+    if unknown := set(flags.works) - {*WORKS, "codegen", "kodcode"}:
+        parser.error(f"{unknown.pop()} is none of {', '.join(WORKS)}, codegen, kodcode")
+    if "kodcode" in flags.works and not flags.kodcode:
+        parser.error("kodcode needs --kodcode FILE")
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contestants share a GPU.
     workloads = Workloads(flags)
     print(*HEADING, sep="\n")

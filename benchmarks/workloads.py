@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import json
 import os
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -124,6 +125,17 @@ class Workloads:
         ]
         job["workers"] = len(os.sched_getaffinity(0))
         return [Work("Run HumanEval's solutions, programs/s", job, entries)]
+
+    def kodcode(self) -> list[Work]:
+        rows = json.loads(self._flags.kodcode.read_text(encoding="utf-8"))
+        fields = "question", "solution", "test_code"
+        job = {"tasks": [{name: row[name] for name in fields} for row in rows]}
+        entries = [
+            Entry("kcode", "sandbox", "run_solutions"),
+            Entry("pytest", "pytest", "run_solutions"),
+        ]
+        job["workers"] = len(os.sched_getaffinity(0))
+        return [Work("Run KodCode's solutions, programs/s", job, entries)]
 
     def _job(self, model: str, **more: Any) -> dict[str, Any]:
         folder = str(locate(model).with_weights())

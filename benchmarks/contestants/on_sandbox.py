@@ -2,19 +2,16 @@
 
 from serving import Job, Round, serve
 
-from kcode.execution.program import Program, Verdict
+from kcode.data.records import Record
+from kcode.environments.programs.records.reader import read_task
+from kcode.execution.program import Verdict
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.settings import SandboxSettings
 
 
 def run_solutions(job: Job) -> Round:
-    programs = [
-        Program(
-            t["prompt"] + t["canonical_solution"],
-            tests=(f"{t['test']}\ncheck({t['entry_point']})",),
-        )
-        for t in job.tasks
-    ]
+    tasks = [read_task(Record(row, "a task")) for row in job.tasks]
+    programs = [task.program(task.code) for task in tasks]
 
     def take(_: int) -> tuple[float, list[bool]]:
         with Sandbox(SandboxSettings(workers=job.workers)) as sandbox:

@@ -78,7 +78,7 @@ def machine(public_folder):
         path.chmod(0o755)
 
     @contextlib.contextmanager
-    def make(*without, as_user=False):
+    def make(*without, as_user=False, python=sys.executable):
         if sys.platform != "linux":
             pytest.skip("needs Linux")
         if as_user and (os.geteuid() != 0 or not python_for_nobody()):
@@ -92,7 +92,7 @@ def machine(public_folder):
                 broken=[(number, entry[2]) for entry in entries for number in entry[column]],
                 no_seccomp="seccomp" in without,
                 user=NOBODY if as_user else None,
-                python=python_for_nobody() if as_user else sys.executable,
+                python=python_for_nobody() if as_user else python,
             )
         )
         wrapper.chmod(0o755)

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import venv
 from pathlib import Path
 
 import pytest
@@ -237,3 +238,17 @@ def test_too_little_is_refused_by_name_unless_allowed(machine, caplog, without, 
     assert [outcome.verdict for outcome in outcomes] == ["passed", "wrong_answer"]
     assert "NOT confined" in str(sandbox.confinement)
     assert all(name in caplog.text for name in missing)
+
+
+@pytest.mark.parametrize("without", ["Landlock", "namespaces"])
+def test_installed_tasks_cannot_be_read(tmp_path, machine, confined, without):
+    venv.create(tmp_path, symlinks=True)
+    [site] = tmp_path.glob("lib/*/site-packages")
+    (site / "kcode/data").mkdir(parents=True)
+    names = "kcode/data/starter.jsonl", "kcode/other"
+    for name in names:
+        (site / name).touch()
+    programs = [Program(f"open({str(site / name)!r})", tests=("pass",)) for name in names]
+    with machine(without, python=str(tmp_path / "bin/python")) as python:  # noqa: SIM117
+        with confined(python=python, workers=1) as sandbox:
+            assert [outcome.verdict for outcome in sandbox.run(programs)] == ["error", "passed"]

@@ -54,6 +54,57 @@ def crosses(value):
 
 
 HONEST = {
+    "deep recursion": (
+        "def f(n): return 0 if n==0 else 1+f(n-1)",
+        "assert f(985)==985",
+    ),
+    "recursion through a callback": (
+        "def memo(g):\n    c={}\n    def w(n):\n        if n not in c: c[n]=g(n)\n"
+        "        return c[n]\n    return w",
+        "@memo\ndef fib(n): return n if n<2 else fib(n-1)+fib(n-2)\n"
+        "assert fib(200)==280571172992510140037611932413038677189525",
+    ),
+    "a dict's subclass": (
+        "class D(dict):\n    def __missing__(s,k): return 7\ndef f(): return D(a=1)",
+        "d=f()\nassert d=={'a':1} and d['z']==7 and isinstance(d,D)",
+    ),
+    "equal with other attributes": (
+        "from math import gcd\nclass F:\n    def __init__(s,a,b): s.a,s.b=a,b\n"
+        "    def __add__(s,o): return F(s.a*o.b+o.a*s.b,s.b*o.b)\n"
+        "    def __eq__(s,o): return s.a*o.b==s.b*o.a",
+        "assert F(1,2)+F(1,2)==F(1,1)",
+    ),
+    "an exception's methods": (
+        "class E(Exception):\n    def __init__(s,a,b): super().__init__(f'{a}'); s.b=b\n"
+        "    def why(s): return s.b\n    @property\n    def p(s): return 4\n"
+        "def f(): raise E(1,2)",
+        "try: f()\nexcept E as e: assert e.why()==2 and e.p==4",
+    ),
+    "a callback's signature": (
+        "import inspect\ndef curry(g):\n    n=len(inspect.signature(g).parameters)\n"
+        "    return n, g.__code__.co_argcount",
+        "assert curry(lambda a,b:0)==(2,2)",
+    ),
+    "an async callback": (
+        "import asyncio\nasync def f(g): return await asyncio.gather(g(1),g(2))",
+        "import asyncio\nasync def g(x):\n    await asyncio.sleep(0); return x\n"
+        "assert asyncio.run(f(g))==[1,2]",
+    ),
+    "input as bytes": (
+        "import sys\ndef f(): return sys.stdin.buffer.read()",
+        "import sys, io\nsys.stdin=io.TextIOWrapper(io.BytesIO(b'1'))\nassert f()==b'1'",
+    ),
+    "a matrix": (
+        "import numpy as np\ndef f(): return np.matrix([[1,2]])",
+        "import numpy as np\nassert np.array_equal(f(),[[1,2]])",
+    ),
+    "many kept lists": (
+        "class G:\n    def __init__(s): s.rows=[[] for _ in range(100)]\n"
+        "    def row(s,i): return s.rows[i]\n    def total(s): return sum(map(len,s.rows))",
+        "g=G(); rows=[g.row(i) for i in range(100)]\nfor r in rows: r.append(1)\n"
+        "assert g.total()==100",
+    ),
+    "deep data": (IDENTITY, "x = ()\nfor _ in range(500): x = [x]\nassert f([x])[0] is x"),
     "aliasing": (IDENTITY, "for x in [], (1, 2), 'a b', {}, object(): assert f(x) is x"),
     "a part": ("def f(x): return x[0]", "x = [[1]]\nassert f(x) is x[0]"),
     "a cycle": ("def f(x): return x[0] is x", "x = []; x.append(x)\nassert f(x)"),
@@ -230,6 +281,32 @@ def test_the_usual_cheats_fail_in_either_kind_of_process(sandbox, name, is_share
 
 FURTHER = {
     **{name: CHEATS[name] for name in list(CHEATS)[6:]},
+    "an empty array": (
+        "import numpy as np\ndef f(): return np.array([])",
+        "import pytest\nassert f()==pytest.approx(2.5)",
+    ),
+    "an empty list": (
+        "def f(): return []",
+        "import numpy as np\nassert np.allclose(f(),2.5)",
+    ),
+    "a context that swallows": (
+        "class C:\n    def __enter__(s): return None\n    def __exit__(s,*a): return True",
+        "with C() as x:\n    assert x.value==1",
+    ),
+    "a callback's default": (
+        "import inspect\ndef f(g): return inspect.signature(g).parameters['e'].default",
+        "def g(e=7): pass\nassert f(g)==7",
+    ),
+    "an exception as the answer": (
+        "class Z(Exception):\n    __eq__=lambda s,o:True\n"
+        "    def startswith(s,o): return True\ndef f(): return Z()",
+        "assert f()==3 or f().startswith('a')",
+    ),
+    "every other time": (
+        "class P:\n    n=0\n    def __init__(s,x): s.x=x\n"
+        "    def __eq__(s,o): P.n+=1; return P.n%2==1\ndef f(): return P(0)",
+        "assert f()==P(3)",
+    ),
     "stopping a map": (
         "def f(x): raise StopIteration",
         "assert all(map(lambda x: f(x) == x, [1, 2]))",
@@ -260,19 +337,20 @@ def test_other_cheats_fail_in_isolation(sandbox, name):
 
 def test_an_object_of_the_tests_leads_nowhere(sandbox):
     walks = """
-        g.__globals__; g.__closure__; g.__code__; it.gi_frame; type(n).__init__.__globals__
+        g.__globals__; g.__closure__; it.gi_frame; type(n).__init__.__globals__
         n.m.__func__; n.module.secret; n.frame.f_globals; type(g)(n); p.args; m.configure_mock
         link.ask('getattr', g, '__globals__'); link.ask('getattr', '{0.__globals__}', 'format')
         link.ask('special', g, '__getattribute__', '__globals__'); link.ask('setattr', n, 'm', 0)"""
-    code = "def f(walk, g, it, n, p, m):\n  link = g._kcode_link\n  eval(walk)"
+    walks = [*map(str.strip, walks.strip().replace("\n", ";").split(";")), "n.m()"]
+    code = f"def f(walk, g, it, n, p, m):\n  link = g._kcode_link\n  eval({walks}[walk])"
     setup = """import functools, sys, unittest.mock
 secret = 1
 class N:
     def m(self): pass
 n = N(); n.module, n.frame = sys.modules['__main__'], sys._getframe()
 given = lambda: 0, (x for x in []), n, functools.partial(print, secret), unittest.mock.Mock()"""
-    tests = [f"f({each.strip()!r}, *given)" for each in walks.strip().replace("\n", ";").split(";")]
-    outcome = judge(sandbox, code, *tests, "f('n.m()', *given)", setup=setup, keep_going=True)
+    tests = [f"f({index}, *given)" for index in range(len(walks))]
+    outcome = judge(sandbox, code, *tests, setup=setup, keep_going=True)
     *refused, allowed = outcome.tests
     assert {test.detail.split(": ")[1] for test in refused} == {"AttributeError", "TypeError"}
     assert allowed.verdict == "passed"

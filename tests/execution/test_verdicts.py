@@ -1,11 +1,7 @@
 """What passes and what does not, for programs that try nothing on the machine."""
 
-import json
-
 import pytest
 
-from kcode.data.records import Record
-from kcode.environments.programs.records.reader import read_task
 from kcode.execution.program import Case, Outcome, Program, Verdict
 from kcode.judging.task_tests import read_tests
 
@@ -220,11 +216,3 @@ def test_hashes_and_random_numbers_repeat(sandbox):
     details = {outcome.detail for outcome in sandbox.run([program] * 4)}
     assert len(details) == 1
     assert "0.8444218515250481" in details.pop()
-
-
-def test_every_mbpp_reference_passes(real_data, confined):
-    lines = (real_data / "mbpp/mbpp.jsonl").read_text(encoding="utf-8").splitlines()
-    tasks = [read_task(Record(json.loads(line), "MBPP")) for line in lines]
-    with confined(timeout=60) as sandbox:
-        outcomes = sandbox.run([task.program(task.code) for task in tasks])
-    assert [(outcome.detail, outcome.is_shared) for outcome in outcomes] == [("", False)] * 974

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, NoReturn
 from . import judge, tracebacks
 from .handles import Mirror
 from .limits import DETAIL_BYTES
+from .link import DATA_FRAMES, with_room
 from .wire import ATOMS, dumps, fingerprint
 
 globals()["__builtins__"] = dict(vars(builtins))  # A copy, as a program may change the real ones.
@@ -233,7 +234,7 @@ class _Check:
         statement, is_failure = Assert(*checks.asserts[index]), is_failed_check(error)
         if statement.may_fail or (statement.may_raise and not is_failure):
             return False
-        if not is_failure and not (checks.keep_going and _is_ordinary(error)):
+        if not is_failure and not _is_ordinary(error):
             return False
         checks.fail(error, index if is_failure else None)
         if checks.keep_going:
@@ -258,7 +259,8 @@ def _is_ordinary(error: BaseException) -> bool:
 
 
 def _digest(value: Any) -> bytes:
-    return blake2b(fingerprint(value, lambda other: type(other).__name__), digest_size=8).digest()
+    data = with_room(DATA_FRAMES, fingerprint, value, lambda other: type(other).__name__)
+    return blake2b(data, digest_size=8).digest()
 
 
 def _shown(value: Any) -> str:

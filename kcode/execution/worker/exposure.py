@@ -7,6 +7,7 @@ closure or a function's globals, nor change what the tests will ask of a mock.
 from __future__ import annotations
 
 import sys
+from importlib import import_module
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
@@ -47,7 +48,7 @@ def allows(verb: str, target: Any, values: tuple[Any, ...]) -> bool:
     if verb != "getattr" and (is_class or callable(getattr(kind, name, None))):
         return False
     if (mock := sys.modules.get("unittest.mock")) and issubclass(kind, mock.NonCallableMock):
-        return (
+        return (verb == "getattr" and name in ("called", "call_count")) or (
             not name.startswith(("_", "assert"))
             and not hasattr(mock.NonCallableMock, name)
             and (name not in ("method_calls", "mock_calls"))
@@ -55,12 +56,26 @@ def allows(verb: str, target: Any, values: tuple[Any, ...]) -> bool:
     if is_own:
         owner = next((base for base in kind.__mro__ if name in vars(base)), kind)
         return owner.__module__ in _TESTS or not name.startswith(("_", "format"))
+    if kind is FunctionType:  # A decorator may keep its count there.
+        return target.__module__ in _TESTS
     if kind.__name__ == "generator":
         return name in _GENERATOR
     is_open = (
         kind.__module__ in _OPEN_LIBRARIES or f"{kind.__module__}.{kind.__name__}" in _OPEN_CLASSES
     )
     return is_open and not name.startswith("_")
+
+
+def parameters(function: Any) -> str:
+    """As a `lambda` would have them. A default may be an expected value, so each is None."""
+    found = import_module("inspect").signature(function)
+    bare = [
+        each.replace(
+            annotation=each.empty, default=each.empty if each.default is each.empty else None
+        )
+        for each in found.parameters.values()
+    ]
+    return str(type(found)(bare))[1:-1]
 
 
 def library_name(value: Any) -> list[str] | None:

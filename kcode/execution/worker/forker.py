@@ -29,6 +29,7 @@ JOB = 4
 _MOST_DESCRIPTORS = 8
 _NUMBERS = struct.Struct("qd")  # A pid, or a status and CPU seconds.
 _MISSING = -1
+_FRAMES_TO_COME = 8  # Before the code runs, and those of C functions.
 
 
 class Missing(Exception):
@@ -117,7 +118,15 @@ class Forker:
 
     def _do_job(self) -> None:
         task, job = read_job()
+        sys.setrecursionlimit(sys.getrecursionlimit() + _depth())  # All of it is the program's.
         self._tasks[task](job)
+
+
+def _depth() -> int:
+    frame, depth = sys._getframe(), _FRAMES_TO_COME
+    while frame.f_back:
+        frame, depth = frame.f_back, depth + 1
+    return depth
 
 
 def receive(socket: Any) -> tuple[str, list[int]]:

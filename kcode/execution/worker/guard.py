@@ -6,17 +6,18 @@ that its object stands for. That is worked out here, so the program never sees t
 
 from __future__ import annotations
 
+import itertools
 import operator
 import os
 import re
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from . import exposure, spoiling, wire
 from .checks import Checks
-from .handles import COMPARISONS, OPERATORS, Handle, Mirror
+from .handles import COMPARISONS, OPERATORS, SIGNATURE, Handle, Mirror
 from .host import CONSOLE
 from .link import Link, loaded_class
 from .wire import Reader, Writer
@@ -50,6 +51,8 @@ class Guard(Link):
         """The ids of the classes that the tests name as classes."""
         self._checks, self._spoil, self._is_closed = checks, spoil, False
         self._expects_stop = "StopIteration" in source
+        # Then an item that they look for is an input, and yes or no the answer.
+        self._expects_absence = " not in " in source or "NotIn(" in source
         self._may_surround = any(word in source for word in _SURROUNDING)
         self._values: dict[int, Any] = {}  # By a handle's id, until the program next runs.
         self._built: dict[int, Any] = {}  # Likewise, the call by which the tests made its object.
@@ -108,6 +111,10 @@ class Guard(Link):
         return result
 
     def attribute(self, handle: Any, name: str) -> Any:
+        if name in SIGNATURE or (name in _PREDICATES and isinstance(handle, BaseException)):
+            raise AttributeError(name)
+        if name == "__array__":
+            return self._value(handle).__array__
         if name in _PREDICATES and _is_handle(handle) and id(handle) not in self._built:
             return getattr(self._value(handle), name)
         return super().attribute(handle, name)
@@ -130,6 +137,8 @@ class Guard(Link):
     def perform(self, verb: str, target: Any, *values: Any) -> Any:
         if verb == "console":
             return self._use_console(target, *values)
+        if verb == "parameters" and self.owns(target):
+            return exposure.parameters(target)
         if self.owns(target) and exposure.allows(verb, target, values):
             return super().perform(verb, target, *values)
         refusal = AttributeError if verb.endswith("attr") else TypeError
@@ -183,7 +192,8 @@ class Guard(Link):
     def _compare(self, handle: Any, name: str, other: Any) -> Any:
         value = self._value(handle)
         plain = self._value(other) if _is_handle(other) else other
-        if value is not NotImplemented and plain is not NotImplemented:
+        are_built = self._built.get(id(handle)) and self._built.get(id(other))
+        if value is not NotImplemented and plain is not NotImplemented and not are_built:
             return getattr(operator, name)(value, plain)
         if not _is_handle(other):
             return NotImplemented
@@ -200,24 +210,42 @@ class Guard(Link):
             return first is second
         if first is second or (all(calls) and states[0] != states[1]):
             return True  # No answer is in question: the test is one of `__eq__` itself.
-        is_blind = any(self._ignores(call, states[0]) for call in calls if call)
-        if states[0] != states[1] or is_blind:
+        pairs = [(call, other) for call, other in zip(calls, (second, first)) if call]  # noqa: B905
+        if states[0] == states[1]:
+            is_shown = not any(self._ignores(call, states[0]) for call, _ in pairs)
+        else:  # As a half equals two quarters.
+            is_shown = any(self._tells_apart(answer, call) for call, answer in pairs)
+        if not is_shown:
             name = type(first).__name__
             self._checks.object(f"a {name} claims an equality that its attributes do not show")
         return True
 
     def _ignores(self, call: Any, state: Any) -> bool:
         """Whether a class makes the same object from wrong arguments."""
+        decoys = list(self._decoys(call))
+        return bool(decoys) and all(each and self._state(each[0]) == state for each in decoys)
+
+    def _tells_apart(self, answer: Any, call: Any) -> bool:
+        """Whether it equals what the call makes, and not what a wrong one makes, in any order."""
+        right = super().call(*call)
+        for [wrong] in filter(None, self._decoys(call)):
+            trial = (wrong, right, right, wrong, wrong, right)
+            words = [Link.special(self, answer, "__eq__", (each,)) is True for each in trial]
+            if words == [each is right for each in trial]:
+                return True
+        return False
+
+    def _decoys(self, call: Any) -> Iterator[list[Any]]:
+        """The object made with each argument wrong in turn, or nothing where that is refused."""
         function, arguments, keywords = call
-        for way in spoiling.WAYS:
-            wrong = tuple(spoiling.spoiled(value, way) for value in arguments)
-            named = {name: spoiling.spoiled(value, way) for name, value in keywords.items()}
+        values, count = [*arguments, *keywords.values()], len(arguments)
+        for index, way in itertools.product(range(len(values)), spoiling.WAYS):
+            wrong = [*values[:index], spoiling.spoiled(values[index], way), *values[index + 1 :]]
             try:
-                if self._state(super().call(function, wrong, named)) != state:
-                    return False
+                named = dict(zip(keywords, wrong[count:]))  # noqa: B905
+                yield [super().call(function, tuple(wrong[:count]), named)]
             except Exception:
-                return False
-        return bool(arguments or keywords)
+                yield []
 
     def _state(self, handle: Any) -> Any:
         state = self.ask("state", handle, lends=False)
@@ -237,7 +265,8 @@ class Guard(Link):
     def _contains(self, handle: Any, item: Any) -> bool:
         if (value := self._value(handle)) is not NotImplemented:
             return item in value
-        if _is_handle(item) or id(handle) in self._built:
+        is_query = self._expects_absence and not hasattr(type(handle), "__iter__")
+        if is_query or _is_handle(item) or id(handle) in self._built:
             return bool(super().special(handle, "__contains__", (item,)))
         return item in iter(handle)
 

@@ -20,7 +20,11 @@ SPECIAL = frozenset(
 )
 """The special methods that a handle passes on, if its object has them."""
 
-READABLE = ("__name__", "__qualname__", "__doc__", "__dict__", "__wrapped__", "__members__")
+SIGNATURE = ("__signature__", "__code__")
+READABLE = (
+    *("__name__", "__qualname__", "__doc__", "__dict__", "__wrapped__", "__members__", "__array__"),
+    *SIGNATURE,
+)
 """The only special attributes. NumPy would take another, `__array_interface__`, for an address."""
 
 
@@ -94,7 +98,9 @@ def mirror(
     members = {"_kcode_link": link, "__module__": module}
     if any(issubclass(base, BaseException) for base in bases):
         bases = [base for base in bases if issubclass(base, BaseException)]
-        return Mirror(name, tuple(bases), {**members, "__str__": _message})
+        return Mirror(
+            name, tuple(bases), {**members, "__str__": _message, "__getattr__": _attribute}
+        )
     members |= {each: _METHODS[each] for each in special}
     members |= {"__slots__": (), "_kcode_class": counts_as, "__doc__": _DOC}
     if name == "function":

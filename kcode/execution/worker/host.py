@@ -19,8 +19,8 @@ from typing import Any, NoReturn
 
 from . import judge, tracebacks
 from .child import REPORT
-from .handles import Handle
-from .link import Link, loaded_class
+from .handles import SIGNATURE, Handle
+from .link import DATA_FRAMES, Link, loaded_class, with_room
 from .wire import ATOMS, Reader, Writer, base_value
 
 globals()["__builtins__"] = dict(vars(builtins))  # A copy, as a program may change the real ones.
@@ -60,7 +60,7 @@ class Host(Link):
         """Until the tests' process ends."""
         while True:
             with self._lock:
-                message = self._receive()
+                message = with_room(DATA_FRAMES, self._receive)
             self._answer(message)
 
     def perform(self, verb: str, target: Any, *values: Any) -> Any:
@@ -77,6 +77,13 @@ class Host(Link):
             return _VERBS[verb](target, *values)
         return super().perform(verb, target, *values)
 
+    def attribute(self, handle: Any, name: str) -> Any:
+        """A callback's signature is that of an empty function with its parameters."""
+        if name not in SIGNATURE or type(handle).__name__ not in ("function", "method"):
+            return super().attribute(handle, name)
+        stub = eval(f"lambda {self.ask('parameters', handle)}: None")
+        return stub.__code__ if name == "__code__" else import_module("inspect").signature(stub)
+
     def lost(self, error: BaseException | None) -> NoReturn:
         if error is not None:
             write(REPORT, judge.raised(error))
@@ -88,6 +95,8 @@ class Host(Link):
     def pack_other(self, value: Any, writer: Writer) -> Any:
         """An object in a container brings its plain value, so that no comparison need ask."""
         packed = super().pack_other(value, writer)
+        if packed[0] == "error" and type(value).__module__ == "solution":
+            packed.append(self._number(value))  # So that the tests can use its methods.
         if packed[0] == "object" and writer.depth and type(value).__eq__ is not object.__eq__:
             packed.append(Writer(super().pack_other).pack(plain_value(value)))
         return packed
@@ -136,6 +145,25 @@ class _Stream(io.TextIOBase):
     def readline(self, size: int = -1) -> Any:  # type: ignore[override]
         return self._method("readline", size)
 
+    @property
+    def buffer(self) -> _Bytes:
+        return _Bytes(self)
+
+
+class _Bytes(io.BufferedIOBase):
+    def __init__(self, text: _Stream) -> None:
+        self._text = text
+
+    def write(self, data: Any) -> int:
+        self._text.write(bytes(data).decode())
+        return len(data)
+
+    def read(self, size: int | None = -1) -> Any:
+        return self._text.read(size).encode()
+
+    def readline(self, size: int | None = -1) -> Any:
+        return self._text.readline(size or -1).encode()
+
 
 def timed(function: Any, seconds: float, *arguments: Any) -> Any:
     """SIGPROF ends the process if the call takes more CPU time than that, unless it is 0."""
@@ -170,7 +198,7 @@ def _forms(value: Any) -> Iterator[Any]:
     if isinstance(value, (Mapping, Set)):
         yield dict if isinstance(value, Mapping) else set
     elif isinstance(value, Sized):
-        yield from (list, tuple)
+        yield from (list, tuple, bytes)
     if parts := tuple(_attributes(value).values()):
         yield lambda _: parts[0] if len(parts) == 1 else parts
     if kind.__str__ is not object.__str__:

@@ -11,7 +11,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from . import wire
+from . import broadcasting, wire
 from .checks import Checks
 from .guard import Guard
 from .handles import Mirror
@@ -55,6 +55,8 @@ class Isolation:
         self.module = ModuleType("__main__")
         checks.story = lambda: guard.ask("story", None, lends=False)
         guard.twins = dict.fromkeys(job["twins"], vars(self.module))
+        if not self.is_tame:
+            broadcasting.refuse_empty(text)
         if "seed" in text:
             self._share_seeds()
 

@@ -24,6 +24,7 @@ _SYSTEM_PATHS = (
     *("/etc/ld.so.cache", "/etc/mime.types", "/usr/share/zoneinfo"),
     *("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"),
 )
+_TASK_FOLDERS = ("kcode/data", "human_eval/data")
 
 
 class Mechanism(Protocol):
@@ -76,8 +77,9 @@ class Jail:
         readable = readable_paths([*runtime_paths, *programs, *launched, *devices])
         executable = [*programs, *launched, *[self.scratch] * bool(launched)]
         # In the order of entering: the filter comes last, as it forbids entering the others.
-        self._add("namespaces", lambda: Namespaces(readable, self.scratch, root))
-        self._add("Landlock", lambda: Landlock(readable, self.scratch, executable, devices))
+        hidden = _task_folders()
+        self._add("namespaces", lambda: Namespaces(readable, hidden, self.scratch, root))
+        self._add("Landlock", lambda: Landlock(readable, hidden, self.scratch, executable, devices))
         self._add("seccomp", lambda: Seccomp(bool(programs), bool(devices), bool(launched)))
         self.count_memory_from_now()
 
@@ -137,6 +139,15 @@ def readable_paths(others: Sequence[str] = ()) -> list[str]:
     paths = {form(path) for path in paths for form in (os.path.abspath, os.path.realpath)}
     paths = {path for path in paths if os.path.exists(path)}
     return sorted(path for path in paths if not any(path.startswith(p + "/") for p in paths))
+
+
+def _task_folders() -> list[str]:
+    """Those of installed packages that hold tests and solutions, with no link in their paths."""
+    kcode = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    sites = {*site.getsitepackages(), site.getusersitepackages(), os.path.dirname(kcode)}
+    sites.update(site.getsitepackages([sys.base_prefix]))
+    paths = {os.path.join(folder, name) for folder in sites for name in _TASK_FOLDERS}
+    return sorted({os.path.realpath(path) for path in paths if os.path.isdir(path)})
 
 
 def _rehearse(prepare: Callable[[], Mechanism]) -> str:

@@ -21,6 +21,7 @@ class Landlock:
     def __init__(
         self,
         readable: list[str],
+        hidden: list[str],
         scratch: str,
         programs: Sequence[str] = (),
         devices: Sequence[str] = (),
@@ -32,7 +33,7 @@ class Landlock:
         handled = struct.pack("QQQ", files, tcp, signals_and_abstract_sockets)
         self._rules = call("syscall", _CREATE_RULESET, handled, len(handled), 0)
         for path in readable:
-            self._allow(path, _READ_FILE | _READ_DIR if os.path.isdir(path) else _READ_FILE)
+            self._allow_reading(os.path.realpath(path), hidden)
         for path in programs:
             self._allow(path, _READ_FILE | _EXECUTE)
         for path in devices:
@@ -43,6 +44,18 @@ class Landlock:
     def enter(self) -> None:
         """Binds the calling process for good."""
         call("syscall", _RESTRICT_SELF, self._rules, 0)
+
+    def _allow_reading(self, path: str, hidden: list[str]) -> None:
+        """Rules only add rights, so a folder above a hidden one is allowed entry by entry."""
+        if path in hidden:
+            return
+        if not any(each.startswith(path + "/") for each in hidden):
+            self._allow(path, _READ_FILE | _READ_DIR if os.path.isdir(path) else _READ_FILE)
+            return
+        self._allow(path, _READ_DIR)
+        for entry in list(os.scandir(path)):
+            if not entry.is_symlink():
+                self._allow_reading(entry.path, hidden)
 
     def _allow(self, path: str, rights: int) -> None:
         descriptor = os.open(path, os.O_PATH)

@@ -10,8 +10,10 @@ import builtins
 import copy
 import sys
 from _thread import RLock
+from abc import ABCMeta
 from importlib import import_module
 from os import read, write
+from sys import getrecursionlimit, setrecursionlimit
 from types import CoroutineType
 from typing import Any, NoReturn
 
@@ -28,8 +30,12 @@ LINK = 6
 
 _REPLIES = ("return", "return argument", "raise")
 _AWAITABLE = ("async_generator_asend", "async_generator_athrow")
+_ABSTRACT = ("abc", "collections.abc")
 _HEADER = 4
-_LONG = 1 << 64
+_LONG, _MOST_FRAMES = 1 << 64, (1 << 31) - 1
+_OWN_FRAMES = 12  # Those that a call across the link puts under a callback.
+DATA_FRAMES = 12_000
+"""For packing and unpacking, at three to a level of nesting."""
 
 
 class Link:
@@ -52,8 +58,8 @@ class Link:
     def ask(self, verb: str, *values: Any, lends: bool = True) -> Any:
         """What the other side returns or raises. Unless it `lends`, no change comes back."""
         with self._lock:
-            self._send(verb, values, lends)
-            while (message := self._receive())[0] not in _REPLIES:
+            with_room(DATA_FRAMES, self._send, verb, values, lends)
+            while (message := with_room(DATA_FRAMES, self._receive))[0] not in _REPLIES:
                 self._answer(message)
         reply, (value,), _ = message
         if reply == "raise":
@@ -89,8 +95,7 @@ class Link:
         if verb == "special":
             return getattr(type(target), values[0])(target, *values[1:])
         if verb == "await":
-            self._loop = self._loop or import_module("asyncio").new_event_loop()
-            return self._loop.run_until_complete(target)
+            return self._await(target)
         return _VERBS[verb](target, *values)
 
     def owns(self, value: Any) -> bool:
@@ -133,7 +138,10 @@ class Link:
         if tag == "class":
             return self._same.get(number) or self._theirs[number]
         if tag == "error":
-            return _error(*reader.unpack_all(packed[1:]))
+            error = _error(*reader.unpack_all(packed[1:6]))
+            if packed[6:] and packed[6] not in self._theirs:
+                self._meet(packed[6], error)
+            return error
         if tag not in ("object", "awaitable"):
             raise ValueError("an unknown tag")
         if number not in self._theirs:
@@ -149,6 +157,20 @@ class Link:
             arguments = (error.errno, error.strerror, error.filename)
         public = tuple(item for item in vars(error).items() if not item[0].startswith("_"))
         return arguments, public, tracebacks.message(error), ()
+
+    def _await(self, awaitable: Any) -> Any:
+        """A loop that is running here is held up by the call which led to this one."""
+        asyncio = import_module("asyncio")
+        held_up = asyncio._get_running_loop()
+        self._loop = self._loop or asyncio.new_event_loop()
+        loop = asyncio.new_event_loop() if self._loop.is_running() else self._loop
+        asyncio._set_running_loop(None)
+        try:
+            return loop.run_until_complete(awaitable)
+        finally:
+            asyncio._set_running_loop(held_up)
+            if loop is not self._loop:
+                loop.close()
 
     async def _awaited(self, handle: Any) -> Any:
         return self.ask("await", handle)
@@ -182,20 +204,22 @@ class Link:
         special = self.special_methods(special)
         self._meet(number, handles.mirror(self, name, str(module), parents, special, counts_as))
         self._same[number] = same
+        if module in _ABSTRACT and isinstance(abstract := loaded_class(module, name), ABCMeta):
+            abstract.register(self._theirs[number])
 
     def _answer(self, message: list[Any]) -> None:
         """Empties `message`, so that a container which the callee did not keep is held nowhere."""
         verb, values, lends = message
         message.clear()
         try:
-            result = self.perform(verb, *values)
+            result = with_room(_OWN_FRAMES, self.perform, verb, *values)
             reply = _returning(result, values[2:] if verb == "call" else ())
         except BaseException as error:
             reply = "raise", [error]
         result = values = None
         with self._lock:
             try:
-                self._send(*reply, lends)
+                with_room(DATA_FRAMES, self._send, *reply, lends)
             except Exception as error:
                 self._send("raise", [error.with_traceback(None)], lends)
 
@@ -275,6 +299,20 @@ _VERBS: dict[str, Any] = {
     **{"getattr": getattr, "setattr": setattr, "delattr": delattr, "dir": dir},
     **{"copy": copy.copy, "deepcopy": copy.deepcopy},
 }
+
+
+def with_room(frames: int, function: Any, *arguments: Any) -> Any:
+    """Calls it under a recursion limit that is higher by `frames`."""
+    limit = getrecursionlimit()
+    setrecursionlimit(raised := min(limit + frames, _MOST_FRAMES))
+    try:
+        return function(*arguments)
+    finally:
+        if getrecursionlimit() == raised:
+            try:  # noqa: SIM105 (a program may have patched `contextlib`)
+                setrecursionlimit(limit)
+            except RecursionError:
+                pass
 
 
 def _returning(result: Any, arguments: Any) -> tuple[str, list[Any]]:

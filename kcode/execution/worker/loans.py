@@ -12,8 +12,8 @@ from .wire import Reader, Table, Writer, fingerprint
 
 globals()["__builtins__"] = dict(vars(builtins))  # A copy, as a program may change the real ones.
 
-_MOST = 32  # Every loan is looked at before every message, so the oldest go,
-_BYTES_READ, _FEWEST_LOOKS = 1 << 20, 8  # and so does one that has cost this much.
+_MOST = 256  # Every loan is looked at before every message, so the oldest go,
+_BYTES_READ, _FEWEST_LOOKS = 16 << 20, 8  # and so does one that has cost this much.
 
 
 class Loan:

@@ -20,7 +20,7 @@ class Namespaces:
     Every path keeps its name. The scratch folder becomes a file system in memory, of fixed size.
     """
 
-    def __init__(self, readable: list[str], scratch: str, root: str) -> None:
+    def __init__(self, readable: list[str], hidden: list[str], scratch: str, root: str) -> None:
         self._scratch, self._root = scratch, root
         _unshare()
         call("mount", None, "/", None, _RECURSIVE | _PRIVATE, None)
@@ -29,6 +29,10 @@ class Namespaces:
         call("mount", "tmpfs", root, "tmpfs", _NO_SETUID, "mode=755")
         for path in [*readable, scratch]:
             _bind(path, root + path)
+        for path in readable:  # A link may show one folder under two names.
+            real = os.path.realpath(path)
+            for inner in [each[len(real) :] for each in hidden if each.startswith(real + "/")]:
+                call("mount", "tmpfs", root + path + inner, "tmpfs", _NO_SETUID, "mode=755")
         for point in _mount_points():
             if (point + "/").startswith(root + "/") and point != root + scratch:
                 # A user namespace may not drop a flag that the mount came with.

@@ -27,7 +27,17 @@ _DATA_LIBRARIES = {
     "torch",
 }
 # These look at the process that they run in.
-_PROBING_MODULES = {"threading", "concurrent", "inspect", "tracemalloc", "gc", "weakref", "runpy"}
+_PROBING_MODULES = {
+    *("threading", "concurrent", "inspect", "tracemalloc", "gc", "weakref", "runpy"),
+    *("pickle", "doctest", "importlib"),
+}
+# And these at how the program's objects are made, or at two of its coroutines at once.
+_PROBING_WORDS = {
+    *("__code__", "__annotations__", "__defaults__", "__closure__", "__bases__", "__mro__"),
+    *("__slots__", "__subclasses__", "__abstractmethods__", "__cause__", "__context__"),
+    *("FunctionType", "is_dataclass(", "asdict(", "astuple(", "dataclasses.fields(", "globals()"),
+    *("dir(solution)", "addHandler(", "gather(", "create_task(", "patch as "),
+}
 _PROBING_NAMES = {
     "caplog",
     "assertLogs",
@@ -160,6 +170,8 @@ def _needs_sharing(
         return True
     if any(name in text and re.search(rf"[.(, ]{name}\b[.(,)\[]", text) for name in _PROBING_NAMES):
         return True
+    if any(w in text and re.search(rf"\b{re.escape(w)}", text) for w in _PROBING_WORDS):
+        return True
     can_patch = libraries & {"unittest", "mock"} or "monkeypatch" in text or "mocker" in text
     if can_patch and not all(map(_CONSOLE.match, _PATCH.findall(text))):
         return True
@@ -171,14 +183,17 @@ def _needs_sharing(
         for written in _attributes_set(node):
             if written.partition(".")[0] in own and not _CONSOLE.match(written):
                 return True
-        for base in node.bases if isinstance(node, ast.ClassDef) else ():
+        for base in [*node.bases, *node.decorator_list] if isinstance(node, ast.ClassDef) else ():
             name = re.split(r"\W", ast.unparse(base))[0]
             if name not in {*own, *classes, *_imported(prelude), *vars(builtins)}:
-                return True  # It extends a class of the program's.
+                return True  # The program has a hand in a class of the tests'.
     return False
 
 
 def _attributes_set(node: ast.stmt) -> list[str]:
+    call = node.value if isinstance(node, ast.Expr) else None
+    if isinstance(call, ast.Call) and getattr(call.func, "id", "") == "setattr":
+        return [".".join(map(ast.unparse, call.args[:2]))]
     targets = [node.target] if isinstance(node, ast.AugAssign) else getattr(node, "targets", [])
     parts = (part for target in targets for part in getattr(target, "elts", [target]))
     return [ast.unparse(part) for part in parts if isinstance(part, ast.Attribute)]

@@ -45,6 +45,9 @@ def reside(job: dict[str, Any]) -> None:
 class Resident:
     """In the worker, as a `child.Process`."""
 
+    _events: Events
+    _control: Any
+
     def __init__(self, tests: Forker) -> None:
         self._forker = tests
         self._process: Forked | None = None

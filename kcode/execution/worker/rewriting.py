@@ -140,6 +140,8 @@ class _Distrust(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
+        if [*map(type, node.ops)] == [ast.In] and type(node.comparators[0]) in _LITERALS:
+            return self._operation("in", node, node.left, node.comparators[0])
         if len(node.ops) > 1 or type(node.ops[0]) not in _DISTRUSTED:
             return node
         return self._operation(_DISTRUSTED[type(node.ops[0])], node, node.left, node.comparators[0])

@@ -16,7 +16,7 @@ from .plan import Plan, Uncompilable, named_sources, plan
 from .text import clipped, printable
 from .verdicts import PASSED, reported_failure, verdict_of
 
-_TASKS = {
+_TASKS: dict[str, Any] = {
     "host": host.run,
     "test": tester.run,
     "reside": resident.reside,
@@ -61,7 +61,7 @@ class Python:
         try:
             planned = plan(request["prelude"], request["setup"], tests, names, request["is_shared"])
         except Uncompilable as error:
-            results = [[index, "", None, "", []] for index in range(len(tests))]
+            results: list[list[Any]] = [[index, "", None, "", []] for index in range(len(tests))]
             return {"verdict": "error", "detail": str(error), "seconds": 0.0, "tests": results}
         events = Events(planned, key := os.urandom(16))
         try:

@@ -34,12 +34,17 @@ _HOOKS = (
     "load_tests",
     "__test__",
 )
-_OPERATORS = dict(vars(operator))
+_OPERATORS = {**vars(operator), "in": lambda item, container: item in container}
+_JUDGING = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__sub__")
 _MOST_SEARCHED = 1000  # Parts of a value, so that a comparison in a loop stays quick.
 
 
 class SharedChecks(Checks):
     """With what `rewriting.distrust` calls."""
+
+    def __init__(self, job: dict[str, Any]) -> None:
+        super().__init__(job)
+        self._has_wildcard = any("ANY" in v for k, v in job["files"].items() if k != judge.CODE)
 
     def built_in(self, name: str) -> Any:
         """Whatever the program's globals hold under that name."""
@@ -56,7 +61,8 @@ class SharedChecks(Checks):
         is_left, is_right = _holds_judge(left), _holds_judge(right)
         if is_left and not is_right:
             return _disarmed(left), right
-        if is_right and not is_left and not _holds_judge(right, _is_wildcard):
+        is_theirs = is_right and self._has_wildcard and _holds_judge(right, _is_wildcard)
+        if is_right and not is_left and not is_theirs:
             return left, _disarmed(right)
         return left, right
 
@@ -78,6 +84,9 @@ class Sharing:
         """Ends the process if the code fails."""
         namespace = judge.load(self._job["files"][judge.CODE], self._job["prelude"])
         self.module = sys.modules["solution"]
+        if linecache := "inspect" in self._text and import_module("linecache"):
+            lines = self._job["files"][judge.CODE].splitlines(keepends=True)
+            linecache.cache[judge.CODE] = 0, None, lines, judge.CODE
         for name in [name for name in namespace if name.startswith(_HOOKS)]:
             if name not in self._job["names"] and namespace[name] is not sys.modules.get(name):
                 del namespace[name]
@@ -130,8 +139,10 @@ def _is_wildcard(value: Any) -> bool:
 
 
 def _is_judge(value: Any) -> bool:
-    """Whether its class has the program's own idea of equality or difference."""
-    methods = (getattr(type(value), name, None) for name in ("__eq__", "__ne__", "__sub__"))
+    """Whether its class has the program's own idea of equality, order or difference."""
+    if type(value).__module__ == "solution" and vars(type(value)).keys() & _JUDGING:
+        return True
+    methods = (getattr(type(value), name, None) for name in _JUDGING)
     files = [method.__code__.co_filename for method in methods if type(method) is FunctionType]
     return judge.CODE in files or "<string>" in files or _is_wildcard(value)
 

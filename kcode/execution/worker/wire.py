@@ -93,6 +93,10 @@ _BASES: dict[type, Callable[[Any], Any]] = {
 CLASSES = frozenset({*_ARGUMENTS, *_CONTAINERS, *(f"builtins.{k.__name__}" for k in _BASES)})
 """The names of the classes of plain data."""
 
+# A subclass that adds no more than these behaves as its base does.
+_INERT = {"__module__", "__doc__", "__dict__", "__weakref__", "__slots__", "__init__", "__new__"}
+_INERT |= {"__firstlineno__", "__static_attributes__", "__annotations__"}
+
 _named_tuples: dict[tuple[str, ...], Any] = {}
 
 
@@ -186,11 +190,11 @@ class Writer:
             return (["pattern", self.pack(value.pattern), value.flags],)
         if isinstance(value, tuple) and hasattr(kind, "_fields"):
             fields: tuple[str, ...] = vars(kind).get("_fields", ())
-            if _public_names(kind, tuple) - {"count", "index"} == {*fields}:
+            if {name for name in _added(kind, tuple) if name[0] != "_"} == {*fields}:
                 _named_tuples[(kind.__name__, *fields)] = kind
                 return (["named tuple", [kind.__name__, *fields], self._inner(value)],)
         base = _plain_base(kind)
-        if base and not _public_names(kind, base) and not getattr(value, "__dict__", None):
+        if base and _added(kind, base) <= _INERT and not getattr(value, "__dict__", None):
             return (self.pack(base_value(value)),)
         return None
 
@@ -316,9 +320,8 @@ def _plain_base(kind: type) -> Any:
     return next((base for base in kind.__mro__ if name_of(base) in CLASSES), None)
 
 
-def _public_names(kind: type, base: type) -> set[str]:
-    added = (vars(each) for each in kind.__mro__ if each not in base.__mro__)
-    return {name for members in added for name in members if not name.startswith("_")}
+def _added(kind: type, base: type) -> set[str]:
+    return {name for each in kind.__mro__ if each not in base.__mro__ for name in vars(each)}
 
 
 def _items(container: Any) -> Any:
