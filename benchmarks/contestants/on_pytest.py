@@ -9,6 +9,8 @@ from pathlib import Path
 
 from serving import Job, Round, serve
 
+_IMPORT = "from solution import *\n"  # Many of KodCode's tests leave it out.
+
 
 def run_solutions(job: Job) -> Round:
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
@@ -17,7 +19,7 @@ def run_solutions(job: Job) -> Round:
     def passes(task: dict[str, str]) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "solution.py").write_text(task["solution"])
-            Path(folder, "test_solution.py").write_text(task["test_code"])
+            Path(folder, "test_solution.py").write_text(_IMPORT + task["test_code"])
             ended = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
         return ended.returncode == 0
 

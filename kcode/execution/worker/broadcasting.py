@@ -19,7 +19,7 @@ _COMPARISONS = {
 def refuse_empty(source: str) -> None:
     """Changes, for this process, the comparisons that the tests' `source` names."""
     if "approx" in source and (pytest := sys.modules.get("pytest")):
-        scalar = type(pytest.approx(0))
+        scalar: Any = type(pytest.approx(0))
         equals = scalar.__eq__
         scalar.__eq__ = lambda self, other: getattr(other, "size", 1) != 0 and equals(self, other)
     if "numpy" not in source and "np." not in source:

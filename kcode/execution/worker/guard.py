@@ -294,7 +294,8 @@ def _arithmetic(name: str, value: Any, other: Any) -> Any:
     place = OPERATORS.index(name)
     name = OPERATORS[place - place % 3]  # Each has its plain, reflected and in-place form.
     operands = (other, value) if place % 3 == 1 else (value, other)
-    return divmod(*operands) if name == "__divmod__" else getattr(operator, name)(*operands)
+    function: Any = divmod if name == "__divmod__" else getattr(operator, name)
+    return function(*operands)
 
 
 def _is_handle(value: Any) -> bool:

@@ -234,7 +234,7 @@ def _state(root: Any) -> list[Any]:
     return [flat(_attributes(each)) for each in objects]
 
 
-_VERBS = {
+_VERBS: dict[str, Any] = {
     "ready": bool,
     "value": plain_value,
     "state": _state,

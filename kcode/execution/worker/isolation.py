@@ -146,7 +146,7 @@ def usual_module(name: str, used: dict[str, list[str]]) -> ModuleType | None:
     return None
 
 
-class _Names(dict):  # type: ignore[type-arg]
+class _Names(dict):
     """Built-ins, for Python to look in last."""
 
     find: Any
@@ -183,4 +183,4 @@ def _refuse_scratch_folder() -> None:
         def find_spec(self, *arguments: object) -> None:
             return None
 
-    sys.path_hooks.insert(0, Nothing)  # type: ignore[arg-type]
+    sys.path_hooks.insert(0, Nothing)

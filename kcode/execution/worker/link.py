@@ -233,7 +233,7 @@ class Link:
             else:
                 writer = writer or Writer(self.pack_other, self._loans.table if lends else None)
                 packed.append(writer.pack(value))
-        loans = None
+        loans: Any = None
         if lends and (writer or not (loans := self._loans.pass_by(verb in _REPLIES))):
             writer = writer or Writer(self.pack_other, self._loans.table)
             loans = self._loans.sending(writer, verb in _REPLIES)
@@ -326,7 +326,7 @@ def _returning(result: Any, arguments: Any) -> tuple[str, list[Any]]:
 
 def _error(kind: Any, arguments: Any, public: Any, message: Any, frames: Any) -> BaseException:
     """No constructor runs but a built-in one."""
-    base = next(base for base in kind.__mro__ if vars(builtins).get(base.__name__) is base)
+    base: Any = next(base for base in kind.__mro__ if vars(builtins).get(base.__name__) is base)
     error: BaseException = base.__new__(kind, *arguments)
     try:
         base.__init__(error, *arguments)

@@ -49,7 +49,7 @@ def run(place: Any, earlier: dict[str, Any], checks: Checks) -> None:
 
 
 def _make_runner(pytest: Any, serve: Callable[[], object]) -> Any:
-    class Module(pytest.Module):  # type: ignore[misc]
+    class Module(pytest.Module):
         def _getobj(self) -> Any:
             return _runner.module
 

@@ -36,7 +36,8 @@ def statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
 
 def mark_asserts(tree: ast.Module, step: str, source: str, whole: str, start: int) -> list[Assert]:
     """Puts each in a `with` of `Checks.check`, numbered from `start`. `whole` is all the tests."""
-    lines, found = re.split(r"\r\n?|\n", source), []
+    lines = re.split(r"\r\n?|\n", source)
+    found: list[Assert] = []
     may_raise = ("except" in whole or "aises" in whole or "suppress" in whole) and bool(
         _CATCHES.search(whole)
     )

@@ -30,7 +30,7 @@ def spoiled(value: Any, way: int) -> Any:
     if kind.__name__ in ("bool", "bool_"):
         return not value
     if issubclass(kind, numbers.Number):
-        size = abs(value) if abs(value) < float("inf") else None  # type: ignore[operator]
+        size = abs(value) if abs(value) < float("inf") else None
         if size is None:
             return 0.0
         return value + size + _FAR if is_more else _False(-int(size) - _FAR)

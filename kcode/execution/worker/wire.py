@@ -258,14 +258,14 @@ class Reader:
         return items if ATOMS.issuperset(map(type, items)) else list(map(self.unpack, items))
 
     def _container(self, name: str, number: int, arguments: list[Any], items: list[Any]) -> Any:
-        kind = list if name == "builtins.list" else class_named(name)
+        kind: Any = list if name == "builtins.list" else class_named(name)
         if not self._containers_open:
             self.roots.append(number)
         self._containers_open += 1
         arguments = arguments and self.unpack_all(arguments)
         if is_array := name == "numpy.ndarray":
             arguments = [arguments[0], "O" if arguments[1] == "|O" else _dtype(arguments[1])]
-        value = self._table.containers.get(number)
+        value: Any = self._table.containers.get(number)
         if type(value) is not kind or (is_array and [value.shape, value.dtype] != arguments):
             self._table.add(number, value := kind(*arguments))
         self.seen.add(number)
