@@ -23,8 +23,7 @@ def pair(test: Any) -> Pair:
         return test[0], test[1]
     if isinstance(test, dict):
         fields = {str(name).lower(): value for name, value in test.items()}
-        inputs = [fields[name] for name in _INPUT_NAMES if name in fields]
-        outputs = [fields[name] for name in _OUTPUT_NAMES if name in fields]
+        inputs, outputs = _named(fields, _INPUT_NAMES), _named(fields, _OUTPUT_NAMES)
         if len(inputs) == len(outputs) == 1:
             return inputs[0], outputs[0]
     raise ValueError(
@@ -116,6 +115,12 @@ def cases(pairs: list[Pair]) -> tuple[Case, ...]:
             "no test expects output, so an empty program would pass; add one that does."
         )
     return tuple(found)
+
+
+def _named(fields: dict[str, Any], names: tuple[str, ...]) -> list[Any]:
+    """Arrow gives each object the fields of all the others too, as None."""
+    values = [fields[name] for name in names if name in fields]
+    return [value for value in values if value is not None] or values[:1]
 
 
 def _text(side: Any) -> str | None:

@@ -78,7 +78,7 @@ def _scripts(tests: list[str], setup: str, name: str, function: str) -> Tests:
     """The sandbox runs what pytest would. Any other test function gets its call here."""
     tests = [test if "\n" in test.strip() else test.lstrip() for test in tests]
     calls = [call for node in never_called(tests, setup) if (call := _call(node, function))]
-    ending = "".join(f"\n{call}" for call in calls)
+    ending = "".join(f"\n{call}" for call in calls if not call.startswith("test"))
     run = (*tests[:-1], tests[-1] + ending)
     return Tests(setup, name, run, written=(*tests, *calls) if calls else ())
 
