@@ -8,12 +8,14 @@ from kcode.judging.values import unpacked
 # What their solutions, and LeetCode's, take for granted.
 PRELUDE = """\
 import collections, functools, heapq, itertools, math, sys, time, bisect, fractions, random, re
+from bisect import bisect_left, bisect_right, insort
 from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
-from functools import lru_cache
+from functools import cache, lru_cache, reduce
 from heapq import *
 from itertools import accumulate, combinations, permutations, product
-from math import ceil, cos, exp, fabs, floor, gcd, log, log2, sin, sqrt, tan
+from math import ceil, cos, exp, fabs, floor, gcd, inf, log, log2, sin, sqrt, tan
 from typing import Any, Dict, Iterable, Iterator, List, Optional, Set, Tuple, Union
+sys.setrecursionlimit(600_000)
 """
 
 
