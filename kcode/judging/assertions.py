@@ -1,6 +1,7 @@
 """Reads tests that are written in Python. `environments.programs.vetting` runs them."""
 
 import ast
+import builtins
 import functools
 import itertools
 import re
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 _ALWAYS_TRUE = {ast.Tuple: "tuple", ast.GeneratorExp: "generator", ast.Lambda: "function"}
+_MAY_RAISE = (ast.With, ast.Try)  # A bare comparison in one of these may be there to raise.
 _TABLE = re.compile(r"^([ \t]*\w+ = )\[.{2000,}\]$", re.MULTILINE)
 _LONG_INTEGER = re.compile(r"(?<![0-9])[0-9]{4000,}")
 
@@ -64,10 +66,12 @@ def idle_statement(tests: Sequence[str]) -> str | None:
     >>> idle_statement(["assert f(0) == 0", "f(1) == 2"])
     'the test `f(1) == 2` cannot fail; put `assert` in front of it.'
     """
-    for node in (node for test in tests for node in statements(outline(test).tree)):
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Compare):
+    nodes = [node for test in tests for node in statements(outline(test).tree)]
+    tried = {inner for node in nodes if isinstance(node, _MAY_RAISE) for inner in node.body}
+    for node in nodes:
+        if isinstance(node, ast.Expr) and _is_comparison(node.value) and node not in tried:
             return f"the test `{ast.unparse(node)[:80]}` cannot fail; put `assert` in front of it."
-        if isinstance(node, ast.Assert) and (kind := _ALWAYS_TRUE.get(type(node.test))):
+        if isinstance(node, ast.Assert) and (kind := _always_true(node.test)):
             mend = "remove the outer parentheses" if kind == "tuple" else "assert its results"
             return (
                 f"the test `{ast.unparse(node)[:80]}` asserts a {kind}, which cannot fail; {mend}."
@@ -96,7 +100,7 @@ def may_be_passed_over(test: str, line: int) -> bool:
         if any(re.search("skip|xfail", ast.unparse(mark)) for mark in node.decorator_list):
             return True
         if isinstance(node, FUNCTIONS) and not (_is_test(node.name) or node.name in named):
-            return False
+            return _is_helper(node)
     return any(map(_depends_on_values, around))
 
 
@@ -119,7 +123,29 @@ def example_asserts(test: str) -> list[str]:
     return [source[start:end].decode().replace("\r\n", "\n") for start, end in spans]
 
 
+def _is_comparison(node: ast.expr) -> bool:
+    is_close = getattr(getattr(node, "func", None), "attr", "") in ("isclose", "allclose")
+    return is_close or isinstance(node, ast.Compare)
+
+
+def _always_true(node: ast.expr) -> str | None:
+    """What an asserted expression is, if it holds whatever the program answers."""
+    if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.Or):
+        is_true = any(isinstance(one, ast.Constant) and one.value for one in node.values)
+        return "constant after `or`" if is_true else None
+    if isinstance(node, ast.ListComp):
+        is_whole = _is_comparison(node.elt) and not any(each.ifs for each in node.generators)
+        return "list of comparisons" if is_whole else None
+    if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "map" and node.args[1:]:
+        return "map"
+    if isinstance(node, ast.Constant) and isinstance(node.value, str) and "==" in node.value:
+        return "string"
+    return _ALWAYS_TRUE.get(type(node))
+
+
 def _depends_on_values(node: ast.AST) -> bool:
+    if isinstance(node, ast.For) and isinstance(node.iter, ast.Call):  # Over an answer.
+        return not hasattr(builtins, getattr(node.iter.func, "id", "iter"))
     if isinstance(node, ast.If | ast.While):
         names = {part.id for part in ast.walk(node.test) if isinstance(part, ast.Name)}
         return any(name != "__name__" and not name.isupper() for name in names)

@@ -11,6 +11,7 @@ from kcode.environments.programs.signatures import called
 from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.execution.program import Outcome, Program, Verdict
+from kcode.execution.worker.spoiling import WAYS
 from kcode.judging.assertions import idle_statement, may_be_passed_over
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 _MOST_LISTED = 10
 _RUN_AT_ONCE = 1024
 _EMPTY = "an empty program passes the tests; have them call the program, and assert."
+_CONSTANTS = ("object()", "None", "0", "0.0", "False", "''", "[]", "{}", "()")
 _UNREACHED = re.compile(r"test ([0-9]+), line ([0-9]+)")
 
 
@@ -148,8 +150,8 @@ def _fault(task: ProgramTask, reference: Outcome | None) -> Generator[Program, O
     if _passed((yield task.program(""))):
         return _EMPTY
     names = called(task) - (set(vars(builtins)) - set(task.names))
-    wrong = [task.program(_stand_in(names, answer)) for answer in ("object()", "None")]
-    if _passed((yield wrong[0])) and _passed((yield wrong[1])):
+    wrong = [task.program(_stand_in(names, answer)) for answer in _CONSTANTS]
+    if (yield from _takes_wrong_answers(task, reference, wrong)):
         return "wrong answers pass the tests; have them assert what the answers are."
     if reference is None:  # Any program gets through asserts that all hold.
         if all(re.fullmatch(r"assert\b[^\n;]*\s*", test) for test in task.tests):
@@ -160,6 +162,21 @@ def _fault(task: ProgramTask, reference: Outcome | None) -> Generator[Program, O
         if not may_be_passed_over(task.tests[int(found[1]) - 1], int(found[2])):
             return f"the assert at {found[0]} is never reached; call it, or remove it."
     return ""
+
+
+def _takes_wrong_answers(
+    task: ProgramTask, reference: Outcome | None, constants: Sequence[Program]
+) -> Generator[Program, Outcome, bool]:
+    """Spoiling misses some work, such as calls of a callback, so a constant must pass too."""
+    if not (reference and _passed(reference)):
+        return _passed((yield constants[0])) and _passed((yield constants[1]))
+    for way in WAYS:
+        if not _passed((yield dataclasses.replace(task.program(str(task.code)), spoil=way))):
+            return False
+    for constant in constants:
+        if _passed((yield constant)):
+            return True
+    return False
 
 
 def _stand_in(names: set[str], answer: str) -> str:
