@@ -165,7 +165,7 @@ import fcntl, glob, json, os, subprocess, sys
 from kcode.execution.worker import child, jail, probe
 
 loaders = glob.glob("/lib*/ld-linux*")
-granted = jail.Allowance(*[["/bin/true", *loaders], ["/dev/full"]] if sys.argv[2] else [])
+granted = jail.Allowance(*[["/bin/true", *loaders], [], ["/dev/full"]] if sys.argv[2] else [])
 cell = jail.Jail(sys.argv[1], 5, 256, ["/bin/true", "/bin/false"], allowance=granted)
 attempts = {
     "granted program": lambda: subprocess.run(["/bin/true"], check=True),
