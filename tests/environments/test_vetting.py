@@ -70,7 +70,7 @@ def test_the_shared_cases_are_judged_rightly(real_data, sandbox):
             (),
         ),
         (
-            {"solutions": "[]", "input_output": pairs(inputs=[[5000]], outputs=[["5000"]])},
+            {"solutions": "[]", "input_output": pairs(inputs=[["5000"]], outputs=[["5000"]])},
             "",
             ("f = lambda n: n and 1 + f(n - 1)\nprint(f(int(input())))", "print(5001)"),
         ),

@@ -95,7 +95,8 @@ def _untested(record: Record, fields: Fields, needs_text: bool) -> ProgramTask:
 
 def _tested(record: Record, fields: Fields, task: ProgramTask) -> ProgramTask:
     names = fields.names("tests_field")
-    tests, examples = record.require(*names, flag=flag("tests_field")), None
+    tests = record.require(*names, flag=flag("tests_field"))
+    examples: tuple[str, ...] | None = None
     is_apps = apps.fits(record) and record.find(*names) == record.find("input_output")
     if task.opening or leetcode.fits(record) or (is_apps and apps.hides_tests(record)):
         examples = ()
