@@ -7,7 +7,9 @@ from kcode.errors import InputError
 class DataSettings(Settings):
     # Free, because a resumed run compares the data's fingerprint instead of its path.
     data: str = setting(
-        "starter", "starter, mbpp, mbpp-sanitized, a task file, or a folder of them.", sticky=True
+        "starter",
+        "starter, practice, mbpp, mbpp-sanitized, a task file, or a folder of them.",
+        sticky=True,
     )
     text_field: str | None = setting(None, "The field that describes a task (text, prompt, ...).")
     code_field: str | None = setting(None, "The field of the solution (code, solution, ...).")

@@ -9,14 +9,15 @@ from kcode.data.hub import data_path, shown
 from kcode.data.records import EXTENSIONS, Record, extension, read_records
 from kcode.data.source_folders import data_files
 from kcode.data.splits import split_of_file
-from kcode.data.starter import STARTER
+from kcode.data.starter import PRACTICE, STARTER
 from kcode.errors import InputError
 from kcode.tasks.mbpp.splits import SPLITS
 
 logger = logging.getLogger(__name__)
 
 _EDITIONS = {"mbpp": "full", "mbpp-full": "full", "mbpp-sanitized": "sanitized"}
-NAMES = ("starter", *_EDITIONS)
+_BUNDLED = {"starter": STARTER, "practice": PRACTICE}
+NAMES = (*_BUNDLED, *_EDITIONS)
 _MBPP_FILES = ("mbpp.jsonl", "sanitized-mbpp.json")
 
 
@@ -25,8 +26,8 @@ def read_source(
 ) -> tuple[str, Iterable[tuple[Record, str | None]]]:
     """A name for the data, and its records, each with the split that its file's name gives."""
     name = data.lower().replace("_", "-")
-    if name == "starter":
-        return "kcode's starter tasks", [(record, None) for record in read_records(STARTER)]
+    if name in _BUNDLED:
+        return f"kcode's {name} tasks", [(record, None) for record in read_records(_BUNDLED[name])]
     if name in _EDITIONS:
         from kcode.tasks.mbpp.builder import mbpp_records  # TFDS is slow to import.
 
@@ -35,7 +36,7 @@ def read_source(
     if not data or not os.path.exists(path):
         raise InputError(
             f"--data={data} is not a file, a folder or the name of a data set; "
-            "give a path, or starter, mbpp or mbpp-sanitized."
+            "give a path, or starter, mbpp, mbpp-sanitized or practice."
         )
     files = _files_of(path) if path.is_dir() else {path: None}
     rows = (

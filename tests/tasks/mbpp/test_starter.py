@@ -1,6 +1,8 @@
 """The bundled tasks: sound, distinct, and not taken from a benchmark."""
 
 import ast
+import collections
+import functools
 import gzip
 import itertools
 import json
@@ -20,15 +22,17 @@ def starter():
     return load("starter")
 
 
+@pytest.fixture(scope="module")
+def practice():
+    return load("practice")
+
+
 def word_pairs(text):
     text = re.sub(r"^write a (python )?function (to|that)", "", text.lower())
     return set(itertools.pairwise(re.findall(r"\w+", text)))
 
 
-def likeness(first, second):
-    return len(first & second) / len(first | second)
-
-
+@functools.cache
 def shape(code):
     """A program's syntax tree, without its docstrings and the names that it chose."""
     tree = ast.parse(code)
@@ -45,41 +49,73 @@ def shape(code):
     return ast.dump(tree)
 
 
-def test_splits(starter):
-    assert starter.sizes() == "220 train, 30 validation, 50 test"
+class Benchmarks:
+    """The wording, solutions and asserts of MBPP and HumanEval."""
+
+    def __init__(self, folder):
+        mbpp = read_lines(folder / "mbpp" / "mbpp.jsonl")
+        with gzip.open(folder / "humaneval" / "HumanEval.jsonl.gz") as stream:
+            humaneval = [json.loads(line) for line in stream]
+        self.shapes = {shape(each["code"]) for each in mbpp}
+        self.shapes |= {shape(each["prompt"] + each["canonical_solution"]) for each in humaneval}
+        self.asserts = {"".join(test.split()) for each in mbpp for test in each["test_list"]}
+        self.texts = [word_pairs(each.get("text") or each["prompt"]) for each in mbpp + humaneval]
+        self.texts_with = collections.defaultdict(list)
+        for index, pairs in enumerate(self.texts):
+            for pair in pairs:
+                self.texts_with[pair].append(index)
+
+    def have_wording(self, text):
+        """Whether one of their texts has a Jaccard similarity above a half to this one."""
+        pairs = word_pairs(text)
+        shared = collections.Counter(index for pair in pairs for index in self.texts_with[pair])
+        return any(n / (len(pairs) + len(self.texts[i]) - n) > 0.5 for i, n in shared.items())
+
+    def have(self, task):
+        return (
+            shape(task.code) in self.shapes
+            or any("".join(test.split()) in self.asserts for test in task.tests)
+            or self.have_wording(task.text)
+        )
 
 
-def test_every_reference_passes_and_a_stub_does_not(starter):
-    tasks = starter.split("all")
+def assert_sound(tasks):
+    """Vetting finds no fault, every reference passes, and a stub does not."""
     stubs = [re.sub(r"(?m)^(def \w+\(.*\):)$", r"\1\n    return", task.code) for task in tasks]
     with Sandbox(SandboxSettings()) as sandbox:
-        assert vet(tasks, sandbox, is_published=True).failing == []
+        vetted = vet(tasks, sandbox)
         outcomes = sandbox.run([t.program(stub) for t, stub in zip(tasks, stubs, strict=True)])
+    assert (vetted.failing, vetted.left_out) == ([], {})
     assert not {Verdict.PASSED, Verdict.SYNTAX_ERROR} & {outcome.verdict for outcome in outcomes}
 
 
-def test_no_task_repeats_another(starter):
-    tasks = starter.split("all")
-    assert len({task.text for task in tasks}) == len({shape(task.code) for task in tasks}) == 300
+def test_splits(starter, practice):
+    assert starter.sizes() == "220 train, 30 validation, 50 test"
+    assert practice.sizes() == "604 train, 150 validation, 150 test"
+    assert practice.name == "kcode's practice tasks"
+
+
+def test_a_sample_of_the_tasks_is_sound(starter, practice):
+    assert_sound(starter.split("all")[::10] + practice.split("all")[::50])
+
+
+@pytest.mark.slow
+def test_every_task_is_sound(starter, practice):
+    assert_sound(starter.split("all") + practice.split("all"))
+
+
+def test_no_task_repeats_another(starter, practice):
+    tasks = starter.split("all") + practice.split("all")
+    assert len({task.id for task in tasks}) == len(tasks)
+    assert len({task.text for task in tasks}) == len(tasks)
+    assert len({shape(task.code) for task in tasks}) == len(tasks)
 
 
 @pytest.mark.filterwarnings("ignore:.*invalid escape sequence")
-def test_no_task_is_from_mbpp_or_humaneval(starter, real_data):
-    mbpp = read_lines(real_data / "mbpp" / "mbpp.jsonl")
-    with gzip.open(real_data / "humaneval" / "HumanEval.jsonl.gz") as stream:
-        humaneval = [json.loads(line) for line in stream]
-    texts = [word_pairs(each.get("text") or each["prompt"]) for each in mbpp + humaneval]
-    shapes = {shape(each["code"]) for each in mbpp}
-    shapes |= {shape(each["prompt"] + each["canonical_solution"]) for each in humaneval}
-    asserts = {"".join(test.split()) for each in mbpp for test in each["test_list"]}
-
-    def is_taken(task):
-        pairs = word_pairs(task.text)
-        return (
-            shape(task.code) in shapes
-            or any("".join(test.split()) in asserts for test in task.tests)
-            or any(likeness(pairs, text) > 0.5 for text in texts)
-        )
-
-    assert [task.id for task in starter.split("all") if is_taken(task)] == []
-    assert is_taken(load(real_data / "mbpp" / "sanitized-mbpp.json").by_id["11"])
+def test_no_task_is_from_mbpp_or_humaneval(starter, practice, real_data):
+    benchmarks = Benchmarks(real_data)
+    tasks = starter.split("all") + practice.split("all")
+    assert [task.id for task in tasks if benchmarks.have(task)] == []
+    taken = load(real_data / "mbpp" / "sanitized-mbpp.json").by_id["11"]
+    assert benchmarks.have(taken)
+    assert benchmarks.have_wording(f"{taken.text} Be brief.")
