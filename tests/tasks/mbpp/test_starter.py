@@ -100,8 +100,10 @@ def test_a_sample_of_the_tasks_is_sound(starter, practice):
 
 
 @pytest.mark.slow
-def test_every_task_is_sound(starter, practice):
-    assert_sound(starter.split("all") + practice.split("all"))
+def test_every_reference_passes(starter, practice):
+    with Sandbox(SandboxSettings()) as sandbox:
+        vetted = vet(starter.split("all") + practice.split("all"), sandbox, is_published=True)
+    assert vetted.failing == []
 
 
 def test_no_task_repeats_another(starter, practice):
