@@ -192,6 +192,8 @@ def measure(mode):
         found = {"devices": device_count()}
         for family in "t5", "llama":
             objective = objective_of(family, "ppo", rl_passes=1)
+            # Or the values' errors cancel, and the bias' gradient is small beside its rounding.
+            objective.value_head.bias.assign(np.ones(1))
             objective.compile(optimizer=OptaxOptimizer(optax.sgd(1024)))
             objective.optimizer.build(objective.trainable_variables)
             logs, weights = take_step(objective)
