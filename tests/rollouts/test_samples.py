@@ -8,6 +8,7 @@ import pytest
 
 import kcode
 from kcode.config.command import Call
+from kcode.environments.programs import vetting
 from kcode.environments.programs.environment import ProgramEnvironment
 from kcode.environments.programs.functions import Functions
 from kcode.environments.programs.task import ProgramTask
@@ -105,6 +106,7 @@ def score(tmp_path, monkeypatch):
     monkeypatch.setattr(scoring, "BATCH_SAMPLES", 2)
     monkeypatch.setattr(Sandbox, "__enter__", lambda self: self)
     monkeypatch.setattr(Sandbox, "run", run)
+    monkeypatch.setattr(vetting, "examine", lambda tasks, *_: list(map(vetting.Finding, tasks)))
     return score
 
 
