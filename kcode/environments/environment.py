@@ -4,7 +4,7 @@ import abc
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, Generic
 
-from kcode.environments.episode import Episode, Prompt, T, Turn
+from kcode.environments.episode import Behaviour, Episode, Prompt, T, Turn
 from kcode.judging.extraction import Completion, extract_code, fenced
 from kcode.judging.summary import Columns
 
@@ -47,6 +47,18 @@ class Environment(abc.ABC, Generic[T]):
     @abc.abstractmethod
     def rewards(self) -> Mapping[str, Reward]:
         """The built-in rewards, by name. Each runs only what it needs of an unjudged episode."""
+
+    def behaviours(self, episodes: Sequence[Episode[T]], sees_all: bool = False) -> list[Behaviour]:
+        """What selection goes by. If it `sees_all`, no test of a task is hidden."""
+        return [Behaviour(float(one.code.can_succeed), (one.code,)) for one in episodes]
+
+    def hides_tests(self, episode: Episode[T]) -> bool:
+        """Whether its verdict rests on more than `behaviours` sees, and can score a selection."""
+        return False
+
+    def tidied(self, task: T, code: Completion) -> Completion:
+        """A program as it is kept to be learned from. Those that tidy alike are duplicates."""
+        return code
 
     def first_rewards(self, tasks: Sequence[T]) -> Mapping[str, Reward]:
         """For runs that began under version 1 of the rewards: those that rank these tasks right."""

@@ -78,6 +78,18 @@ class Turn(NamedTuple):
         return self.ended_by != "length"
 
 
+class Behaviour(NamedTuple):
+    """What can be seen of a program without its hidden tests.
+
+    Attributes:
+        standing: 1 if it passes every visible test, and else lower the further it is from that.
+        answers: digests of what it answers to further inputs, with None where it crashes.
+    """
+
+    standing: float
+    answers: tuple[str | None, ...] = ()
+
+
 @dataclasses.dataclass(frozen=True)
 class Episode(Generic[T]):
     """An attempt at a task.

@@ -67,6 +67,11 @@ def caveats(results: Mapping[str, Any]) -> list[str]:
         lines.append(f"Partial: {results['tasks']} of {whole} tasks. Published scores are of all.")
     if cut := results.get("prompts_shortened"):
         lines.append(f"Shortened: {cut} prompts were too long for the model, and were cut.")
+    if (chosen := results.get("selected_tasks")) is not None:
+        lines.append(
+            f"Selection: of the {chosen:,} tasks that hide a test, "
+            f"{results['selected_by_tests']:,} had a sample that passes the visible ones."
+        )
     if shared := results.get("shared_tasks"):
         lines.append(
             f"Shared: the tests of {shared:,} tasks ran in the program's process, where a program "

@@ -10,6 +10,7 @@ from kcode.environments.environment import Environment
 from kcode.environments.episode import Episode, T
 from kcode.judging.summary import Columns
 from kcode.rollouts.rollout import Policy, rollout
+from kcode.rollouts.selection import SelectionScore
 from kcode.runs.evaluations import save_evaluation
 from kcode.runs.folder import SCORED_TASKS
 
@@ -42,7 +43,9 @@ class Benchmark(Generic[T]):
 
     def summarized(self, episodes: Sequence[Episode[T]]) -> Judgement:
         rows = [self.environment.row(episode) for episode in episodes]
-        return Judgement(self.environment.summarize(episodes), rows, episodes)
+        selection = SelectionScore(self.environment)
+        selection.add(episodes if len(episodes) > len(self.tasks) else ())
+        return Judgement(self.environment.summarize(episodes) | selection.scores(), rows, episodes)
 
     def results(self, judgement: Judgement) -> dict[str, Any]:
         return {"data": self.data, "split": self.split, **judgement.scores, **self.notes()}

@@ -12,6 +12,7 @@ from kcode.execution.program import CaseResult, Outcome
 from kcode.judging.extraction import Completion
 from kcode.rollouts.benchmark import Benchmark, Judgement, scored
 from kcode.rollouts.samples import Samples
+from kcode.rollouts.selection import SelectionScore
 from kcode.runs.spool import Spool
 
 BATCH_SAMPLES = 1000
@@ -28,16 +29,17 @@ def score_samples(
     environment, tasks = benchmark.environment, {task.id: task for task in benchmark.tasks}
     rows, tallies = Spool(), list[Attempt]()
     shared: dict[tuple[str, bool, Outcome], Attempt] = {}
-    with progress_bar("scoring", sum(samples.counts[key] for key in tasks)) as advance:
+    selection, count = SelectionScore(environment), sum(samples.counts[key] for key in tasks)
+    with progress_bar("scoring", count) as advance:
         for batch in _batches(samples.of(tasks)):
             judged = environment.judge(batch)
             rows.extend(map(environment.row, judged))
+            selection.add(judged if count > len(tasks) else ())
             for one in map(_tally, judged):
                 tallies.append(shared.setdefault((one.task.id, bool(one.code), one.judged), one))
                 advance()
-    return scored(
-        call, settings, benchmark, Judgement(environment.summarize(tallies), rows), folder
-    )
+    scores = environment.summarize(tallies) | selection.scores()
+    return scored(call, settings, benchmark, Judgement(scores, rows), folder)
 
 
 def _batches(episodes: Iterable[Attempt]) -> Iterator[list[Attempt]]:

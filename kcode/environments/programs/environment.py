@@ -10,12 +10,12 @@ from typing import Any, ClassVar
 from kcode.console import progress_bar
 from kcode.environments.cache import Cache
 from kcode.environments.environment import Environment, Reward
-from kcode.environments.episode import Episode, Prompt, Turn
-from kcode.environments.programs import prompts
+from kcode.environments.episode import Behaviour, Episode, Prompt, Turn
+from kcode.environments.programs import prompts, visible
 from kcode.environments.programs.rewards import ProgramRewards, are_plain
 from kcode.environments.programs.task import ProgramTask
 from kcode.environments.rewards import without
-from kcode.execution.program import Outcome, Program
+from kcode.execution.program import CaseResult, Outcome, Program, Verdict
 from kcode.execution.sandbox import Sandbox
 from kcode.judging import scoring, summary
 from kcode.judging.extraction import Completion, extract_code
@@ -40,6 +40,7 @@ class ProgramEnvironment(Environment[ProgramTask]):
     def __init__(self, sandbox: Sandbox, ks: Sequence[int] = ()) -> None:
         self._sandbox, self._ks, self._outcomes = sandbox, ks, Cache(self._run)
         self._rewards = ProgramRewards(self._outcomes, lambda task: self.prompt(task).text)
+        self._shown = functools.lru_cache(1024)(prompts.shown_tests)
 
     def prompt(self, task: ProgramTask) -> Prompt:
         return Prompt(task.text)
@@ -67,16 +68,41 @@ class ProgramEnvironment(Environment[ProgramTask]):
 
     def judge(self, episodes: Episodes) -> list[Episode[ProgramTask]]:
         outcomes = self._outcomes([episode.task.program(episode.code) for episode in episodes])
-        shown, judged = functools.cache(prompts.shown_tests), []
+        judged = []
         for episode, outcome in zip(episodes, outcomes, strict=True):
             if episode.turns:
-                marks = list(shown(episode.task, episode.turns[0].prompt.text))
+                marks = self._shown(episode.task, self._asked(episode))
                 tests = tuple(
                     one._replace(is_shown=marks[one.source_index]) for one in outcome.tests
                 )
                 outcome = dataclasses.replace(outcome, tests=tests)
             judged.append(dataclasses.replace(episode, outcome=outcome))
         return judged
+
+    def behaviours(self, episodes: Episodes, sees_all: bool = False) -> list[Behaviour]:
+        part, varied = functools.cache(visible.visible_part), functools.cache(visible.varied)
+        tasks = [one.task if sees_all else part(one.task, self._asked(one)) for one in episodes]
+
+        def run(chosen: Mapping[int, ProgramTask]) -> dict[int, Outcome]:
+            programs = [task.program(episodes[place].code) for place, task in chosen.items()]
+            going = [dataclasses.replace(program, keep_going=True) for program in programs]
+            return dict(zip(chosen, self._outcomes(going), strict=True))
+
+        seen = run({place: task for place, task in enumerate(tasks) if task.tests or task.cases})
+        further = run({i: varied(tasks[i]) for i in seen if seen[i].verdict == Verdict.PASSED})
+        return [
+            Behaviour(1.0, tuple(map(_answer, further[place].tests)))
+            if place in further
+            else Behaviour(_standing(seen[place]) if place in seen else one.code.can_succeed / 2)
+            for place, one in enumerate(episodes)
+        ]
+
+    def hides_tests(self, episode: Episode[ProgramTask]) -> bool:
+        return not all(self._shown(episode.task, self._asked(episode)))
+
+    def tidied(self, task: ProgramTask, code: Completion) -> Completion:
+        is_python = task.language == "python"
+        return Completion(prompts.normalized(code, False), code.ended) if is_python else code
 
     def summarize(self, episodes: Episodes) -> dict[str, Any]:
         outcomes, codes = collections.defaultdict(list), collections.defaultdict(list)
@@ -99,6 +125,8 @@ class ProgramEnvironment(Environment[ProgramTask]):
         rates = (key for key in first if key.startswith("pass@") and key[5:].isdigit())
         labels = {key: f"{key} (95% interval)" for key in rates}
         labels |= {key: key.replace("_", " ") for key in ("validation_loss", "validation_reward")}
+        labels["selected_pass_rate"] = "selected sample passes"
+        labels["validation_pass_rate"] = "validation pass@1"
         labels["parse_rate"] = "share that parses"
         verdicts = {verdict: verdict.replace("_", " ") for verdict in first["outcomes"]}
         return summary.table([heading, *caveats(each[-1]), *notes], columns, labels, verdicts)
@@ -131,6 +159,20 @@ class ProgramEnvironment(Environment[ProgramTask]):
         shown = [task for task in tasks if all(self._rewards.shown_whole(task))]
         return without(tasks, shown, reason, "Add tests or tasks, or change --prompt")
 
+    def _asked(self, episode: Episode[ProgramTask]) -> str:
+        return (episode.turns[0].prompt if episode.turns else self.prompt(episode.task)).text
+
     def _run(self, programs: Sequence[Program]) -> list[Outcome]:
         with progress_bar("running", len(programs)) as advance:
             return self._sandbox.run(programs, lambda index, outcome: advance())
+
+
+def _standing(failure: Outcome) -> float:
+    """By the tests passed, and then a wrong answer over an error, over a syntax error."""
+    nearness = {Verdict.SYNTAX_ERROR: 0, Verdict.WRONG_ANSWER: 2}.get(failure.verdict, 1)
+    return (failure.passed_tests + nearness / 3) / (failure.total_tests + 1)
+
+
+def _answer(result: CaseResult) -> str | None:
+    has_answered = result.verdict in (Verdict.PASSED, Verdict.WRONG_ANSWER)
+    return "".join(check.answer for check in result.checks) if has_answered else None

@@ -34,6 +34,7 @@ NAMED = {
     ),
 }
 _FIELD = re.compile(r"\{(text|test|tests|signature)\}")
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 _LONGEST_EXAMPLE = 1000  # Characters.
 _USUAL = 0.05  # A stop string in more of the solutions than this is how these solutions look.
 
@@ -107,11 +108,11 @@ def stop_strings(
 
 def fields_of(task: ProgramTask) -> dict[str, str]:
     """What a template's fields stand for. A task without examples shows its signature instead."""
-    examples, signature = _examples(task), signatures.signature(task)
+    shown, signature = examples(task), signatures.signature(task)
     return {
         "text": task.text.replace("\r\n", "\n").strip(),
-        "test": examples[0] if examples else signature,
-        "tests": "\n".join(examples) or signature,
+        "test": shown[0] if shown else signature,
+        "tests": "\n".join(shown) or signature,
         "signature": signature,
     }
 
@@ -152,14 +153,18 @@ def shortened(template: str, fields: Mapping[str, str], fits: Callable[[str], bo
     raise InputError("The prompt's template alone is over --max-prompt-tokens; raise that.")
 
 
-def normalized(code: str) -> str:
+def normalized(code: str, docstrings: bool = True) -> str:
     r"""The same program in one layout, without comments. Code that does not parse is kept.
 
     >>> normalized("def f(x) :\r\n\treturn (x+1)  # next\r\n")
     'def f(x):\n    return x + 1\n'
     """
     try:
-        return ast.unparse(parse(code, "the solution")) + "\n"
+        tree = parse(code, "the solution")
+        for node in () if docstrings else ast.walk(tree):
+            if isinstance(node, _DOCUMENTED) and ast.get_docstring(node) is not None:
+                node.body = node.body[1:] or [ast.Pass()]
+        return ast.unparse(tree) + "\n"
     except (ValueError, RecursionError):
         return code
 
@@ -168,14 +173,15 @@ def case_text(case: Case) -> str:
     return f"Input:\n{case.stdin.rstrip()}\nOutput:\n{case.expected.rstrip()}"
 
 
+def examples(task: ProgramTask) -> list[str]:
+    """The cases and asserts that a prompt may show."""
+    shown = task.examples
+    if shown is None:
+        shown = (*map(case_text, task.cases), *(one for own in _asserts(task) for one in own))
+    return [example for example in shown if len(example) <= _LONGEST_EXAMPLE]
+
+
 def _asserts(task: ProgramTask) -> list[list[str]]:
     """Those of each test, as its file has them."""
     find = example_asserts if task.language == "python" else braced_assertions.example_asserts
     return [find(test) for test in (task.written or task.tests)[: len(task.tests)]]
-
-
-def _examples(task: ProgramTask) -> list[str]:
-    examples = task.examples
-    if examples is None:
-        examples = (*map(case_text, task.cases), *(one for own in _asserts(task) for one in own))
-    return [example for example in examples if len(example) <= _LONGEST_EXAMPLE]

@@ -4,11 +4,14 @@ import contextlib
 import dataclasses
 import functools
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 from kcode.config.command import Call, Result
+from kcode.environments.episode import Episode
 from kcode.environments.programs import prompts
 from kcode.environments.programs.functions import Functions
+from kcode.environments.programs.task import ProgramTask
 from kcode.environments.programs.vetting import examine
 from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox
@@ -16,8 +19,8 @@ from kcode.execution.workers import worker_count
 from kcode.judging.summary import joined_samples, verdict_line
 from kcode.models.prompt_format import PromptFormat
 from kcode.models.sources import locate
-from kcode.rollouts import benchmark
-from kcode.rollouts.rollout import Policy, rollout
+from kcode.rollouts import benchmark, selection
+from kcode.rollouts.rollout import rollout
 from kcode.runs.provenance import Provenance
 from kcode.tasks.mbpp import protocols
 from kcode.tasks.mbpp.checks import signature_of, task_of
@@ -65,14 +68,15 @@ def evaluate(call: Call) -> Result:
 
 
 def generate(call: Call) -> Result:
-    """Writes a program for one task, and runs it if it has tests."""
+    """Writes a program for one task. With tests, it selects one from several."""
     settings = GenerateSettings.from_flat(_values(call))
     task = task_of(settings.task)
     signature = signature_of(settings.task.signature, task.language)
     fields = prompts.fields_of(task)
     fields |= {name: fields[name] or signature for name in ("test", "tests")}
     fields["signature"] = signature or fields["signature"]
-    workers = min(worker_count(settings.sandbox), settings.decoding.num_samples)
+    searches = bool(task.tests) and not call.given.keys() & {"num_samples", "num_beams"}
+    workers = min(worker_count(settings.sandbox), settings.decoding.num_samples + 3 * searches)
     sandbox = Sandbox(dataclasses.replace(settings.sandbox, workers=workers))
     with (
         hosting(settings) as host,
@@ -84,22 +88,39 @@ def generate(call: Call) -> Result:
         if prompts.opening(form, fields) and not task.tests:
             fields |= {"test": "", "tests": ""}  # The signature is about to be shown anyway.
         environment = Functions(sandbox, (), form, lambda task: fields, start=signature)
-        episodes = rollout(policy, environment, [task], judge=bool(task.tests))
-    if not all(episode.turns[-1].ended for episode in episodes):
+        if searches:
+            episodes = selection.until_settled(policy, environment, task)
+        else:
+            episodes = rollout(policy, environment, [task], judge=False)
+        best = 0
+        if task.tests:
+            episodes = environment.judge(episodes)
+            best = selection.selected(environment.behaviours(episodes, sees_all=True))
+            _log_choice(episodes, best)
+    shown = [episodes[best]] + ([] if searches else episodes[:best] + episodes[best + 1 :])
+    if not all(episode.turns[-1].ended for episode in shown):
         logger.warning("An output was cut off at --max-new-tokens.")
-    samples = []
-    for episode in episodes:
-        turn = episode.turns[-1]
-        sample: dict[str, str] = {"code": episode.code, "ended_by": turn.ended_by}
-        sample |= {"reply": turn.prompt.opening + turn.text} if form.chat else {}
-        if outcome := episode.outcome:
-            sample |= {"verdict": outcome.verdict.value, "detail": outcome.detail}
-            logger.info("Verdict: %s", verdict_line(outcome.verdict, outcome.detail))
-        samples.append(sample)
-    codes = [episode.code.strip("\n") for episode in episodes]
-    return Result(
-        {**samples[0], "samples": samples, **host.endpoint_notes()}, joined_samples(codes)
-    )
+    samples = list(map(_sample, episodes))
+    results = {**samples[best], "samples": samples, **host.endpoint_notes()}
+    return Result(results, joined_samples([episode.code.strip("\n") for episode in shown]))
+
+
+def _sample(episode: Episode[ProgramTask]) -> dict[str, str]:
+    turn = episode.turns[-1]
+    sample: dict[str, str] = {"code": episode.code, "ended_by": turn.ended_by}
+    sample |= {"reply": turn.prompt.opening + turn.text} if turn.prompt.chat else {}
+    if outcome := episode.outcome:
+        sample |= {"verdict": outcome.verdict.value, "detail": outcome.detail}
+    return sample
+
+
+def _log_choice(episodes: Sequence[Episode[ProgramTask]], best: int) -> None:
+    count, outcome = len(episodes), episodes[best].judged
+    if count > 1 and (passing := sum(one.passed for one in episodes)):
+        logger.info("%d of %d samples pass the tests, and one was selected.", passing, count)
+    elif count > 1:
+        logger.warning("None of %d samples passes the tests. The nearest was selected.", count)
+    logger.info("Verdict: %s", verdict_line(outcome.verdict, outcome.detail))
 
 
 def _values(call: Call) -> dict[str, Any]:
@@ -117,7 +138,7 @@ def _policy(
     form: PromptFormat | None = None,
     total_tokens: int | None = None,
     shortens: bool = True,
-) -> tuple[Policy, PromptFormat]:
+) -> tuple["selection.Sampler", PromptFormat]:
     settings = host.settings
     if host.endpoint:
         return host.endpoint, form or _served_format(settings.prompt.prompt)

@@ -3,6 +3,7 @@
 from kcode.config.command import Call, Result
 from kcode.data.splits import chosen_split
 from kcode.environments.programs.functions import Functions
+from kcode.environments.programs.prompts import NAMED
 from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox
 from kcode.judging.scoring import usable_ks
@@ -20,7 +21,8 @@ def score(call: Call) -> Result:
     usual = PRESETS.get(call.given.get("preset", ""), {}).get("data", "starter")
     settings = ScoreSettings.from_flat({"data": usual, **call.given})
     chosen, data = settings.samples, load_tasks(settings.data, settings.common.cache_path)
-    environment = Functions(sandbox := Sandbox(settings.sandbox), chosen.k)
+    # Selection takes the samples to have been shown one test, as is usual.
+    environment = Functions(sandbox := Sandbox(settings.sandbox), chosen.k, NAMED["docstring"])
     split = chosen_split(chosen.split, SPLITS)
     orders = [
         [key for key in data.ids if name in ("all", data.split_by_id.get(key))]
