@@ -13,8 +13,8 @@ from kcode.config.settings import flag
 from kcode.data.records import Record
 from kcode.data.splits import chosen_split, split_named, split_sizes
 from kcode.environments.programs.records.fields import FIELD_NAMES, Fields
-from kcode.environments.programs.records.reader import read_task
-from kcode.environments.programs.records.rows import read_rows
+from kcode.environments.programs.records.reader import given_prelude, read_task
+from kcode.environments.programs.records.rows import Rows, read_rows
 from kcode.environments.programs.task import ProgramTask
 from kcode.environments.programs.vetting import Vetted, vet
 from kcode.errors import InputError
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from kcode.execution.sandbox import Sandbox
 
 logger = logging.getLogger(__name__)
+
+_VETTED = ("starter", "tally")  # By kcode's tests.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,8 +110,8 @@ def load_tasks(
         part = f", {len(tasks)} of {EDITION_SIZES[edition]} tasks"
         name = f"MBPP ({edition}{part if len(tasks) < EDITION_SIZES[edition] else ''})"
     drawn = tuple(split for split in SPLITS[1:3] if split not in given.values())
-    fingerprint, by_id = _fingerprint(tasks, splits, rows.keys), {task.id: task for task in tasks}
-    is_known = bool(edition) or settings.data.lower() == "starter"  # kcode's tests vet these.
+    fingerprint, by_id = _fingerprint(tasks, splits, rows), {task.id: task for task in tasks}
+    is_known = bool(edition) or settings.data.lower() in _VETTED
     task_set = TaskSet(name, fingerprint, by_id, splits, drawn, rows.left_out, is_known, ids)
     if not quiet:
         logger.info("Data: %s: %s (%s).", name, task_set.sizes(), how)
@@ -138,13 +140,13 @@ def _natural_order(key: str) -> tuple[str, str]:
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), key), key
 
 
-def _fingerprint(
-    tasks: Sequence[ProgramTask], splits: Mapping[str, str], keys: Mapping[str, str]
-) -> str:
+def _fingerprint(tasks: Sequence[ProgramTask], splits: Mapping[str, str], rows: Rows) -> str:
     digest = hashlib.sha256()
     for task in tasks:
         cases = [text for case in task.cases for text in (case.stdin, case.expected)]
-        parts = [keys[task.id], splits[task.id], task.text, task.code or "", task.setup]
+        parts = [rows.keys[task.id], splits[task.id], task.text, task.code or "", task.setup]
+        if task.language == "python" and (prelude := given_prelude(rows.records[task.id])):
+            parts.append(prelude)
         # Line ends inside a table's cells change when the file passes through Windows.
         groups = parts, task.written or task.tests, cases
         content = [[s.replace("\r\n", "\n") for s in group] for group in groups]

@@ -8,7 +8,7 @@ class DataSettings(Settings):
     # Free, because a resumed run compares the data's fingerprint instead of its path.
     data: str = setting(
         "starter",
-        "starter, practice, mbpp, mbpp-sanitized, a task file, or a folder of them.",
+        "tally, starter, practice, mbpp, mbpp-sanitized, a task file, or a folder of them.",
         sticky=True,
     )
     text_field: str | None = setting(None, "The field that describes a task (text, prompt, ...).")

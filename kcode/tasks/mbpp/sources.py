@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from kcode.data.hub import data_path, shown
@@ -10,13 +10,18 @@ from kcode.data.records import EXTENSIONS, Record, extension, read_records
 from kcode.data.source_folders import data_files
 from kcode.data.splits import split_of_file
 from kcode.data.starter import PRACTICE, STARTER
+from kcode.data.tally import tally_records
 from kcode.errors import InputError
 from kcode.tasks.mbpp.splits import SPLITS
 
 logger = logging.getLogger(__name__)
 
 _EDITIONS = {"mbpp": "full", "mbpp-full": "full", "mbpp-sanitized": "sanitized"}
-_BUNDLED = {"starter": STARTER, "practice": PRACTICE}
+_BUNDLED: dict[str, Callable[[], Iterable[Record]]] = {
+    "starter": lambda: read_records(STARTER),
+    "practice": lambda: read_records(PRACTICE),
+    "tally": tally_records,
+}
 NAMES = (*_BUNDLED, *_EDITIONS)
 _MBPP_FILES = ("mbpp.jsonl", "sanitized-mbpp.json")
 
@@ -27,7 +32,7 @@ def read_source(
     """A name for the data, and its records, each with the split that its file's name gives."""
     name = data.lower().replace("_", "-")
     if name in _BUNDLED:
-        return f"kcode's {name} tasks", [(record, None) for record in read_records(_BUNDLED[name])]
+        return f"kcode's {name} tasks", [(record, None) for record in _BUNDLED[name]()]
     if name in _EDITIONS:
         from kcode.tasks.mbpp.builder import mbpp_records  # TFDS is slow to import.
 
@@ -36,7 +41,7 @@ def read_source(
     if not data or not os.path.exists(path):
         raise InputError(
             f"--data={data} is not a file, a folder or the name of a data set; "
-            "give a path, or starter, mbpp, mbpp-sanitized or practice."
+            "give a path, or starter, mbpp, mbpp-sanitized, practice or tally."
         )
     files = _files_of(path) if path.is_dir() else {path: None}
     rows = (

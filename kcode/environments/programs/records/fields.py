@@ -15,6 +15,7 @@ FIELD_NAMES = {
     "setup_field": ("test_setup_code", "test_imports", "setup"),
     "split_field": ("split",),
 }
+PRELUDE = "prelude"
 ENTRY_POINT = ("entry_point", "fn_name", "function_name")
 LANGUAGE = ("programming_language", "language", "lang")
 

@@ -14,7 +14,7 @@ from kcode.environments.programs.records import (
     leetcode,
     messages,
 )
-from kcode.environments.programs.records.fields import ENTRY_POINT, LANGUAGE, USUAL, Fields
+from kcode.environments.programs.records.fields import ENTRY_POINT, LANGUAGE, PRELUDE, USUAL, Fields
 from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.execution.languages import LANGUAGES
@@ -51,7 +51,13 @@ def read_task(record: Record, fields: Fields = USUAL, needs_text: bool = True) -
     tests = "".join(task.tests)
     harness = own + humaneval.helpers(task.opening, task.entry_point, tests) + task.harness
     prelude = apps.PRELUDE * (apps.fits(record) or "Solution" in names) + own
+    prelude += given_prelude(record)
     return dataclasses.replace(task, names=names, prelude=prelude, harness=harness)
+
+
+def given_prelude(record: Record) -> str:
+    """The code that the record has run before each Python program, such as a library."""
+    return record.text(PRELUDE) if record.has(PRELUDE) else ""
 
 
 def _other_language(record: Record) -> str:

@@ -6,9 +6,10 @@ Any change to what is drawn makes earlier scores incomparable, so a test pins th
 import itertools
 from collections.abc import Iterator
 
+from kcode.data.dice import Dice
 from kcode.environments.translation.problem import Check
 from kcode.tasks.translate.pair import Pair
-from kcode.tasks.translate.starter.drawing import Dice, draw_program
+from kcode.tasks.translate.starter.drawing import draw_program
 from kcode.tasks.translate.starter.printers import as_java, as_python
 from kcode.tasks.translate.starter.tree import Body, UnfitError, output_of
 

@@ -1,31 +1,15 @@
 """Draws program trees in which every variable is used."""
 
-import random
 from collections.abc import Sequence
-from typing import TypeVar
 
+from kcode.data.dice import Dice
 from kcode.tasks.translate.starter.tree import Body, Node, UnfitError
-
-T = TypeVar("T")
 
 _INT, _BOOLEAN, _STRING, _LIST = "int", "boolean", "String", "int [ ]"
 # One pool for all types, so that a type must be told from the value.
 _NAMES = ("a", "b", "c", "d", "k", "m", "n", "p", "s", "t", "x", "y")
 _WORDS = ("yes", "no", "ok", "big", "low", "hi", "red", "end")
 _HELPERS = ("f", "g", "calc")
-
-
-class Dice:
-    """Uses `random()` alone, the one method whose sequence Python promises to keep."""
-
-    def __init__(self, seed: int) -> None:
-        self._random = random.Random(seed).random
-
-    def chance(self, probability: float) -> bool:
-        return self._random() < probability
-
-    def pick(self, options: Sequence[T]) -> T:
-        return options[int(self._random() * len(options))]
 
 
 def draw_program(dice: Dice, reads: int) -> Body:

@@ -1,0 +1,50 @@
+"""Puts a chain of calls into English."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kcode.data.dice import Dice
+from kcode.data.tally import phrases
+
+
+class Call(NamedTuple):
+    """A step, and its argument: a number, a parameter's name, or none."""
+
+    method: str
+    argument: int | str | None = None
+
+
+def describe(dice: Dice, steps: Sequence[Call], ending: str, subject: str) -> str:
+    """The first and the last step may be said by what they give, and the others are commands."""
+    words = {"x": subject, "xs": f"{subject}s"}
+
+    def say(step: Call, as_result: bool = False) -> str:
+        own = phrases.STEPS[step.method]
+        if isinstance(n := step.argument, int):
+            own = phrases.IDIOMS.get((step.method, n), own)
+            n = phrases.NUMBERS[n] if dice.chance(0.25) else n
+        options = own.results if as_result else own.commands
+        return dice.pick(options.split("|")).format(n=n, **words)
+
+    of_result, of_rest = (dice.pick(each.split("|")) for each in phrases.ENDINGS[ending])
+    returns = dice.pick(phrases.RETURNS)
+    if dice.chance(0.35):
+        *steps, last = steps
+        wanted = of_result.format(of=say(last, as_result=True))
+    else:
+        wanted = of_rest.format(**words)
+    if not steps:
+        return f"{returns.capitalize()} {wanted}."
+
+    commands = [say(step) for step in steps]
+    if dice.chance(0.25):
+        commands[0] = f"{dice.pick(('start from', 'take', 'collect'))} {say(steps[0], True)}"
+    text = commands[0]
+    if len(commands) > 1:
+        joins = phrases.JOINS[:-1] if commands[2:] else phrases.JOINS
+        text = dice.pick(joins).format(a=text, b=commands[1])
+    for command in commands[2:]:
+        text += f"{dice.pick((', then', '; afterwards', ', and lastly'))} {command}"
+    parts = {"steps": text, "returns": returns}
+    parts |= {name.capitalize(): part.capitalize() for name, part in parts.items()}
+    return dice.pick(phrases.FRAMES).format(ending=wanted, **parts, **words)
