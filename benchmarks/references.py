@@ -120,7 +120,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("sets", nargs="*", metavar="SET", help=", ".join(SETS))
     parser.add_argument("--every", type=int, default=1)
-    parser.add_argument("--timeout", type=float, default=SandboxSettings().timeout)
+    parser.add_argument("--timeout", type=float)
     parser.add_argument("--python", default=sys.executable)
     flags = parser.parse_args()
     with Sandbox(SandboxSettings(python=flags.python, timeout=flags.timeout)) as opened:

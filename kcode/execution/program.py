@@ -5,6 +5,7 @@ import enum
 from typing import NamedTuple
 
 from kcode.execution.outputs import first_difference
+from kcode.execution.settings import Limits
 
 
 class Verdict(enum.StrEnum):
@@ -46,6 +47,8 @@ class Program:
         keep_going: goes on after a failed assert, test or case for the whole time limit, and fills
             `CaseResult.checks` and `Outcome.unreached`.
         spoil: 1 makes every answer of the program wrong by too much, and 2 by too little.
+        reference: code that passes the same tests. If it is slow or large, `code` may be too.
+        limits: what the sandbox allows it for that reason.
     """
 
     code: str
@@ -58,6 +61,8 @@ class Program:
     is_shared: bool = False
     keep_going: bool = False
     spoil: int = 0
+    reference: str = ""
+    limits: Limits | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.tests, str):
@@ -101,7 +106,7 @@ class Outcome:
     `tests` has a result for each of `Program.tests`, then each of `Program.cases`. `error` is the
     whole error of the first failure: a traceback, a case's outputs, or else the same as `detail`.
     `is_shared` says that the tests ran in the program's process, and `unreached` has the asserts
-    that a passing run never came to.
+    that a passing run never came to. `needed` is the least `--timeout` that allows its runs.
     """
 
     verdict: Verdict
@@ -111,6 +116,7 @@ class Outcome:
     error: str = ""
     is_shared: bool = False
     unreached: tuple[str, ...] = ()
+    needed: float = dataclasses.field(default=0.0, compare=False, repr=False)
 
     @property
     def passed_tests(self) -> int:

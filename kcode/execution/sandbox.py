@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from kcode.errors import InputError
+from kcode.execution.allowances import Allowances, OnResult, within
 from kcode.execution.confinement import Confinement
 from kcode.execution.pool import Job, Message, Pool, WorkerLost
 from kcode.execution.program import Case, CaseResult, Check, Outcome, Program, Verdict
@@ -37,6 +38,7 @@ class Sandbox:
         self.settings = settings
         self._pool: Pool | None = None
         self._runners = Runners(settings)
+        self._allowances = Allowances(settings, self._run)
 
     def __enter__(self) -> Self:
         self._pool, self.confinement = confined_pool(self.settings, at_once=_WORKERS_AT_OPENING)
@@ -63,10 +65,16 @@ class Sandbox:
 
         Any thread may call this. If another leaves the `with` meanwhile, it raises `RuntimeError`.
         """
+        self._open_pool()
+        return self._allowances.run(programs, on_result)
+
+    def _run(self, programs: Sequence[Program], on_result: OnResult) -> list[Outcome]:
         pool = self._open_pool()
-        return self._runners.run(
-            programs, on_result, python=lambda some, hear: pool.run([*map(_judge, some)], hear)
-        )
+
+        def python(some: Sequence[Program], hear: OnResult | None) -> list[Outcome]:
+            return pool.run([within(_judge(one), one.limits) for one in some], hear)
+
+        return self._runners.run(programs, on_result, python)
 
     def _open_pool(self) -> Pool:
         if (pool := self._pool) is None:

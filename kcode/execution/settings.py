@@ -1,6 +1,18 @@
 """The sandbox's flags."""
 
+from typing import NamedTuple
+
 from kcode.config.settings import Settings, setting
+
+
+class Limits(NamedTuple):
+    """What one run of a program may use."""
+
+    seconds: float
+    memory_mb: int
+
+
+USUAL = Limits(10.0, 1024)
 
 
 class SandboxSettings(Settings):
@@ -11,11 +23,20 @@ class SandboxSettings(Settings):
         "The interpreter, or virtual environment, that runs programs. Default: kcode's own.",
         free=True,
     )
-    timeout: float = setting(
-        10.0, "CPU seconds that a program may use.", above=0, at_most=86_400, free=True
+    timeout: float | None = setting(
+        None,
+        "CPU seconds that a program may use. Default: 10, or more if a task's reference is slow.",
+        above=0,
+        at_most=86_400,
+        free=True,
     )
-    memory_mb: int = setting(
-        1024, "Megabytes of memory that a program may use.", at_least=64, at_most=2**30, free=True
+    memory_mb: int | None = setting(
+        None,
+        "Megabytes of memory that a program may use. Default: 1024, or more if a task's reference "
+        "needs it.",
+        at_least=64,
+        at_most=2**30,
+        free=True,
     )
     workers: int | None = setting(
         None, "Programs that run at once. Default: one per usable core.", at_least=1, free=True
@@ -23,6 +44,11 @@ class SandboxSettings(Settings):
     allow_unconfined: bool = setting(
         False, "Run programs even where this machine cannot confine them.", free=True
     )
+
+    @property
+    def limits(self) -> Limits:
+        """Those of a program whose task has no allowance."""
+        return Limits(self.timeout or USUAL.seconds, self.memory_mb or USUAL.memory_mb)
 
 
 class TimingSettings(Settings):

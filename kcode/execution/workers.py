@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kcode.errors import InputError
+from kcode.execution.allowances import MOST_SECONDS
 from kcode.execution.confinement import Confinement
 from kcode.execution.pool import Pool, WorkerLost
 from kcode.execution.settings import SandboxSettings
@@ -89,14 +90,15 @@ def start_pool(
     if os.name != "posix":
         raise InputError("The sandbox does not run on Windows; run kcode in WSL 2 or in Docker.")
     python = _interpreter(settings.python)
-    limits = {"seconds": settings.timeout, "memory_mb": settings.memory_mb}
+    limits = settings.limits._asdict()
     roles = {"java": java_home and {"home": java_home}, "opencl": opencl, "launcher": launcher}
     setup = {**limits, "runtime": {kind: role for kind, role in roles.items() if role}}
     command = [python, "-c", _BOOTSTRAP, str(_WORKER_PACKAGE), json.dumps(setup)]
     # Some interpreters do not start without it. The worker removes it before any program runs.
     loader = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
     environment = _ENVIRONMENT | loader | {"PYTHONHASHSEED": str(hash_seed)}
-    pool = Pool(command, environment, worker_count(settings), longest_wait(settings.timeout) + 60)
+    patience = longest_wait(settings.timeout or MOST_SECONDS) + 60
+    pool = Pool(command, environment, worker_count(settings), patience)
     try:
         return pool, Confinement.from_greeting(pool.start(at_once))
     except WorkerLost as error:

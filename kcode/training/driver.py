@@ -198,7 +198,9 @@ def _baseline(job: Job[Any], plan: Plan, load: Callable[[], None] = lambda: None
     """The scores and rows in `baseline.json` if these settings made them, or else new ones."""
     settings = job.settings
     key = plan.evaluation.settings.flat() | settings.group(DecodingSettings).flat()
-    key |= settings.group(SandboxSettings).flat() | {"decode_batch_size": None, "workers": None}
+    sandbox = settings.group(SandboxSettings)
+    key |= sandbox.flat() | {"decode_batch_size": None, "workers": None}
+    key["timeout"], key["memory_mb"] = sandbox.limits
 
     is_over = job.progress.step >= plan.steps
 

@@ -56,10 +56,8 @@ class ProgramTask(Task):
 
     def program(self, code: str) -> Program:
         """`code` under this task's tests, ready for the sandbox."""
-        if self.language != "python":
-            code = braced.whole(code, self.language, self.opening, self.names)
         return Program(
-            str(code),
+            self._whole(code),
             self.harness + self.setup,
             self.tests,
             self.cases,
@@ -67,4 +65,11 @@ class ProgramTask(Task):
             self.prelude,
             self.names,
             self.is_shared,
+            reference=self._whole(self.code) if self.code else "",
+        )
+
+    def _whole(self, code: str) -> str:
+        is_python = self.language == "python"
+        return str(
+            code if is_python else braced.whole(code, self.language, self.opening, self.names)
         )

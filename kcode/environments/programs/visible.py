@@ -43,7 +43,8 @@ def varied(task: ProgramTask) -> ProgramTask:
         elif task.cases:
             *lines, last = task.cases[index % len(task.cases)].stdin.rstrip("\n").split("\n")
             cases.append(Case("\n".join([*lines, _varied(last, _IN_INPUT, draw), ""]), ""))
-    return dataclasses.replace(task, tests=(*dict.fromkeys(tests),), cases=(*dict.fromkeys(cases),))
+    own = dataclasses.replace(task, code=None)  # The reference cannot pass these.
+    return dataclasses.replace(own, tests=(*dict.fromkeys(tests),), cases=(*dict.fromkeys(cases),))
 
 
 def _varied(text: str, literals: re.Pattern[str], draw: random.Random) -> str:

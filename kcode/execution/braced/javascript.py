@@ -49,7 +49,8 @@ class JavaScript(Runner):
             f"with lodash in {self._lodash}" if self._lodash else "without lodash"
         )
         options = ["--single-threaded", "--v8-pool-size=1", "--random-seed=1"]
-        self._command = [node, *options, f"--max-old-space-size={settings.memory_mb}", ".run.js"]
+        heap = f"--max-old-space-size={settings.limits.memory_mb}"
+        self._command = [node, *options, heap, ".run.js"]
         self._pool = self._launchers(
             settings,
             paths=[_DEBIAN, *filter(None, [self._lodash]), *map(str, library.glob("*.so*"))],

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from kcode.errors import InputError
+from kcode.execution.allowances import within
 from kcode.execution.braced import reports
 from kcode.execution.braced.reports import Failure, Test
 from kcode.execution.pool import Job, Message, Pool, WorkerLost
@@ -87,7 +88,7 @@ class Runner(abc.ABC):
                 )
                 for build in tested
             ]
-            outcomes += self._pool.run(jobs, hear)
+            outcomes += self._pool.run([*map(within, jobs, (one.limits for one in batch))], hear)
         return outcomes
 
     def _launchers(self, settings: SandboxSettings, **launcher: Any) -> Pool:
@@ -186,7 +187,7 @@ class Runner(abc.ABC):
             return ending
         verdict, detail, _ = self.explained(errors[-ERROR_CHARACTERS * 4 :]) or ending
         if verdict == Verdict.OUT_OF_MEMORY:
-            return Failure(verdict, f"asked for more than {self._settings.memory_mb} MB")
+            return Failure(verdict, f"asked for more than {self._settings.limits.memory_mb} MB")
         return Failure(verdict, reports.one_line(detail), errors and f"{errors}\n{detail}")
 
 

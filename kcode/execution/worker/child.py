@@ -25,7 +25,10 @@ _PARENT = os.getppid()
 
 
 class Ending(NamedTuple):
-    """`status` is negative for a signal. `breach` is the verdict and reason for a broken limit."""
+    """`status` is negative for a signal. `breach` is the verdict and reason for a broken limit.
+
+    `needed` is the most time that one of its processes ran for, or that it slept.
+    """
 
     status: int
     seconds: float
@@ -33,6 +36,7 @@ class Ending(NamedTuple):
     errors: bytes
     report: bytes
     breach: tuple[str, str] | None
+    needed: float
 
 
 class Process(Protocol):
@@ -260,4 +264,4 @@ def _follow(
     # The program ends quietly when the tests' process has crashed.
     status = next((status for status, _ in (endings[p.pid] for p in processes) if status), 0)
     output, errors, report = map(bytes, received.values())
-    return Ending(status, sum(seconds), output, errors, report, breach)
+    return Ending(status, sum(seconds), output, errors, report, breach, max(*seconds, watch.asleep))

@@ -57,6 +57,11 @@ class Forker:
         self._pid = pid
         theirs.close()
 
+    @property
+    def limits(self) -> tuple[float, int]:
+        """The seconds and megabytes that its next child gets."""
+        return self._jail.seconds, self._jail.memory_mb
+
     def start(self, task: str, job: Any, streams: list[int], preload: str = "") -> Forked:
         """The child has `streams` as its first descriptors, but with the job put in at `JOB`."""
         self.send(self._socket, task, job, streams[:JOB], streams[JOB:], preload)
@@ -69,9 +74,8 @@ class Forker:
         source = child.input_file(marshal.dumps((task, job)), self._jail.folder)
         try:
             rights = struct.pack(f"{len(before) + 1 + len(after)}i", *before, source, *after)
-            to.sendmsg(
-                [f"{preload}\n".encode()], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)]
-            )
+            words = f"{self._jail.seconds} {self._jail.memory_mb} {preload}".encode()
+            to.sendmsg([words], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
         finally:
             os.close(source)
 
@@ -102,7 +106,8 @@ class Forker:
         gc.freeze()  # A collection in a child would otherwise copy all of these pages.
         self._jail.count_memory_from_now()
         while True:
-            preload, descriptors = receive(self._socket)
+            (seconds, memory_mb, preload), descriptors = receive(self._socket)
+            self._jail.allow(float(seconds), int(memory_mb))
             if preload and preload not in sys.modules:
                 with contextlib.suppress(Exception):  # The tests meet the same error.
                     import_module(preload)
@@ -129,12 +134,12 @@ def _depth() -> int:
     return depth
 
 
-def receive(socket: Any) -> tuple[str, list[int]]:
-    """A module to preload, and descriptors. Ends the process if the worker has closed its end."""
-    preload, rights, _, _ = socket.recvmsg(100, _socket.CMSG_SPACE(4 * _MOST_DESCRIPTORS))
-    if not preload:
+def receive(socket: Any) -> tuple[list[str], list[int]]:
+    """The limits and a module to preload, and descriptors. Exits if the worker has gone."""
+    words, rights, _, _ = socket.recvmsg(100, _socket.CMSG_SPACE(4 * _MOST_DESCRIPTORS))
+    if not words:
         os._exit(0)
-    return preload.decode().strip(), list(memoryview(rights[0][2]).cast("i"))
+    return words.decode().split(" "), list(memoryview(rights[0][2]).cast("i"))
 
 
 def read_job() -> tuple[str, Any]:

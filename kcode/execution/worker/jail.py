@@ -65,6 +65,7 @@ class Jail:
     ) -> None:
         """A runtime other than Python needs paths to read, and address space of its own."""
         self.address_space_mb = memory_mb + runtime_mb
+        self.usual = seconds, memory_mb
         self.allowance, self.threads = allowance, limits.THREADS + allowance.threads
         self.folder, self.seconds, self.memory_mb = folder, seconds, memory_mb
         self.scratch, root = os.path.join(folder, "scratch"), os.path.join(folder, "root")
@@ -85,8 +86,15 @@ class Jail:
 
     def count_memory_from_now(self) -> None:
         """The limit on memory is beyond what the calling process holds."""
-        reserves_freely = bool(self.allowance.devices)
-        self._limits = _resource_limits(self.seconds, self.address_space_mb, reserves_freely)
+        self._held = _held(bool(self.allowance.devices))
+        self._set_limits()
+
+    def allow(self, seconds: float, memory_mb: int) -> None:
+        """Sets the limits of the processes that enter from now on."""
+        if (seconds, memory_mb) != (self.seconds, self.memory_mb):
+            self.address_space_mb += memory_mb - self.memory_mb
+            self.seconds, self.memory_mb = seconds, memory_mb
+            self._set_limits()
 
     def enter(self) -> None:
         """Binds a process just forked from `parent`."""
@@ -119,6 +127,10 @@ class Jail:
         """Must precede the removal of the folder."""
         if isinstance(namespaces := self.mechanisms.get("namespaces"), Namespaces):
             namespaces.close()
+
+    def _set_limits(self) -> None:
+        kind, held = self._held
+        self._limits = _resource_limits(self.seconds, kind, held + (self.address_space_mb << 20))
 
     def _add(self, name: str, prepare: Callable[[], Mechanism]) -> None:
         if self.allowance.unconfined:
@@ -168,8 +180,18 @@ def _rehearse(prepare: Callable[[], Mechanism]) -> str:
     return (reason or "the attempt was killed") if os.waitpid(child, 0)[1] else ""
 
 
-def _resource_limits(seconds: float, memory_mb: int, reserves_freely: bool) -> dict[int, int]:
-    """A GPU's driver reserves gigabytes that it never touches, so only its data is counted."""
+def _held(reserves_freely: bool) -> tuple[int, int]:
+    """Which limit binds memory, and the bytes that it counts now.
+
+    A GPU's driver reserves gigabytes that it never touches, so only its data is counted.
+    """
+    kind, column = (resource.RLIMIT_DATA, 5) if reserves_freely else (resource.RLIMIT_AS, 0)
+    with contextlib.suppress(OSError), open("/proc/self/statm") as file:
+        return kind, int(file.read().split()[column]) * resource.getpagesize()
+    return kind, 0
+
+
+def _resource_limits(seconds: float, memory_kind: int, memory_bytes: int) -> dict[int, int]:
     wanted = {
         # A backstop that must come well after the worker's watch. The kernel counts it in ticks,
         # which on a loaded virtual machine run more than a tenth ahead of the true CPU time.
@@ -179,10 +201,7 @@ def _resource_limits(seconds: float, memory_mb: int, reserves_freely: bool) -> d
         resource.RLIMIT_CORE: 1,  # Unlike 0, this also stops a dump to a crash reporter.
     }
     if sys.platform == "linux":
-        kind, column = (resource.RLIMIT_DATA, 5) if reserves_freely else (resource.RLIMIT_AS, 0)
-        wanted[kind] = memory_mb << 20
-        with contextlib.suppress(OSError), open("/proc/self/statm") as file:
-            wanted[kind] += int(file.read().split()[column]) * resource.getpagesize()
+        wanted[memory_kind] = memory_bytes
     else:
         wanted[resource.RLIMIT_NPROC] = 1  # On Linux this would count threads, and spare root.
     ceilings = {kind: resource.getrlimit(kind)[1] for kind in wanted}

@@ -51,10 +51,13 @@ class Resident:
     def __init__(self, tests: Forker) -> None:
         self._forker = tests
         self._process: Forked | None = None
-        self.spent = 0.0
+        self.spent, self._limits = 0.0, tests.limits
 
     def start(self, job: dict[str, Any], streams: list[int], events: Events) -> Resident:
         """As `Forker.start`. Only the events' pipe and the link are new for each run."""
+        seconds, memory_mb = self._forker.limits
+        if seconds > self._limits[0] or memory_mb != self._limits[1]:  # The kernel's are fixed.
+            self.dismiss()
         if self._process and self.stays and not self._process.ended(waits=False):
             self.spent = self._events.seconds
             self._forker.send(self._control, "", job, [], streams[JOB:])
@@ -62,6 +65,7 @@ class Resident:
             self._control, theirs = _socket.socketpair()
             self._process = self._forker.start("reside", job, [*streams, theirs.fileno()])
             self.pid, self.wakers, self.spent = self._process.pid, self._process.wakers, 0.0
+            self._limits = seconds, memory_mb
             theirs.close()
         self._events = events
         return self

@@ -53,7 +53,7 @@ class Python:
         error = "" if ending.breach else self._error(_reported_parts(ending))
         output = ending.output.decode(errors="replace") if verdict == "passed" else ""
         reply = {"verdict": verdict, "detail": detail, "seconds": ending.seconds}
-        return {**reply, "output": output, "error": error}
+        return {**reply, "output": output, "error": error, "needed": ending.needed}
 
     def run_tests(self, request: dict[str, Any]) -> dict[str, Any]:
         """Or `missing`, the name of a package that the interpreter lacks."""
@@ -81,7 +81,7 @@ class Python:
             if result[2] not in (None, "passed") and tuple(result[2:4]) != first:
                 result[2:4] = self._worded(*result[2:4])
         reply = {"verdict": first[0], "detail": first[1], "seconds": ending.seconds}
-        reply |= {"tests": results, "is_shared": planned.is_shared}
+        reply |= {"tests": results, "is_shared": planned.is_shared, "needed": ending.needed}
         if first is not PASSED:
             return {**reply, "error": self._error(parts)}
         unreached = events.unreached() if request["keep_going"] else []

@@ -129,6 +129,7 @@ def _reply(ending: child.Ending, jail: Jail) -> dict[str, Any]:
         "detail": detail,
         "broke_limit": bool(ending.breach),
         "seconds": ending.seconds,
+        "needed": ending.needed,
         "output": "" if ending.breach else ending.output.decode(errors="replace"),
         "errors": ending.errors.decode(errors="replace"),
     }

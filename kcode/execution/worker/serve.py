@@ -50,6 +50,7 @@ def serve(setup: str, folder: str) -> None:
             if not (line := requests.readline()).endswith(b"\n"):
                 return
             request = json.loads(line)
+            jail.allow(*request.get("limits") or jail.usual)
             if runtime:
                 _send(runtime.answer(request, jail))
             elif python:

@@ -24,7 +24,7 @@ class Watch:
         self._spent, self._jail = spent, jail
         self._used = dict.fromkeys(spent, 0.0)
         self._looked = time.monotonic()
-        self._age = self._asleep = 0.0
+        self._age = self.asleep = 0.0
         self._seconds, self._most_asleep = jail.seconds, max(jail.seconds, 1)
         self._most_together = float("inf")
         self._most_unwatched = 3 * jail.seconds + 2
@@ -33,7 +33,7 @@ class Watch:
         """Leaves `more` seconds of each kind."""
         self._look()
         self._most_together = sum(self._used.values()) + more
-        self._most_asleep = self._asleep + more
+        self._most_asleep = self.asleep + more
         self._most_unwatched = self._age + 3 * more
 
     def breach(self) -> tuple[str, str] | None:
@@ -53,10 +53,10 @@ class Watch:
             # Two processes that take turns can each be seen waiting for the other.
             is_working = len(threads) > 1 and used > before
             if not is_working and not any(_is_working(each) for some in threads for each in some):
-                self._asleep += min(elapsed, 2 * INTERVAL)  # A longer gap is the worker's own.
+                self.asleep += min(elapsed, 2 * INTERVAL)  # A longer gap is the worker's own.
         elif self._age > self._most_unwatched:  # No /proc, as on macOS: only the wall clock.
             return "timeout", f"still running after {self._most_unwatched:g} s"
-        if self._asleep > self._most_asleep:
+        if self.asleep > self._most_asleep:
             return "timeout", f"slept or waited for more than {self._most_asleep:g} s"
         if self._age > limits.longest_wait(seconds):
             return "timeout", f"still running after {limits.longest_wait(seconds):g} s"
