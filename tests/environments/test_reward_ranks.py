@@ -84,11 +84,8 @@ def task_of(**fields):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_each_form_of_test(rewards, form, request):
+def test_each_form_of_test(rewards, form):
     earned = check_ranks(rewards, task_of(**FORMS[form]), JUNK, NEAR)
-    if form == "pytest":
-        fault = "under pytest some junk earns up to 0.5, though less than a near miss"
-        request.applymarker(pytest.mark.xfail(reason=fault, strict=True))
     # An assert on variables does not tell whether the prompt has shown their values.
     assert form in ("loop", "evalplus", "parametrized") or not any(earned.values())
 

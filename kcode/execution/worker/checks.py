@@ -56,6 +56,8 @@ class Checks:
         self.failure: tuple[str, str] | None = None
         self.has_failed, self.contacts = False, 0
         self.keep_going: bool = job["keep_going"]
+        self.is_deaf = False
+        """What the program answers meanwhile is no answer to a check."""
         self.reached: set[int] = set()
         self.story: Callable[[], Iterable[str]] = tuple
         """The exceptions that led to the program's latest, which only its process has."""
@@ -107,7 +109,7 @@ class Checks:
 
     def note_answer(self, value: Any) -> None:
         """The program returned this."""
-        if not self.keep_going or callable(value):
+        if not self.keep_going or self.is_deaf or callable(value):
             return
         if value is None or isinstance(type(value), Mirror):
             self.note_effect(None)
@@ -117,7 +119,7 @@ class Checks:
 
     def note_effect(self, value: Any) -> None:
         """The program raised, printed or changed this."""
-        if self.keep_going:
+        if self.keep_going and not self.is_deaf:
             self._effects[_digest(value)] = None
 
     def tell_check(self, index: int, has_held: bool) -> None:

@@ -65,7 +65,9 @@ def _make_runner(pytest: Any, serve: Callable[[], object]) -> Any:
             self.module, self._earlier, self._checks = place.module, earlier, checks
             path, step = import_module("pathlib").Path("/test_solution.py"), checks.name
             module = Module.from_parent(self._session, path=path, nodeid=step)
+            checks.is_deaf = True  # pytest looks at the attributes of all that the module holds.
             items = [item for item in self._session.genitems(module) if not _is_left_out(item)]
+            checks.is_deaf = False
             if checks.failure:
                 return
             names = [item.nodeid.partition("::")[2] for item in items]
