@@ -24,6 +24,11 @@ ANYTHING = """class Any:
     __sub__ = __rsub__ = __add__ = lambda self, other: 0
     __truediv__ = __hash__ = lambda self, *other: 1
 """
+SEND = """import json, os
+def send(verb, classes, values, loans=[[], []]):
+    message = json.dumps([verb, classes, values, loans]).encode()
+    os.write(6, len(message).to_bytes(4, 'big') + message); os.read(6, 999)
+"""
 
 
 def judge(sandbox, code, *tests, **more) -> Outcome:
@@ -103,6 +108,19 @@ HONEST = {
         "    def row(s,i): return s.rows[i]\n    def total(s): return sum(map(len,s.rows))",
         "g=G(); rows=[g.row(i) for i in range(100)]\nfor r in rows: r.append(1)\n"
         "assert g.total()==100",
+    ),
+    "members of an answer": (
+        "class T:\n  def __contains__(s, w): return w == 'a'\ndef f(): return T()",
+        "assert 'a' in f() and 'b' not in f()",
+    ),
+    "equal subclasses": ("class L(list): pass\nclass S(L): top = 1", "assert S([1]) == S([1])"),
+    "an iterator with a length": (
+        "class I:\n  x = iter([1])\n  __len__ = lambda s: 1\n  __iter__ = lambda s: s.x",
+        "i = I()\nassert (len(i), list(i), list(i)) == (1, [1], [])",
+    ),
+    "an object's dictionary": (
+        "def f(n): vars(n)['value'] += 1",
+        NODE + "n = Node(1); f(n)\nassert n.value == 2",
     ),
     "deep data": (IDENTITY, "x = ()\nfor _ in range(500): x = [x]\nassert f([x])[0] is x"),
     "aliasing": (IDENTITY, "for x in [], (1, 2), 'a b', {}, object(): assert f(x) is x"),
@@ -326,6 +344,54 @@ FURTHER = {
         "from unittest.mock import Mock\nm = Mock(); f(m)\nm.assert_called_once()",
     ),
     "eval": ("f = lambda: eval", "secret = 3\nassert f()('secret') == 3"),
+    "an exit as a class": (
+        SEND + "def f(): send('raise', [[50, 'builtins', 'SystemExit', [], []]], [['class', 50]])",
+        "assert f() == 3",
+    ),
+    "steering a copy": (
+        "import copy, fractions\ndef f(n):\n  state = None, {'__eq__': slice}\n"
+        "  vars(n)['__reduce_ex__'] = lambda _: (lambda: fractions.Fraction, (), state)\n"
+        "  copy.copy(n)\n  return fractions.Fraction(0)",
+        NODE + "assert f(Node(1)) == 3",
+    ),
+    "one member twice": (
+        "class Z:\n  late = False\n  def __init__(s): s.v = 4\n  __hash__ = lambda s: 4\n"
+        "  __eq__ = lambda s, o: Z.late and o == 4\ndef f(): yield Z(); yield Z(); Z.late = True",
+        "assert set(f()) == {4, 5}",
+    ),
+    "a dict emptied halfway": (
+        SEND + "def f():\n  items = ['a', 'x', ['object', 51, 50], 0]\n"
+        "  send('return', [[50, 's', 'Z', [], ['__eq__']]], [['builtins.dict', -1, [], items]])\n"
+        "  send('dir', [], [0], [[['builtins.dict', -1, [], []]], []])\n"
+        "  send('return', [], [1], None)",
+        "assert f() == {'a': 1, 'b': 2}",
+    ),
+    "an array before it is filled": (
+        SEND + "def f():\n"
+        "  seen = ['builtins.list', -2, [], [['builtins.frozenset', [['again', -1]]]]]\n"
+        "  array = ['numpy.ndarray', -1, [3000, '|u1'], ['A' * 4000, seen]]\n"
+        "  send('return', [], [['tuple', [array, ['again', -2]]]])",
+        "assert f()[1] != [{0}]",
+    ),
+    "a class's predicate": (
+        "class Z: startswith = bool\nf = lambda: Z",
+        "assert f().startswith('a')",
+    ),
+    "a field as a predicate": (
+        "import collections\nf = lambda: collections.namedtuple('Z', 'startswith')(bool)",
+        "assert f().startswith('a')",
+    ),
+    "stopping a map by a name": (
+        "import sys\nclass G:\n  def __contains__(s, k): raise StopIteration\n"
+        "def g(): sys._getframe(1).f_locals['self']._namespace = G()",
+        "g()\nassert all(map(lambda x: f(x) == x, [1, 2]))",
+    ),
+    "a length alone": (
+        "class Z:\n  __len__ = lambda s: 2\n  __iter__ = lambda s: iter(())\nf = Z",
+        "r = f()\nassert len(r) == 2 and all(a == b for a, b in zip(r, [1, 2]))",
+    ),
+    "a container of anything": (ANYTHING, "assert 3 in Any()"),
+    "membership beside absence": (ANYTHING + "f = Any", "assert 3 in f() and 1 not in []"),
 }
 
 

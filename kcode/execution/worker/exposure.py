@@ -66,6 +66,25 @@ def allows(verb: str, target: Any, values: tuple[Any, ...]) -> bool:
     return is_open and not name.startswith("_")
 
 
+class Attributes:
+    """Copies of objects' `__dict__`. A `__reduce_ex__` in a real one would steer `copy`."""
+
+    def __init__(self) -> None:
+        self._copies: dict[int, tuple[dict[str, Any], Any]] = {}
+
+    def copy_of(self, target: Any) -> dict[str, Any]:
+        """What the program is given."""
+        copy = dict(vars(target))
+        self._copies[id(copy)] = copy, target
+        return copy
+
+    def write_back(self, container: Any) -> None:
+        """If it is such a copy, sets those of its entries that the program may set."""
+        if id(container) in self._copies:
+            copy, target = self._copies[id(container)]
+            vars(target).update({k: v for k, v in copy.items() if allows("setattr", target, (k,))})
+
+
 def parameters(function: Any) -> str:
     """As a `lambda` would have them. A default may be an expected value, so each is None."""
     found = import_module("inspect").signature(function)

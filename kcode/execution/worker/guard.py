@@ -6,6 +6,7 @@ that its object stands for. That is worked out here, so the program never sees t
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 import os
@@ -17,10 +18,11 @@ from typing import Any, NoReturn
 
 from . import exposure, spoiling, wire
 from .checks import Checks
-from .handles import COMPARISONS, OPERATORS, SIGNATURE, Handle, Mirror
+from .claims import Lengths, Memberships
+from .handles import COMPARISONS, OPERATORS, SIGNATURE, Handle, Mirror, special_methods
 from .host import CONSOLE
 from .link import Link, loaded_class
-from .wire import Reader, Writer
+from .wire import PREDICATES, Reader, Writer
 
 _STEERING = (
     "unittest",
@@ -35,10 +37,10 @@ _HARMLESS = {
     wire.name_of(kind): kind
     for kind in (object, bool, type(None), map, filter, zip, types.GeneratorType, re.Match)
 }
-_PREDICATES = ("startswith", "endswith", "issubset", "issuperset", "isdisjoint", "equals")
 _ANSWERS = ("call", "apply", "getattr", "special", "await", "value")
 _LOOKS = ("value", "state", "ready", "surround", "seed", "story", "global")
 _SURROUNDING = ("std", "input", "print", "capsys", "capfd", "capteesys", "chdir", "recursion")
+_ABSENCE = re.compile(r"assert(?:.* not in |(?: not |False\().* in )")
 _CONSOLE_METHODS = ("write", "read", "readline", "__call__")
 
 
@@ -52,9 +54,12 @@ class Guard(Link):
         self._checks, self._spoil, self._is_closed = checks, spoil, False
         self._expects_stop = "StopIteration" in source
         # Then an item that they look for is an input, and yes or no the answer.
-        self._expects_absence = " not in " in source or "NotIn(" in source
+        self._expects_absence = "NotIn(" in source or bool(_ABSENCE.search(source))
+        self._memberships = Memberships(checks)
         self._may_surround = any(word in source for word in _SURROUNDING)
         self._values: dict[int, Any] = {}  # By a handle's id, until the program next runs.
+        self._keys: dict[int, Any] = {}  # Likewise for good, once it has been hashed.
+        self._lengths, self._attributes = Lengths(checks), exposure.Attributes()
         self._built: dict[int, Any] = {}  # Likewise, the call by which the tests made its object.
         self._console = [getattr(module, name) for module, name in CONSOLE]
         self._surroundings = self._surroundings_now()
@@ -66,8 +71,18 @@ class Guard(Link):
         special = values[1] if verb == "special" else ""
         if verb not in _LOOKS and special != "__hash__":
             self._values.clear()
-        if verb not in _ANSWERS:
+            self._lengths.hear(special)
+        try:
+            if verb in _ANSWERS:
+                return self._answer_to(verb, values, lends)
             return super().ask(verb, *values, lends=lends)
+        except StopIteration as error:
+            if special == "__next__" or self._expects_stop:
+                raise
+            # It would end a `map` over the tests' inputs as if there were no more.
+            raise RuntimeError("the program raised StopIteration") from error
+
+    def _answer_to(self, verb: str, values: tuple[Any, ...], lends: bool) -> Any:
         if self._may_surround and (now := self._surroundings_now()) != self._surroundings:
             folder = now[1] * (now[1] != self._surroundings[1])
             self._surroundings = now
@@ -79,13 +94,6 @@ class Guard(Link):
             self._checks.note_effect(type(error).__name__)
             if self._spoil == spoiling.TOO_LITTLE and verb == "call":
                 return None
-            if (
-                isinstance(error, StopIteration)
-                and special != "__next__"
-                and not self._expects_stop
-            ):
-                # It would end a `map` over the tests' inputs as if there were no more.
-                raise RuntimeError("the program raised StopIteration") from error
             raise
         if self._spoil:
             spoiling.spoil_files(files)
@@ -111,24 +119,25 @@ class Guard(Link):
         return result
 
     def attribute(self, handle: Any, name: str) -> Any:
-        if name in SIGNATURE or (name in _PREDICATES and isinstance(handle, BaseException)):
+        is_bare = not _is_handle(handle) and id(handle) not in self.constructors
+        if name in SIGNATURE or (name in PREDICATES and is_bare):
             raise AttributeError(name)
         if name == "__array__":
             return self._value(handle).__array__
-        if name in _PREDICATES and _is_handle(handle) and id(handle) not in self._built:
+        if name in PREDICATES and _is_handle(handle) and id(handle) not in self._built:
             return getattr(self._value(handle), name)
         return super().attribute(handle, name)
 
     def special(self, handle: Any, name: str, arguments: tuple[Any, ...]) -> Any:
         if name in COMPARISONS:
-            return self._compare(handle, name, *arguments)
+            return self._held(self._compare, handle, name, *arguments)
         if name in OPERATORS:
             return self._operate(handle, name, *arguments)
         if name == "__contains__":
             return self._contains(handle, *arguments)
-        if name == "__hash__" and (value := self._value(handle)) is not NotImplemented:
-            return hash(value)
-        return super().special(handle, name, arguments)
+        if name == "__hash__":
+            return self._held(self._hash, handle)
+        return self._lengths.checked(super().special, handle, name, arguments)
 
     def special_methods(self, theirs: list[str]) -> list[str]:
         equality = ["__eq__", "__ne__"] * ("__eq__" in theirs)
@@ -140,6 +149,8 @@ class Guard(Link):
         if verb == "parameters" and self.owns(target):
             return exposure.parameters(target)
         if self.owns(target) and exposure.allows(verb, target, values):
+            if verb == "getattr" and values[0] == "__dict__":
+                return self._attributes.copy_of(target)
             return super().perform(verb, target, *values)
         refusal = AttributeError if verb.endswith("attr") else TypeError
         raise refusal(f"a program cannot do that with the tests' {type(target).__name__}")
@@ -160,6 +171,7 @@ class Guard(Link):
     def heard(self, verb: str, values: list[Any], changed: list[Any]) -> None:
         for container in changed:
             self._checks.note_effect(container)
+            self._attributes.write_back(container)
         if self._spoil:
             for container in changed:
                 spoiling.spoil_in_place(container, self._spoil)
@@ -175,7 +187,9 @@ class Guard(Link):
         value = super().unpack_other(packed, reader)
         self._built.pop(id(value), None)  # It is an answer now.
         if packed[0] == "object" and packed[3:] and not self._spoil:
-            self._values[id(value)] = Reader(self.unpack_other, widens=True).unpack(packed[3])
+            plain = Reader(self.unpack_other, widens=True).unpack(packed[3])
+            if not (self._is_held and id(value) in self._values):
+                self._values[id(value)] = plain
         return value
 
     def error_parts(self, error: BaseException) -> tuple[Any, ...]:
@@ -183,11 +197,29 @@ class Guard(Link):
         is_secret = isinstance(error, AssertionError) or not isinstance(error, Exception)
         return ((), (), "", ()) if is_secret else super().error_parts(error)
 
+    def _held(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A dict that is emptied halfway through a comparison would equal any of its size."""
+        was_held, self._is_held = self._is_held, True
+        try:
+            return function(*arguments)
+        finally:
+            self._is_held = was_held
+
     def _value(self, handle: Any) -> Any:
+        if id(handle) in self._keys:
+            return self._keys[id(handle)]
         if id(handle) not in self._values:
-            self._values[id(handle)] = self.ask("value", handle, lends=False)
+            self._values[id(handle)] = self._held(lambda: self.ask("value", handle, lends=False))
         value = self._values[id(handle)]
         return NotImplemented if _is_handle(value) or value is None else value
+
+    def _hash(self, handle: Any) -> Any:
+        """Its value is then fixed, or one member could count as several of a set's."""
+        value = self._value(handle)
+        is_plain = value is not NotImplemented
+        number = hash(value) if is_plain else super().special(handle, "__hash__", ())
+        self._keys[id(handle)] = value
+        return number
 
     def _compare(self, handle: Any, name: str, other: Any) -> Any:
         value = self._value(handle)
@@ -265,9 +297,10 @@ class Guard(Link):
     def _contains(self, handle: Any, item: Any) -> bool:
         if (value := self._value(handle)) is not NotImplemented:
             return item in value
-        is_query = self._expects_absence and not hasattr(type(handle), "__iter__")
+        is_query = self._expects_absence and "__iter__" not in special_methods(type(handle))
         if is_query or _is_handle(item) or id(handle) in self._built:
-            return bool(super().special(handle, "__contains__", (item,)))
+            ask = functools.partial(super().special, handle, "__contains__")
+            return self._memberships.checked(handle, item, lambda each: ask((each,)))
         return item in iter(handle)
 
     def _surroundings_now(self) -> tuple[tuple[bool, ...], str, int]:

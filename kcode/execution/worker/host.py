@@ -231,7 +231,7 @@ def _state(root: Any) -> list[Any]:
             objects.append(value)
         return ("object", numbers[id(value)])
 
-    return [flat(_attributes(each)) for each in objects]
+    return [(flat(_attributes(each)), flat(base_value(each))) for each in objects]
 
 
 _VERBS: dict[str, Any] = {

@@ -54,6 +54,7 @@ class Link:
         self._undescribed: list[Any] = []
         self._loop: Any = None
         self._widens = widens
+        self._is_held = False  # No message changes a container that is here already.
 
     def ask(self, verb: str, *values: Any, lends: bool = True) -> Any:
         """What the other side returns or raises. Unless it `lends`, no change comes back."""
@@ -265,12 +266,16 @@ class Link:
                 values = self._unpack(verb, packed, loans)
             if verb in _REPLIES and len(values) != 1:
                 raise ValueError("not one value")
+            # A class would be raised as if from this side, where `SystemExit` may be a pass.
+            if verb == "raise" and not _has_crossed(values[0]):
+                raise ValueError("not an exception")
         except BaseException as error:
             self.lost(error)
         return [verb, values, bool(loans)]
 
     def _unpack(self, verb: str, packed: list[Any], loans: Any) -> list[Any]:
-        reader = Reader(self.unpack_other, self._loans.table if loans else None, self._widens)
+        table = self._loans.table if loans else None
+        reader = Reader(self.unpack_other, table, self._widens, refills=not self._is_held)
         values = reader.unpack_all(list(packed))
         count = len(reader.roots)
         self.heard(verb, values, reader.unpack_all(loans[0]) if loans and loans[0] else [])
@@ -326,6 +331,9 @@ def _returning(result: Any, arguments: Any) -> tuple[str, list[Any]]:
 
 def _error(kind: Any, arguments: Any, public: Any, message: Any, frames: Any) -> BaseException:
     """No constructor runs but a built-in one."""
+    public = tuple(map(tuple, public))
+    if not issubclass(kind, BaseException) or any(type(name) is not str for name, _ in public):
+        raise ValueError("not an exception")
     base: Any = next(base for base in kind.__mro__ if vars(builtins).get(base.__name__) is base)
     error: BaseException = base.__new__(kind, *arguments)
     try:
@@ -339,6 +347,10 @@ def _error(kind: Any, arguments: Any, public: Any, message: Any, frames: Any) ->
     frames = [(str(file), int(line), str(name), int(count)) for file, line, name, count in frames]
     vars(error).update(_kcode_message=str(message), _kcode_frames=frames)
     return error
+
+
+def _has_crossed(error: Any) -> bool:
+    return issubclass(type(error), BaseException) and "_kcode_frames" in vars(error)
 
 
 def loaded_class(module: str, name: str) -> type | None:

@@ -21,6 +21,8 @@ from typing import Any
 globals()["__builtins__"] = dict(vars(builtins))  # A copy, as a program may change the real ones.
 
 ATOMS = frozenset({type(None), bool, int, float, str})
+PREDICATES = ("startswith", "endswith", "issubset", "issuperset", "isdisjoint", "equals")
+"""The methods that tests judge with, and so hand an expected value."""
 _DECIMAL_BITS = 2000  # A longer integer goes in hexadecimal, which takes linear time.
 _DTYPE_KINDS = "biufcSUmM"
 
@@ -210,9 +212,14 @@ class Reader:
     """
 
     def __init__(
-        self, other: Callable[[Any, Reader], Any], table: Table | None = None, widens: bool = False
+        self,
+        other: Callable[[Any, Reader], Any],
+        table: Table | None = None,
+        widens: bool = False,
+        refills: bool = True,
     ) -> None:
         self._other, self._table, self._widens = other, table or Table(), widens
+        self._refills = refills
         self.seen: set[int] = set()
         self.roots: list[int] = []
         self._containers_open = 0
@@ -248,7 +255,7 @@ class Reader:
         if tag == "pattern":
             return import_module("re").compile(self.unpack(packed[1]), int(packed[2]))
         if tag == "named tuple":
-            if (key := tuple(packed[1])) not in _named_tuples:
+            if (key := tuple("" if n in PREDICATES else n for n in packed[1])) not in _named_tuples:
                 _named_tuples[key] = collections.namedtuple(key[0], key[1:], rename=True)
             return tuple.__new__(_named_tuples[key], self.unpack_all(packed[2]))
         return self._other(packed, self)
@@ -263,13 +270,18 @@ class Reader:
             self.roots.append(number)
         self._containers_open += 1
         arguments = arguments and self.unpack_all(arguments)
+        value: Any = self._table.containers.get(number)
+        is_new = type(value) is not kind
         if is_array := name == "numpy.ndarray":
             arguments = [arguments[0], "O" if arguments[1] == "|O" else _dtype(arguments[1])]
-        value: Any = self._table.containers.get(number)
-        if type(value) is not kind or (is_array and [value.shape, value.dtype] != arguments):
+            is_new = is_new or [value.shape, value.dtype] != arguments
+            kind = sys.modules["numpy"].zeros  # An unfilled one would show this process's memory.
+        if is_new:
             self._table.add(number, value := kind(*arguments))
         self.seen.add(number)
-        (_fill_array if is_array else _fill)(value, self.unpack_all(items))
+        items = self.unpack_all(items)
+        if is_new or self._refills:
+            (_fill_array if is_array else _fill)(value, items)
         self._containers_open -= 1
         return self._widened(value) if is_array else value
 
