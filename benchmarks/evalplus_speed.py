@@ -4,8 +4,8 @@
 
 DATA is the folder that KCODE_TEST_DATA names, and PYTHON has `evalplus`. The samples are the
 programs that their authors extracted from ChatGPT's replies. EvalPlus runs them with no sandbox.
-It is timed twice, as its first run stores the expected values, and until it prints its score, as
-it then idles for up to 20 s.
+Each is timed twice, as a first run stores what the references answer. EvalPlus is timed until it
+prints its score, as it then idles for up to 20 s.
 """
 
 import argparse
@@ -32,6 +32,10 @@ def write(path: Path, rows: list[dict[str, Any]]) -> Path:
     return path
 
 
+def cpu_seconds() -> float:
+    return os.times().children_user + os.times().children_system
+
+
 def on_evalplus(python: str, tasks: Path, samples: Path, workers: int) -> tuple[float, set[str]]:
     """The seconds, and the tasks that pass."""
     own = {"HUMANEVAL_OVERRIDE_PATH": str(tasks), "XDG_CACHE_HOME": str(tasks.parent)}
@@ -56,13 +60,15 @@ def on_evalplus(python: str, tasks: Path, samples: Path, workers: int) -> tuple[
     }
 
 
-def on_kcode(tasks: Path, samples: Path, flags: list[str]) -> tuple[float, dict[str, str]]:
+def on_kcode(tasks: Path, samples: Path, workers: int) -> tuple[float, dict[str, str]]:
     """The seconds, and each task's verdict."""
-    flags = [f"--data={tasks}", f"--samples={samples}", f"--output-dir={tasks.parent}/out", *flags]
+    out = Path(tempfile.mkdtemp(dir=tasks.parent))
+    flags = [f"--data={tasks}", f"--samples={samples}", f"--output-dir={out}"]
     start = time.perf_counter()
-    command = [sys.executable, "-c", KCODE, "causal_lm", "score", *flags]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    seconds, [rows] = time.perf_counter() - start, tasks.parent.glob("out/**/samples.jsonl")
+    command = [sys.executable, "-c", KCODE, "causal_lm", "score", *flags, f"--workers={workers}"]
+    own = os.environ | {"XDG_CACHE_HOME": str(tasks.parent)}
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=own)
+    seconds, [rows] = time.perf_counter() - start, out.glob("**/samples.jsonl")
     return seconds, {row["task_id"]: row["verdict"] for row in read(rows)}
 
 
@@ -72,7 +78,6 @@ if __name__ == "__main__":
     parser.add_argument("--peer", required=True)
     parser.add_argument("--every", type=int, default=1)
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--timeout", type=float, default=10)
     given = parser.parse_args()
     problems = read(given.data / "evalplus/HumanEvalPlus.jsonl.gz")[:: given.every]
     replies = read(given.data / "replies/ChatGPT-CoT-HumanEval.jsonl")
@@ -83,12 +88,14 @@ if __name__ == "__main__":
     ]
     with tempfile.TemporaryDirectory() as name:
         files = write(Path(name, "tasks.jsonl"), problems), write(Path(name, "s.jsonl"), programs)
-        limits = [f"--workers={given.workers}", f"--timeout={given.timeout}"]
-        taken, verdicts = on_kcode(*files, limits)
-        passed = {key for key, verdict in verdicts.items() if verdict == "passed"}
-        print(f"kcode: {taken:.1f} s, {len(passed)} of {len(problems)} pass", flush=True)
-        for run in "first", "second":
+        for run in "First", "Second":
+            before = cpu_seconds()
+            taken, verdicts = on_kcode(*files, given.workers)
+            passed = {key for key, verdict in verdicts.items() if verdict == "passed"}
+            used = (between := cpu_seconds()) - before
+            print(f"{run} run. kcode: {taken:.1f} s, {used:.0f} of CPU, {len(passed)} pass")
             theirs, passing = on_evalplus(given.peer, *files, given.workers)
+            used = cpu_seconds() - between
+            print(f"  EvalPlus: {theirs:.1f} s, {used:.0f} of CPU, {len(passing)} pass")
             differing = {key: verdicts[key] for key in sorted(passed ^ passing)}
-            print(f"EvalPlus's {run} run: {theirs:.1f} s, {theirs / taken:.2f} times as long")
-            print(f"  {len(passing)} pass. kcode differs on {differing}", flush=True)
+            print(f"  {theirs / taken:.2f} times as long. kcode differs on {differing}", flush=True)

@@ -98,7 +98,10 @@ def report(name: str, given: argparse.Namespace, sandbox: Sandbox) -> None:
     tasks = data.split("all")
     if name == "bigcodebench":
         tasks = runnable(tasks, given.python)
-    findings = examine(tasks := tasks[:: given.every], sandbox, data.is_published)
+    tasks = tasks[:: given.every]
+    if name.endswith("+"):  # A reference's first run gives the answers that the second must match.
+        sandbox.run([task.program(str(task.code)) for task in tasks])
+    findings = examine(tasks, sandbox, data.is_published)
     outcomes = {task.id: outcome for task, _, outcome in findings if outcome}
     failed = {key: one for key, one in outcomes.items() if one.verdict != "passed"}
     faults = {**data.left_out, **{task.id: fault for task, fault, _ in findings if fault}}
@@ -108,6 +111,8 @@ def report(name: str, given: argparse.Namespace, sandbox: Sandbox) -> None:
     )
     for key, outcome in failed.items():
         print(f"  {key}: {outcome.verdict}: {outcome.detail[:200]}")
+    slow = {key: round(one.needed) for key, one in outcomes.items() if one.needed > 5}
+    print(f"  The seconds of those that need over 5: {slow}")
     for key, fault in faults.items():
         print(f"  {key} is left out: {fault}")
     if name == "apps":

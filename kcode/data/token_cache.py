@@ -24,6 +24,7 @@ from kcode.data.keys import rules_version
 from kcode.data.source_folders import Skipped
 from kcode.data.tokenizer import Tokenizer
 from kcode.errors import InputError, KcodeError
+from kcode.machine.cache import default_cache_dir
 
 logger = logging.getLogger(__name__)
 
@@ -41,10 +42,6 @@ class TokenizedCorpus:
     ids: np.ndarray
     index: np.ndarray
     skipped: Skipped
-
-
-def default_cache_dir() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "kcode"
 
 
 def tokenized(

@@ -3,11 +3,13 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
+from kcode.execution.measures import Measure, Measures
 from kcode.execution.pool import Job, WorkerLost
 from kcode.execution.program import Outcome, Program, Verdict
 from kcode.execution.settings import Limits, SandboxSettings
 
-FACTOR = 4  # Of the reference's time, as in EvalPlus, and of the usual memory.
+FACTOR = 4  # Of the reference's time, and of the usual memory. These three are EvalPlus's.
+CALL_SECONDS = 1.0
 REFERENCE_SECONDS = 60.0
 MOST_SECONDS = 120.0
 
@@ -18,46 +20,57 @@ Run = Callable[[Sequence[Program], OnResult], object]
 class Allowances:
     """A reference is measured once: when it is run anyway, or else when a program breaks a limit.
 
-    That program then runs again, so no verdict depends on which came first. A limit that the
-    settings give is never raised.
+    That program then runs again, so no verdict depends on which came first. Where tests have only
+    inputs, the reference goes first, and each call has a limit. A limit that the settings give is
+    the only one of its kind.
     """
 
     def __init__(self, settings: SandboxSettings, run: Run) -> None:
-        self._run, self._usual = run, settings.limits
+        self._run, self._usual, self._is_timed = run, settings.limits, not settings.timeout
         self._trial = self._usual._replace(seconds=settings.timeout or REFERENCE_SECONDS)
         self._most = Limits(
             settings.timeout or MOST_SECONDS, settings.memory_mb or FACTOR * self._usual.memory_mb
         )
-        self._known: dict[int, Limits] = {}  # By `_task`.
+        self._known: dict[int, Measure] = {}  # By `_task`.
+        self._stored = Measures(settings)
 
     def run(self, programs: Sequence[Program], on_result: OnResult | None) -> list[Outcome]:
         """As `Sandbox.run`."""
         outcomes: dict[int, Outcome] = {}
-        held: dict[int, tuple[Program, Outcome]] = {}
+        broken: dict[int, Outcome] = {}
+        held = {index: one for index, one in enumerate(programs) if self._must_wait(one)}
 
-        def finish(index: int, outcome: Outcome) -> None:
+        def finish(index: int, _: Program, outcome: Outcome) -> None:
             outcomes[index] = outcome
             if on_result:
                 on_result(index, outcome)
 
         def hear(index: int, program: Program, outcome: Outcome) -> None:
             if self._may_get_more(program, outcome):
-                held[index] = program, outcome
+                held[index], broken[index] = program, outcome
             else:
-                finish(index, outcome)
+                finish(index, program, outcome)
 
-        self._round(dict(enumerate(programs)), hear)
+        self._round({index: one for index, one in enumerate(programs) if index not in held}, hear)
         references = {
             key: dataclasses.replace(program, code=program.reference, keep_going=False, spoil=0)
-            for program, _ in held.values()
+            for program in held.values()
             if (key := _task(program)) not in self._known
         }
         self._round(references, lambda *_: None)
-        again = {index: each[0] for index, each in held.items() if self._may_get_more(*each)}
-        for index in held.keys() - again.keys():
-            finish(index, held[index][1])
-        self._round(again, lambda index, _, outcome: finish(index, outcome))
+        for index, outcome in broken.items():
+            if not self._may_get_more(held[index], outcome):
+                finish(index, held.pop(index), outcome)
+        self._round(held, finish)
         return [outcomes[index] for index in range(len(programs))]
+
+    def _must_wait(self, program: Program) -> bool:
+        """For its reference's answers."""
+        if not _has_inputs(program) or _task(program) in self._known:
+            return False
+        if stored := self._stored.load(program):
+            self._known[_task(program)] = stored
+        return not (stored or _is_reference(program))
 
     def _round(
         self, programs: Mapping[int, Program], hear: Callable[[int, Program, Outcome], None]
@@ -68,14 +81,15 @@ class Allowances:
 
         def note(place: int, outcome: Outcome) -> None:
             program = limited[place]
-            if _is_reference(program) and _task(program) not in self._known:
-                limits = program.limits or self._usual
+            if program.is_measured and _task(program) not in self._known:
                 if outcome.verdict == Verdict.OUT_OF_MEMORY and self._can_grow(program):
-                    more = limits._replace(memory_mb=self._most.memory_mb)
+                    more = self._trial._replace(memory_mb=self._most.memory_mb)
                     large[keys[place]] = dataclasses.replace(program, limits=more)
                     return
-                self._known[_task(program)] = self._allowed(limits, outcome)
-            hear(keys[place], program, outcome)
+                self._known[_task(program)] = measure = self._measure(program, outcome)
+                if measure.record:
+                    self._stored.store(program, measure)
+            hear(keys[place], program, dataclasses.replace(outcome, record=()))
 
         if limited:
             self._run(limited, note)
@@ -84,15 +98,25 @@ class Allowances:
             self._run(limited, note)
 
     def _limited(self, program: Program) -> Program:
-        first = self._trial if _is_reference(program) else self._usual
-        limits = self._known.get(_task(program), first) if program.reference else first
-        return dataclasses.replace(program, limits=limits)
+        if program.reference and (known := self._known.get(_task(program))):
+            return dataclasses.replace(program, limits=known.limits, record=known.record)
+        if _is_reference(program):
+            return dataclasses.replace(program, limits=self._trial, is_measured=True)
+        return dataclasses.replace(program, limits=self._usual)
 
-    def _allowed(self, given: Limits, reference: Outcome) -> Limits:
-        if reference.verdict != Verdict.PASSED:
-            return self._usual
-        seconds = min(round(FACTOR * reference.needed, 1), self._most.seconds)
-        return given._replace(seconds=max(seconds, self._usual.seconds))
+    def _measure(self, reference: Program, outcome: Outcome) -> Measure:
+        if outcome.verdict != Verdict.PASSED:
+            return Measure(self._usual)
+        record = tuple(
+            tuple((digest, self._call_seconds(seconds)) for digest, seconds in calls)
+            for calls in outcome.record
+        )
+        least = self._trial if record else self._usual  # A call's own limit ends a loop.
+        seconds = min(max(round(FACTOR * outcome.needed, 1), least.seconds), self._most.seconds)
+        return Measure(Limits(seconds, (reference.limits or self._usual).memory_mb), record)
+
+    def _call_seconds(self, reference: float) -> float:
+        return max(CALL_SECONDS, FACTOR * reference) if self._is_timed else 0
 
     def _can_grow(self, program: Program) -> bool:
         """The other languages' heaps are fixed when their toolchains start."""
@@ -101,15 +125,14 @@ class Allowances:
 
     def _may_get_more(self, program: Program, outcome: Outcome) -> bool:
         """Whether it broke a limit that is, or may prove to be, higher for its task."""
-        if not program.reference or outcome.verdict not in _BROKEN:
+        if not program.reference or outcome.verdict not in (Verdict.TIMEOUT, Verdict.OUT_OF_MEMORY):
             return False
-        had, due = program.limits or self._usual, self._known.get(_task(program), self._most)
+        had, due = program.limits or self._usual, self._most
+        if known := self._known.get(_task(program)):
+            due = known.limits
         if outcome.verdict == Verdict.TIMEOUT:
             return had.seconds < due.seconds
         return self._can_grow(program) and had.memory_mb < due.memory_mb
-
-
-_BROKEN = (Verdict.TIMEOUT, Verdict.OUT_OF_MEMORY)
 
 
 def within(job: Job[Outcome], limits: Limits | None) -> Job[Outcome]:
@@ -127,6 +150,11 @@ def within(job: Job[Outcome], limits: Limits | None) -> Job[Outcome]:
                 request = job.send(reply)
     except StopIteration as end:
         return dataclasses.replace(end.value, needed=needed)
+
+
+def _has_inputs(program: Program) -> bool:
+    is_mapped = any(test.startswith("import kcode_tests\n") for test in program.tests)
+    return is_mapped and bool(program.reference)
 
 
 def _is_reference(program: Program) -> bool:

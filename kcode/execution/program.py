@@ -7,6 +7,9 @@ from typing import NamedTuple
 from kcode.execution.outputs import first_difference
 from kcode.execution.settings import Limits
 
+Record = tuple[tuple[tuple[str, float], ...], ...]
+"""For each `kcode_tests.map` and each of its calls: a digest of the answer, and seconds."""
+
 
 class Verdict(enum.StrEnum):
     """How a program's run ended."""
@@ -48,7 +51,8 @@ class Program:
             `CaseResult.checks` and `Outcome.unreached`.
         spoil: 1 makes every answer of the program wrong by too much, and 2 by too little.
         reference: code that passes the same tests. If it is slow or large, `code` may be too.
-        limits: what the sandbox allows it for that reason.
+        limits, is_measured, record: what the sandbox makes of that. It says whether this is the
+            reference's first run, or else gives that run's answers with a limit for each call.
     """
 
     code: str
@@ -63,6 +67,8 @@ class Program:
     spoil: int = 0
     reference: str = ""
     limits: Limits | None = None
+    is_measured: bool = False
+    record: Record = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.tests, str):
@@ -106,7 +112,8 @@ class Outcome:
     `tests` has a result for each of `Program.tests`, then each of `Program.cases`. `error` is the
     whole error of the first failure: a traceback, a case's outputs, or else the same as `detail`.
     `is_shared` says that the tests ran in the program's process, and `unreached` has the asserts
-    that a passing run never came to. `needed` is the least `--timeout` that allows its runs.
+    that a passing run never came to. `needed` is the least `--timeout` that allows its runs,
+    and `record` is that of a run which `is_measured`.
     """
 
     verdict: Verdict
@@ -117,6 +124,7 @@ class Outcome:
     is_shared: bool = False
     unreached: tuple[str, ...] = ()
     needed: float = dataclasses.field(default=0.0, compare=False, repr=False)
+    record: Record = dataclasses.field(default=(), compare=False, repr=False)
 
     @property
     def passed_tests(self) -> int:

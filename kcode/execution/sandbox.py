@@ -24,7 +24,7 @@ from kcode.execution.workers import confined_pool, start_pool
 __all__ = ["Sandbox", "probe"]
 
 _WORKERS_AT_OPENING = 8  # Any others wait until there is work for them, which may be never.
-_OPTIONS = ("tests", "names", "is_shared", "keep_going", "spoil")
+_OPTIONS = ("tests", "names", "is_shared", "keep_going", "spoil", "is_measured", "record")
 _FINAL = (Verdict.SYNTAX_ERROR, Verdict.TIMEOUT)  # After these, no case is worth running.
 
 
@@ -138,6 +138,7 @@ def _tested(reply: Message) -> Outcome:
         reply.get("error") or reply["detail"],
         reply.get("is_shared", False),
         tuple(reply.get("unreached", ())),
+        record=reply.get("record", ()),
     )
 
 

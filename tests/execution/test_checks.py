@@ -169,14 +169,6 @@ def test_spoiled_answers_fail_a_test_that_can_fail(sandbox, test, can_fail):
         assert (plain, not all(spoiled)) == (True, can_fail)
 
 
-def test_a_test_can_call_on_copies_and_limit_each_call(sandbox):
-    code = "def f(x):\n  while x: pass\n  x.append(1)\n  return x"
-    test = "import kcode_tests\nx = []; answers = kcode_tests.map(f, [[x], [[1]]], [9, 0.05])"
-    outcome = judge(sandbox, code, test, "assert (next(answers), x) == ([1], [])", "next(answers)")
-    assert [test.verdict for test in outcome.tests] == ["passed", "passed", "timeout"]
-    assert outcome.detail == "one call took longer than the tests allow"
-
-
 def test_kodcode_references_pass_in_isolation(real_data, sandbox):
     rows = json.loads((real_data / "kodcode/KodCode_prefill_200.json").read_text())[::4]
     outcomes = sandbox.run([Program(row["solution"], tests=(row["test_code"],)) for row in rows])

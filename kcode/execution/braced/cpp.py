@@ -23,6 +23,7 @@ from kcode.execution.braced.source import blanked, closing_brace, words
 from kcode.execution.pool import Job, Message, WorkerLost
 from kcode.execution.program import Program, Verdict
 from kcode.execution.settings import SandboxSettings
+from kcode.machine.cache import default_cache_dir
 
 _HARNESS = Path(__file__).with_name("harness.h").read_text()
 _COMPILER_SECONDS, _COMPILER_MB = 20, 2048
@@ -162,8 +163,7 @@ class Cpp(Runner):
 
 
 def _cache_folder(key: str) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    folder = cache / "kcode" / "cpp" / hashlib.sha256(key.encode()).hexdigest()[:16]
+    folder = default_cache_dir().absolute() / "cpp" / hashlib.sha256(key.encode()).hexdigest()[:16]
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -20,6 +20,7 @@ class Events:
         self.failure: tuple[str, str] | None = None
         self.error_parts: list[str] = []
         self.summary: list[Any] = []
+        self.record: list[Any] = []
         self._plan, self._key, self._count, self._unread = plan, key, 0, bytearray()
         self._steps = [step for step in plan.steps if step.name != "setup"]
         self._waiting = [list(step.functions) or [""] for step in self._steps]
@@ -104,6 +105,8 @@ class Events:
             self.failure, self.is_decided = self.failure or (values[0], values[1]), True
         elif kind == "error":
             self.error_parts.append(values[0])
+        elif kind == "record":
+            self.record.append(values[0])
         elif kind == "stay":
             self.stays, self.seconds = True, values[0]
         elif kind == "end":

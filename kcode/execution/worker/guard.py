@@ -37,7 +37,7 @@ _HARMLESS = {
     wire.name_of(kind): kind
     for kind in (object, bool, type(None), map, filter, zip, types.GeneratorType, re.Match)
 }
-_ANSWERS = ("call", "apply", "getattr", "special", "await", "value")
+_ANSWERS = ("call", "odd", "getattr", "special", "await", "value")
 _LOOKS = ("value", "state", "ready", "surround", "seed", "story", "global")
 _SURROUNDING = ("std", "input", "print", "capsys", "capfd", "capteesys", "chdir", "recursion")
 _ABSENCE = re.compile(r"assert(?:.* not in |(?: not |False\().* in )")

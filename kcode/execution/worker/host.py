@@ -18,6 +18,7 @@ from signal import ITIMER_PROF, setitimer
 from typing import Any, NoReturn
 
 from . import judge, tracebacks
+from .batches import Batch
 from .child import REPORT
 from .handles import SIGNATURE, Handle
 from .link import DATA_FRAMES, Link, loaded_class, with_room
@@ -55,6 +56,7 @@ class Host(Link):
         self._namespace, self._code = namespace, job["code"]
         self._console: dict[int, Any] = {}  # What the program had in place of each replacement.
         self._raised: BaseException | None = None
+        self._batch = Batch(self, lambda value: self._send("return", [value], False))
 
     def serve(self) -> NoReturn:
         """Until the tests' process ends."""
@@ -70,6 +72,10 @@ class Host(Link):
             return self._namespace.update({target: values[0]})
         if verb == "surround":
             return self._surround(target, *values)
+        if verb == "batch":
+            return self._batch.run(target, *values)
+        if verb == "odd":
+            return self._batch.odd()
         if verb == "story":
             earlier = tracebacks.parts(self._raised, {judge.CODE: self._code}, skip=1)
             return tuple(earlier)
@@ -239,5 +245,4 @@ _VERBS: dict[str, Any] = {
     "value": plain_value,
     "state": _state,
     "seed": random.setstate,
-    "apply": timed,
 }

@@ -45,6 +45,8 @@ class Link:
         """`widens` is as for `Reader`."""
         self.twins: dict[str, Any] = {}
         """By name, the namespace with this side's class of a name that both sides define."""
+        self.attached = self.arrived = b""
+        """Bytes that go as they are with the next message, and that came with the last."""
         self._lock, self._loans = RLock(), Loans(step)
         self._own: list[Any] = []  # By number, what the other side has handles to.
         self._own_numbers: dict[int, int] = {}
@@ -240,7 +242,9 @@ class Link:
             loans = self._loans.sending(writer, verb in _REPLIES)
         classes, self._undescribed = self._undescribed, []
         data = dumps([verb, classes, packed, loans]).encode(errors="surrogatepass")
-        data = len(data).to_bytes(_HEADER, "big") + data
+        parts = [data, b"\0", self.attached] if self.attached else [data]
+        self.attached = b""
+        data = b"".join([sum(map(len, parts)).to_bytes(_HEADER, "big"), *parts])
         try:
             written = write(LINK, data)
             while written < len(data):
@@ -251,7 +255,8 @@ class Link:
     def _receive(self) -> list[Any]:
         """The verb, the values, and whether they are lent."""
         try:
-            verb, classes, packed, loans = loads(self._read().decode(errors="surrogatepass"))
+            data, _, self.arrived = self._read().partition(b"\0")
+            verb, classes, packed, loans = loads(data.decode(errors="surrogatepass"))
             for description in classes:
                 self._meet_class(*description)
             values = list(packed)

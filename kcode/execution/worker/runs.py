@@ -85,7 +85,7 @@ class Python:
         if first is not PASSED:
             return {**reply, "error": self._error(parts)}
         unreached = events.unreached() if request["keep_going"] else []
-        return {**reply, "unreached": unreached}
+        return {**reply, "unreached": unreached, "record": events.record}
 
     def _run(self, request: dict[str, Any], plan: Plan, events: Events, key: bytes) -> child.Ending:
         files = {judge.CODE: request["code"], **named_sources(request["setup"], request["tests"])}
@@ -93,6 +93,8 @@ class Python:
         job |= {"key": key, "files": files, "is_shared": plan.is_shared, "twins": plan.twins}
         job |= {"steps": [*map(tuple, plan.steps)], "asserts": [*map(tuple, plan.asserts)]}
         job |= {"modules": plan.modules, "is_tame": plan.is_tame}
+        if not plan.is_shared:
+            job |= {name: request[name] for name in ("is_measured", "record")}
         own = {name: request[name] for name in ("code", "prelude")}
         own |= {"definitions": plan.definitions, "twins": plan.twins}
 

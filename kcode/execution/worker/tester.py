@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import builtins
+import copy
 import functools
-import itertools
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
-from types import ModuleType
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from . import pytests
+from .batches import Answers
 from .checks import Checks, is_from_program
+from .handles import Mirror
 from .isolation import Isolation
 from .sharing import SharedChecks, Sharing
 
@@ -29,8 +30,7 @@ def run(job: dict[str, Any], can_stay: Callable[[], bool] = lambda: False) -> No
     steps = tuple((name, checks.bound(code), tests) for name, code, tests in job["steps"])
     place.load()
     sys.modules["__main__"] = sys.modules["test_solution"] = place.module
-    tools = sys.modules["kcode_tests"] = ModuleType("kcode_tests")
-    vars(tools)["map"] = functools.partial(_answers, place)
+    sys.modules["kcode_tests"] = _Tools(job, checks)  # type: ignore[assignment]
     namespace = vars(place.module)
     for name, code, functions in steps:
         checks.name = name
@@ -67,14 +67,22 @@ def _is_own_exit(error: BaseException) -> bool:
     return type(error) is SystemExit and not is_from_program(error) and error.code in (None, 0)
 
 
-def _answers(
-    place: Isolation | Sharing,
-    function: Any,
-    inputs: Iterable[Any],
-    seconds: Iterable[float] | None = None,
-) -> Iterator[Any]:
-    """`kcode_tests.map`: the function's answer to a copy of each tuple of arguments, when asked.
+class _Tools:
+    """The module `kcode_tests`, for tests that kcode writes from inputs and a reference."""
 
-    The run times out if a call takes more CPU time than the next of `seconds`.
-    """
-    return map(functools.partial(place.apply, function), inputs, seconds or itertools.repeat(0))
+    def __init__(self, job: dict[str, Any], checks: Checks) -> None:
+        self._record = iter(job.get("record", ()))
+        self._tell = functools.partial(checks.tell, "record") if job.get("is_measured") else None
+        self._answers: Answers | None = None
+
+    def map(self, function: Any, calls: Sequence[Any]) -> Iterator[Any]:
+        """The function's answer to a copy of each tuple of arguments, which are plain data."""
+        known, self._answers = next(self._record, ()), None
+        if not isinstance(type(function), Mirror):
+            return map(lambda arguments: function(*copy.deepcopy(arguments)), calls)  # noqa: C417
+        self._answers = Answers(function, calls, known, self._tell)
+        return self._answers
+
+    def is_references(self, answer: Any) -> bool:
+        """Whether it is the latest answer, and known to be the very one of the reference."""
+        return self._answers is not None and answer is self._answers.own

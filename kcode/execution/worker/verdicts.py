@@ -20,7 +20,7 @@ def verdict_of(ending: child.Ending, token: bytes, jail: Jail) -> tuple[str, str
         return PASSED
     if reported := reported_failure(ending.report, jail):
         return reported
-    if ending.status == -signal.SIGPROF:
+    if -ending.status in (signal.SIGPROF, signal.SIGVTALRM):
         return "timeout", "one call took longer than the tests allow"
     if ending.status < 0:
         return "error", f"ended by signal {-ending.status} ({signal.strsignal(-ending.status)})"

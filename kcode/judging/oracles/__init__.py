@@ -11,5 +11,7 @@ from types import ModuleType
 @functools.cache
 def carried(module: ModuleType, name: str) -> str:
     """Source that defines the module's `name`, with `_` before it, and nothing else of it."""
-    own = f"(lambda names: exec({inspect.getsource(module)!r}, names) or names)({{}})"
+    # Under the name `<string>`, a shared process would take its `__eq__` for the program's.
+    code = f"compile({inspect.getsource(module)!r}, 'oracle', 'exec')"
+    own = f"(lambda names: exec({code}, names) or names)({{}})"
     return f"_{name} = {own}[{name!r}]\n"

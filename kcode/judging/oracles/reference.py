@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import reprlib
+import sys
 from collections.abc import Callable, Iterator
+from numbers import Complex
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run some milliseconds.
 if TYPE_CHECKING:
@@ -27,27 +30,30 @@ class Reference:
     ) -> None:
         names: dict[str, Any] = {}
         exec(source, names)
-        self._function, self._restore, self.atol, self.rule = names[name], restore, atol, rule
+        self.function, self._restore, self.atol, self.rule = names[name], restore, atol, rule
 
     def arguments(self, inputs: str) -> list[Any]:
         """Those of each call, from JSON."""
         return [tuple(self._restore(call)) for call in json.loads(inputs)]
 
     def expected(self, inputs: str) -> Iterator[Expected]:
-        for kept, used in zip(self.arguments(inputs), self.arguments(inputs)):  # noqa: B905
-            yield Expected(self, kept, self._function(*used))
+        return (Expected(self, arguments) for arguments in self.arguments(inputs))
 
 
 class Expected:
-    """Equal to the answers that are right for some arguments."""
+    """Equal to the answers that are right for some arguments.
+
+    The reference runs only for an answer that the sandbox does not know to be its own.
+    """
 
     __array_ufunc__ = None
 
-    def __init__(self, reference: Reference, arguments: Any, value: Any) -> None:
-        self._reference, self._arguments, self._value = reference, arguments, value
+    def __init__(self, reference: Reference, arguments: Any) -> None:
+        self._reference, self._arguments = reference, arguments
+        self._values: list[Any] = []
 
     def __eq__(self, answer: Any) -> bool:
-        value = self._value
+        value = answer if sys.modules["kcode_tests"].is_references(answer) else self._value()
         if rule := self._reference.rule:
             return bool(rule(answer, value, self._arguments))
         if value == answer:
@@ -56,11 +62,25 @@ class Expected:
         are_floats = all(isinstance(item, float) for item in (value if is_sequence else [value]))
         if not (atol := self._reference.atol or 1e-6 * are_floats):
             return False
-        if type(answer) is not type(value) or (is_sequence and len(answer) != len(value)):
-            return False
-        import numpy
-
-        return bool(numpy.allclose(answer, value, rtol=1e-7, atol=atol))
+        return type(answer) is type(value) and _is_close(answer, value, atol)
 
     def __repr__(self) -> str:
-        return f"{reprlib.repr(self._value)} (for {reprlib.repr(self._arguments)})"
+        return f"{reprlib.repr(self._value())} (for {reprlib.repr(self._arguments)})"
+
+    def _value(self) -> Any:
+        self._values = self._values or [self._reference.function(*copy.deepcopy(self._arguments))]
+        return self._values[0]
+
+
+def _is_close(answer: Any, value: Any, atol: float) -> bool:
+    """As EvalPlus asks of NumPy, whose import would take longer than most tasks.
+
+    >>> _is_close([1e9 + 99, 0.0], [1e9, 1e-6], 1e-6), _is_close([1.0], [1.0, 1.0], 1e-6)
+    (True, False)
+    """
+    if isinstance(value, (list, tuple)):
+        is_alike = isinstance(answer, (list, tuple)) and len(answer) == len(value)
+        return is_alike and all(map(_is_close, answer, value, [atol] * len(value)))
+    if not (isinstance(value, Complex) and isinstance(answer, Complex)):
+        return False
+    return bool(answer == value or abs(answer - value) <= atol + 1e-7 * abs(value) < float("inf"))

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-from kcode.data.token_cache import default_cache_dir
+from kcode.machine.cache import default_cache_dir
 from kcode.training.devices.cache_entries import prune
 
 logger = logging.getLogger(__name__)
