@@ -41,6 +41,7 @@ class Packer:
         batch_size: examples in a step, over all devices.
         row_multiple: what the number of rows must divide by. Spare rows are all padding.
         seed: seeds the order and the dropout keys. None gives evaluation batches, without dropout.
+        like: its shape is kept if that holds these batches too, so that nothing compiles again.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Packer:
         batch_size: int,
         row_multiple: int = 1,
         seed: int | None = None,
+        like: "Packer | None" = None,
     ) -> None:
         self.examples, self.seed = examples, seed
         self.steps_per_epoch = math.ceil(len(examples) / batch_size)
@@ -64,11 +66,17 @@ class Packer:
         steps = self.steps_per_epoch if seed is None else _PLANNED_STEPS
         # Planned in one order for all seeds, so that they share a compiled step.
         planned = [self._members(0, step) for step in range(steps)]
-        shapes = [
-            (rows, _round_up(np.max([self._lay_out(m, rows)[1] for m in planned], axis=0)))
-            for rows in sorted(counts)
-        ]
-        self.rows, self.lengths = min(shapes, key=lambda shape: _cost(shape[0], shape[1].sum()))
+
+        def needed(rows: int) -> np.ndarray:
+            return _round_up(np.max([self._lay_out(m, rows)[1] for m in planned], axis=0))
+
+        if like and (needed(like.rows) <= like.lengths).all():
+            shapes = [(like.rows, like.lengths)]
+        else:
+            shapes = [(rows, needed(rows)) for rows in sorted(counts)]
+        shape = min(shapes, key=lambda shape: _cost(shape[0], shape[1].sum()))
+        self.rows: int = shape[0]
+        self.lengths: np.ndarray = shape[1]
 
     def members(self, step: int) -> np.ndarray:
         """The indices of the examples of `step`, which counts from 0."""
@@ -81,8 +89,13 @@ class Packer:
         lengths = self.lengths
         while (needed > lengths).any():  # Rare, and coarse, because a new shape compiles.
             lengths = _round_up(lengths * 1.2)
+        return self._packed(step, members, rows, (self.rows, *lengths))
+
+    def _packed(
+        self, step: int, members: np.ndarray, rows: np.ndarray, shape: tuple[int, ...]
+    ) -> Batch:
         keys = None if self.seed is None else [(self.seed, step, member) for member in members]
-        return pack([self.examples[i] for i in members], rows, (self.rows, *lengths), keys)
+        return pack([self.examples[i] for i in members], rows, shape, keys)
 
     def _members(self, seed: int, step: int) -> np.ndarray:
         epoch, index = divmod(step, self.steps_per_epoch)
@@ -105,6 +118,27 @@ class Packer:
         rows = np.empty(len(members), int)
         rows[bins[bins >= 0]] = np.nonzero(bins >= 0)[0]
         return rows, _sizes_of(bins, sizes).sum(axis=1).max(axis=0)
+
+
+class PairPacker(Packer):
+    """Batches of pairs, without dropout. Pair `i` is segments `2i + 1` and `2i + 2` of one row."""
+
+    def __init__(
+        self,
+        pairs: Sequence[tuple[Example, ...]],
+        batch_size: int,
+        row_multiple: int = 1,
+        seed: int | None = None,
+        like: Packer | None = None,
+    ) -> None:
+        self._pairs = pairs
+        joined = [Example(a.context + b.context, 0, a.target + b.target, 0) for a, b in pairs]
+        super().__init__(joined, batch_size, row_multiple, seed, like)
+
+    def _packed(
+        self, step: int, members: np.ndarray, rows: np.ndarray, shape: tuple[int, ...]
+    ) -> Batch:
+        return pack([one for i in members for one in self._pairs[i]], rows.repeat(2), shape)
 
 
 def pack(

@@ -22,12 +22,13 @@ from kcode.runs.outputs import MANIFEST, Outputs
 
 FORMAT_VERSION = 1
 SCORED_TASKS = "scored_tasks.jsonl"
+ATTEMPTS, VERIFIED = "attempts", "verified.jsonl"
 
 _LIBRARIES = ("kcode", "jax", "jaxlib", "keras", "numpy", "optax", "orbax-checkpoint", "tokenizers")
 _RUN_FILES = (
     *("checkpoints", "model", "metrics.jsonl", "tensorboard", "results.json", "samples.jsonl"),
     *("adapter", "baseline.json", "evaluations", "report.html", "train.log", "config.json"),
-    *("trained_on.json", "replies", SCORED_TASKS),
+    *("trained_on.json", "replies", SCORED_TASKS, ATTEMPTS, VERIFIED),
 )
 # These grow or change in place, and are a run's by their names: it starts in an empty folder.
 _LOGS = ("metrics.jsonl", "train.log")

@@ -139,6 +139,7 @@ def inference_values(
 def absolute_paths(values: Flat, data_names: Collection[str]) -> dict[str, str]:
     """So that a run can be resumed and evaluated from any working directory."""
     paths = {name: values.get(name) or "" for name in ("data", "model", "tokenizer")}
+    paths |= {} if values.get("base_url") else {"teacher": values.get("teacher") or ""}
     return {
         name: os.path.abspath(path)
         for name, path in paths.items()

@@ -23,6 +23,7 @@ from kcode.models.peft import save_adapter
 from kcode.models.settings import LoraSettings
 from kcode.models.storable import Storable
 from kcode.rollouts.benchmark import Judgement
+from kcode.rollouts.endpoint.settings import EndpointSettings
 from kcode.runs.consensus import Consensus
 from kcode.runs.folder import RunFolder, read_config
 from kcode.runs.reports.files import finish
@@ -39,7 +40,7 @@ logger = logging.getLogger(__name__)
 
 # Flags that say where a run was made, and not how. A model card is public, so it has none of them.
 _PRIVATE = {"output_dir", "cache_dir", "json", "notify", "dry_run", *DeviceSettings().flat()}
-_PRIVATE |= {"allow_unconfined", "python", "workers"}
+_PRIVATE |= {"allow_unconfined", "python", "workers", *EndpointSettings().flat()}
 _JUDGE = 2  # The version of the rules that verdicts follow. A baseline that names none had 1.
 
 

@@ -3,13 +3,12 @@
 import dataclasses
 import functools
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Generic
 
 import numpy as np
 import optax
 
-from kcode.decoding.settings import DecodingSettings
 from kcode.environments.environment import Environment
 from kcode.environments.episode import Episode, T
 from kcode.environments.rewards import Rewards, without
@@ -62,6 +61,27 @@ def reward_validation(
     return validate
 
 
+class Prompts(Generic[T]):
+    """The tasks that fit a policy's budget and can earn these rewards, and how to sample them."""
+
+    def __init__(
+        self,
+        policy: EnginePolicy,
+        environment: Environment[T],
+        tasks: Sequence[T],
+        rewards: Collection[str],
+        settings: RlSettings,
+    ) -> None:
+        self.ids = {task.id: policy.encode(task, environment.prompt(task)) for task in tasks}
+        long = [task for task in tasks if not policy.fits(self.ids[task.id])]
+        reason = f"{environment.noun} have a prompt over {policy.budget}"
+        fitting = without(tasks, long, reason, "Raise that limit")
+        self.tasks, self.too_long = environment.rewardable(fitting, rewards), len(long)
+        lengths = [len(self.ids[task.id]) for task in self.tasks]
+        sampling = settings.sampling(policy.decoding)
+        self.sampler = dataclasses.replace(policy, decoding=sampling, prompt_lengths=lengths)
+
+
 class Reinforcement(Generic[T]):
     """Makes phases that train a model's adapters on a reward. They share one compiled sampler.
 
@@ -84,23 +104,12 @@ class Reinforcement(Generic[T]):
         self._generator, self._environment = policy.model.generator, environment
         self._rewards, self._settings, self._seed = rewards, settings, policy.seed
         self._hosts = Consensus()  # One for all steps, as each keeps its last message.
-        self._prompts = {t.id: policy.encode(t, environment.prompt(t)) for t in tasks}
-        long = [task for task in tasks if not policy.fits(self._prompts[task.id])]
-        reason = f"{environment.noun} have a prompt over {policy.budget}"
-        fitting = without(tasks, long, reason, "Raise that limit")
-        self.tasks, self.too_long = environment.rewardable(fitting, rewards.parts), len(long)
+        prompts = Prompts(policy, environment, tasks, rewards.parts, settings)
+        self.tasks, self.too_long = prompts.tasks, prompts.too_long
+        self._prompts, self._policy = prompts.ids, prompts.sampler
         self.steps_per_epoch = settings.steps_per_epoch(len(self.tasks))
-        sampling = DecodingSettings(
-            max_new_tokens=settings.rollout_tokens or policy.decoding.max_new_tokens,
-            temperature=settings.rollout_temperature,
-            num_samples=settings.group_size,
-            banned_ids=policy.decoding.banned_ids,
-            stop=policy.decoding.stop,
-            decode_batch_size=policy.decoding.decode_batch_size,
-        )
-        lengths = [len(self._prompts[task.id]) for task in self.tasks]
-        self._policy = dataclasses.replace(policy, decoding=sampling, prompt_lengths=lengths)
-        self._layout = Layout.planned(settings, max(lengths), sampling.max_new_tokens)
+        longest = max(self._policy.prompt_lengths), self._policy.decoding.max_new_tokens
+        self._layout = Layout.planned(settings, *longest)
 
     def phase(
         self,

@@ -24,6 +24,28 @@ from kcode.training.settings import OptimizerSettings, TrainingSettings
 logger = logging.getLogger(__name__)
 
 
+def demonstration(
+    policy: EnginePolicy,
+    environment: Environment[T],
+    task: T,
+    solution: str,
+    most_target: int = 512,
+    budget: Budget | None = None,
+) -> Example | None:
+    """The example that teaches a solution, or None if it is over the limits."""
+    model, budget = policy.model, budget or policy.budget or Budget(512)
+    asked, text = environment.demonstration(task, solution)
+    prompt = policy.encode(task, asked)
+    try:
+        target = model.encode_reply(text) if asked.chat else model.encode_target(text)
+    except InputError as error:
+        raise InputError(f"{task.place}: {error}") from None
+    room = (model.generator.max_positions or math.inf) - len(prompt)
+    if len(prompt) > budget.tokens or len(target) > min(most_target, room):
+        return None
+    return model.generator.example(prompt, target)
+
+
 def demonstrations(
     policy: EnginePolicy,
     environment: Environment[T],
@@ -36,20 +58,14 @@ def demonstrations(
 
     `budget` is for the prompts, where that is not the policy's.
     """
-    model, budget = policy.model, budget or policy.budget or Budget(512)
-    positions = model.generator.max_positions or budget.tokens + most_target
-    examples, too_long = [], []
-    for task, solution in solutions.items():
-        asked, text = environment.demonstration(task, solution)
-        prompt = policy.encode(task, asked)
-        try:
-            target = model.encode_reply(text) if asked.chat else model.encode_target(text)
-        except InputError as error:
-            raise InputError(f"{task.place}: {error}") from None
-        if len(prompt) > budget.tokens or len(target) > min(most_target, positions - len(prompt)):
-            too_long.append(task.id)
-        else:
-            examples.append(model.generator.example(prompt, target))
+    budget = budget or policy.budget or Budget(512)
+    positions = policy.model.generator.max_positions or budget.tokens + most_target
+    made = {
+        task: demonstration(policy, environment, task, solution, most_target, budget)
+        for task, solution in solutions.items()
+    }
+    examples = [example for example in made.values() if example]
+    too_long = [task.id for task, example in made.items() if not example]
     limits = f"{budget} in the prompt or --max-target-tokens={most_target}"
     limits += f" or the model's {positions} positions" * (positions < budget.tokens + most_target)
     if solutions and not examples:

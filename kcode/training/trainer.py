@@ -173,7 +173,7 @@ class Trainer:
         for name, value in values.items():
             if not math.isfinite(value):
                 saved = self.checkpoints.steps()
-                own = "rl-" if self.phases[self.progress.phase].collect else ""
+                own = "rl-" * (self.phases[self.progress.phase].name in ("ppo", "grpo"))
                 message = (
                     f"Training stopped at step {self.progress.step}, where the "
                     f"{name.replace('_', ' ')} is {value}. Try a lower --{own}learning-rate or "

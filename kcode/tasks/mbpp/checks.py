@@ -15,6 +15,7 @@ from kcode.environments.rewards import read_weights
 from kcode.errors import InputError
 from kcode.judging.assertions import idle_statement, parse
 from kcode.judging.task_tests import read_tests
+from kcode.rollouts.endpoint.settings import EndpointSettings
 from kcode.tasks.mbpp.settings import SUPERVISED_ONLY, TaskSettings
 from kcode.tasks.mbpp.splits import SPLITS
 from kcode.training.checks import check_flags, check_lora_flags
@@ -29,7 +30,8 @@ def evaluate(given: Mapping[str, Any]) -> None:
 
 
 def train(given: Mapping[str, Any]) -> None:
-    evaluate(given)
+    endpoint = EndpointSettings.defaults()  # It is the teacher's, and the model is still local.
+    evaluate({k: v for k, v in given.items() if k not in endpoint or "base_url" not in given})
     refuse_supervised_flags(given, given.get("rl"))
     check_rl_flags(given)
     check_lora_flags(given)
@@ -45,7 +47,7 @@ def generate(given: Mapping[str, Any]) -> None:
 
 def refuse_supervised_flags(given: Mapping[str, Any], rl: str | None) -> None:
     """`rl` may also be a used folder's."""
-    for name in (name for name in SUPERVISED_ONLY if rl and name in given):
+    for name in (name for name in SUPERVISED_ONLY if rl in ("ppo", "grpo") and name in given):
         raise InputError(
             f"{flag(name)} is for supervised training, which --rl replaces; drop it, or see "
             f"{flag(SUPERVISED_ONLY[name])}."

@@ -1,7 +1,7 @@
 """Text to Python (Austin et al., arXiv 2108.07732): `kcode mbpp train`.
 
 A model learns to write a task's solution from its text and one test, by SFT on the references or,
-with `--rl`, from rewards. It is scored by running its programs on held-out tasks, before and after.
+with `--rl`, from verdicts. Its programs for held-out tasks are run, before and after.
 """
 
 from kcode.environments.programs.functions import Functions
@@ -13,13 +13,16 @@ from kcode.tasks.mbpp.memory import examples_of
 from kcode.tasks.mbpp.settings import PRESETS, TrainSettings
 from kcode.training.driver import Recipe
 from kcode.training.job import Job
-from kcode.training.plan import HIGHEST_REWARD, LOWEST_LOSS, OnBenchmark, Plan
+from kcode.training.plan import HIGHEST_REWARD, OnBenchmark, Plan
 from kcode.training.rl import Reinforcement, reward_validation
+from kcode.training.rl_settings import IN_ROUNDS
+from kcode.training.rounds import Rounds
 from kcode.training.sft import demonstrations, loss_validation, supervised_phase
+from kcode.training.validation import by_execution
 
 
 def plan(job: Job[TrainSettings]) -> Plan:
-    settings, sandbox, seed = job.settings, job.sandbox, job.seed
+    settings, sandbox, seed, optimizer = job.settings, job.sandbox, job.seed, job.settings.optimizer
     training, scoring, cache = settings.training, settings.scoring, settings.common.cache_path
 
     # The tasks whose tests tell right from wrong. Their reference solutions should pass them.
@@ -39,7 +42,13 @@ def plan(job: Job[TrainSettings]) -> Plan:
     validation = demonstrations(policy, environment, held_out, "validation", most, budget)
     validate = loss_validation(model.generator, validation, training)
 
-    if settings.rl.rl:  # Learn from rewards, which needs no solutions.
+    if settings.rl.rl in IN_ROUNDS:  # Sample, judge, and learn from the programs that pass.
+        teacher = tuning.teacher(job)
+        rounds = Rounds(job, policy, environment, tasks.train, solutions, most, teacher)
+        validate, metric = by_execution(job, policy, environment, tasks.validation, validate)
+        phase = rounds.phase(validate, training, optimizer)
+        used, too_long = len(rounds.tasks), rounds.too_long
+    elif settings.rl.rl:  # Learn from rewards, by a policy gradient.
         rewards = job.rewards(environment)
         learner = Reinforcement(policy, environment, tasks.train, rewards, settings.rl)
         validate = reward_validation(policy, environment, tasks.validation, rewards, validate)
@@ -47,9 +56,9 @@ def plan(job: Job[TrainSettings]) -> Plan:
         phase = learner.phase(0, steps, training.eval_steps or epoch, validate, training.remat)
         metric, used, too_long = HIGHEST_REWARD, len(learner.tasks), learner.too_long
     else:  # Learn to predict each solution's tokens.
-        optimizer = settings.optimizer
+        validate, metric = by_execution(job, policy, environment, tasks.validation, validate)
         phase = supervised_phase(model.generator, train, validate, training, optimizer, seed)
-        metric, used, too_long = LOWEST_LOSS, len(train), len(solutions) - len(train)
+        used, too_long = len(train), len(solutions) - len(train)
 
     # Score pass@k on the held-out tasks.
     notes = {"prompt": form.template, "of_tasks": tasks.total, **vetted.notes()}

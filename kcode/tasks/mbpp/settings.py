@@ -11,7 +11,7 @@ from kcode.judging.protocols import Protocol
 from kcode.models.settings import LoraSettings, ModelSettings
 from kcode.rollouts.endpoint.settings import EndpointSettings
 from kcode.tasks.mbpp.data_settings import DataSettings
-from kcode.training.rl_settings import RlSettings
+from kcode.training.rl_settings import RlSettings, TeacherSettings
 from kcode.training.settings import (
     CommonSettings,
     DeviceSettings,
@@ -41,13 +41,19 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-# What `--rl` changes in a preset, since one of its steps is many times the work.
+# What PPO and GRPO change in a preset, since one of their steps is many times the work.
 RL_PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {"max_steps": 4, "eval_steps": 4, "rollouts": 16, "max_new_tokens": 32},
     "quick": {"max_steps": 8, "eval_steps": 8, "rollout_tokens": 96},
     "original": {},
 }
-# Flags that `--rl` has no use for, and what it has in their place.
+# And RFT and DPO, whose rounds are the steps between two validations.
+ROUND_PRESETS: dict[str, dict[str, Any]] = {
+    "tiny": {"rollouts": 32, "rollout_tokens": 64},
+    "quick": {"max_steps": 72, "eval_steps": 24, "rollouts": 512, "rollout_tokens": 96},
+    "original": {"epochs": 3},
+}
+# Flags that PPO and GRPO have no use for, and what they have in their place.
 SUPERVISED_ONLY = {
     **{field.name: "rl_learning_rate" for _, field in OptimizerSettings.leaves()},
     "max_grad_norm": "rl_max_grad_norm",
@@ -152,6 +158,8 @@ class TrainSettings(_Scoring):
     optimizer: OptimizerSettings = group()
     lora: LoraSettings = group()
     rl: RlSettings = group()
+    teacher: TeacherSettings = group()
+    endpoint: EndpointSettings = group()
 
 
 class TaskSettings(Settings):

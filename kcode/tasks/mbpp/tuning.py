@@ -4,8 +4,10 @@ import dataclasses
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from kcode.environments.programs import prompts
+from kcode.environments.programs.functions import Functions
 from kcode.environments.programs.task import ProgramTask
 from kcode.environments.programs.vetting import Vetted
 from kcode.errors import InputError
@@ -13,24 +15,37 @@ from kcode.judging.protocols import listed
 from kcode.models.hugging_face import is_encoder_decoder
 from kcode.models.language_model import LanguageModel
 from kcode.models.prompt_format import PromptFormat
+from kcode.rollouts.endpoint.settings import CHAT_TOKENS
 from kcode.tasks.mbpp.checks import refuse_supervised_flags
 from kcode.tasks.mbpp.data import TaskSet
-from kcode.tasks.mbpp.settings import PRESETS, RL_PRESETS, TrainSettings, suited_values
+from kcode.tasks.mbpp.settings import (
+    PRESETS,
+    RL_PRESETS,
+    ROUND_PRESETS,
+    TrainSettings,
+    suited_values,
+)
 from kcode.tasks.mbpp.sources import NAMES
 from kcode.training.defaults import Flags, Resolved, absolute_paths
 from kcode.training.job import Job, Splits
-from kcode.training.rl_settings import algorithm_values
+from kcode.training.rl_settings import IN_ROUNDS, algorithm_values, check_teacher_flags
+from kcode.training.sampler import Writer
+from kcode.training.teacher import teacher_of
 
 logger = logging.getLogger(__name__)
 
 
 def resolve(flags: Flags) -> Resolved:
-    if flags.given.get("rl"):
-        own = {"reward": ["tests"], "lora_rank": 16}
-        presets = {name: preset | own | RL_PRESETS[name] for name, preset in PRESETS.items()}
+    if rl := flags.given.get("rl"):
+        own: dict[str, Any] = {} if rl == "rft" else {"lora_rank": 16}
+        own |= {} if rl in IN_ROUNDS else {"reward": ["tests"]}
+        own |= {"rollout_tokens": CHAT_TOKENS} if "base_url" in flags.given else {}
+        changes = ROUND_PRESETS if rl in IN_ROUNDS else RL_PRESETS
+        presets = {name: preset | changes[name] | own for name, preset in PRESETS.items()}
         flags = dataclasses.replace(flags, presets=presets)
     values = algorithm_values(flags.values())
     refuse_supervised_flags(flags.given, values.get("rl"))
+    check_teacher_flags(flags.given, values.get("rl"), values.get("teacher"))
     source = flags.source(values)
     suited = suited_values(not source.folder, is_encoder_decoder(source), values.get("lora_rank"))
     return Resolved(flags.checked(suited | values | absolute_paths(values, NAMES)), source)
@@ -72,6 +87,18 @@ def load_prompted(
     chosen = prompts.choose_format(*choice, model.follows_instructions)
     model.prompt = prompts.fitted_format(chosen, list(targets.values()))
     return model, model.prompt
+
+
+def teacher(job: Job[TrainSettings]) -> Writer[ProgramTask] | None:
+    """It is asked in its own format, whatever `--prompt` is."""
+
+    def asked(model: LanguageModel | None) -> Functions:
+        if model is None:
+            return Functions(job.sandbox, form=prompts.NAMED["chat"])
+        kind = model.generator.is_encoder_decoder, model.follows_instructions
+        return Functions(job.sandbox, form=prompts.choose_format(None, model.prompt, *kind))
+
+    return teacher_of(job, asked)
 
 
 def usable(

@@ -33,18 +33,33 @@ class Supervised(keras.Model):
         self.generator, self.accumulation = generator, accumulation
         self.built = True
 
+    def terms(self, batch: Batch) -> jax.Array:
+        """How many terms the loss is the mean of: here, the batch's target tokens."""
+        # Examples that are only read have a loss of 0. A batch with no token is a fault, and NaN.
+        return jnp.maximum(batch.scored.sum(), (batch.target.segments > 0).any())
+
+    def summed_loss(
+        self, trainable: Sequence[jax.Array], frozen: Sequence[jax.Array], microbatch: Batch
+    ) -> jax.Array:
+        return -self.log_probs(trainable, frozen, microbatch).sum()
+
+    def log_probs(
+        self, trainable: Sequence[jax.Array], frozen: Sequence[jax.Array], batch: Batch
+    ) -> jax.Array:
+        """Each label's, `[rows, target_length]`, under these weights."""
+        variables = self.trainable_variables + self.non_trainable_variables
+        with keras.StatelessScope(list(zip(variables, [*trainable, *frozen], strict=True))):
+            return self.generator.log_probs(batch)
+
     def loss_and_gradients(
         self, trainable: Sequence[jax.Array], frozen: Sequence[jax.Array], batch: Batch
     ) -> tuple[jax.Array, list[jax.Array]]:
-        """The mean loss over the whole batch's tokens, however it is split, and its gradient."""
-        # Examples that are only read have a loss of 0. A batch with no token is a fault, and NaN.
-        tokens = jnp.maximum(batch.scored.sum(), (batch.target.segments > 0).any())
+        """The mean loss over the whole batch, however it is split, and its gradient."""
+        terms = self.terms(batch)
 
         @jax.value_and_grad
         def share(trainable: Sequence[jax.Array], microbatch: Batch) -> jax.Array:
-            variables = self.trainable_variables + self.non_trainable_variables
-            with keras.StatelessScope(list(zip(variables, [*trainable, *frozen], strict=True))):
-                return -self.generator.log_probs(microbatch).sum() / tokens
+            return self.summed_loss(trainable, frozen, microbatch) / terms
 
         if self.accumulation == 1:
             return share(trainable, batch)

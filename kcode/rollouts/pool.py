@@ -1,0 +1,80 @@
+"""The programs that rejection sampling has found, and the tasks that it should try next."""
+
+import collections
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Generic, NamedTuple
+
+from kcode.environments.episode import T
+
+# An unsolved task is tried this many times as often as one with a program, and so on.
+_PREFERENCE = 4
+
+
+class Attempt(NamedTuple):
+    """A judged sample, tidied. These names are part of the stored format."""
+
+    task_id: str
+    completion: str
+    passed: bool
+
+
+class Pool(Generic[T]):
+    """For each task, its first `keep` distinct passing programs and its last `keep` failing ones.
+
+    The first are kept, and not the shortest, since a program that cheats is short.
+
+    Args:
+        tasks: in the order in which to try them.
+        references: the solutions that came with some. They count towards `keep`.
+    """
+
+    def __init__(self, tasks: Sequence[T], references: Mapping[T, str], keep: int) -> None:
+        self._tasks, self._keep = {task.id: task for task in tasks}, keep
+        self._references = {task.id: [code] for task, code in references.items()}
+        self._passing: dict[str, list[str]] = {id: [] for id in self._tasks}
+        self._failing: dict[str, list[str]] = {id: [] for id in self._tasks}
+        self._samples = collections.Counter[str]()
+        self._given = dict(references)
+
+    def wanted(self, count: int, size: int) -> list[T]:
+        """Up to `count` tasks to draw `size` more samples of. None has all that it may keep."""
+
+        def cost(id: str) -> int:
+            return (self._samples[id] + size) * _PREFERENCE ** len(self._known(id))
+
+        unfilled = (id for id in self._tasks if len(self._known(id)) < self._keep)
+        return [self._tasks[id] for id in sorted(unfilled, key=cost)[:count]]
+
+    def add(self, attempts: Iterable[Attempt]) -> int:
+        """Returns how many passing programs are new."""
+        new = 0
+        for id, code, passed in attempts:
+            self._samples[id] += 1
+            if not passed:
+                others = [one for one in self._failing[id] if one != code]
+                self._failing[id] = [*others, code][-self._keep :]
+            elif code not in (known := self._known(id)) and len(known) < self._keep:
+                self._passing[id].append(code)
+                new += 1
+        return new
+
+    def verified(self) -> list[tuple[T, str]]:
+        """The samples that passed."""
+        return [(self._tasks[id], code) for id, own in self._passing.items() for code in own]
+
+    def solutions(self) -> list[tuple[T, str]]:
+        """Those, after the references."""
+        return [*self._given.items(), *self.verified()]
+
+    def pairs(self) -> list[tuple[T, str, str]]:
+        """Each failing sample, after a solution of its task. A task's solutions take turns."""
+        return [
+            (self._tasks[id], good, bad)
+            for id, own in self._failing.items()
+            for good, bad in zip(itertools.cycle(self._known(id)), own, strict=False)
+            if good != bad
+        ]
+
+    def _known(self, id: str) -> list[str]:
+        return self._references.get(id, []) + self._passing[id]

@@ -1,0 +1,47 @@
+"""Direct preference optimisation (DPO, arXiv 2305.18290), of passing programs over failing ones."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+
+from kcode.data.batch import Batch
+from kcode.models.generator import Generator
+from kcode.models.lora import adapter_outputs
+from kcode.training.objectives.sft import Supervised
+
+
+class DPO(Supervised):
+    """Fits a generator's adapters to the batches of a `PairPacker`.
+
+    The loss is the mean over pairs of `−log σ(β·(margin − the reference's margin))`, where a margin
+    is the chosen output's log-probability less the rejected one's. The reference is the model with
+    its adapters switched off.
+    """
+
+    def __init__(self, generator: Generator, accumulation: int = 1, beta: float = 0.1) -> None:
+        super().__init__(generator, accumulation)
+        self.beta = beta
+
+    def terms(self, batch: Batch) -> jax.Array:
+        return batch.target.segments.max() // 2
+
+    def summed_loss(
+        self, trainable: Sequence[jax.Array], frozen: Sequence[jax.Array], microbatch: Batch
+    ) -> jax.Array:
+        outputs = adapter_outputs(self.generator)
+        named = zip(self.trainable_variables, jax.lax.stop_gradient(trainable), strict=True)
+        reference = [value * (variable.name not in outputs) for variable, value in named]
+        ratios = self.log_probs(trainable, frozen, microbatch)
+        ratios -= self.log_probs(reference, frozen, microbatch)
+
+        # A pair is two segments in one row, the chosen one first. Number a row's pairs from 0.
+        segments = microbatch.target.segments  # [rows, length]
+        is_chosen = segments % 2 == 1
+        begins = is_chosen & (jnp.diff(segments, prepend=0) != 0)
+        places = jnp.cumsum(begins, axis=1) - 1
+        margins = jax.vmap(lambda x, at: jnp.zeros_like(x).at[at].add(x))(
+            jnp.where(is_chosen, ratios, -ratios), places
+        )
+        is_pair = jnp.arange(segments.shape[1]) < begins.sum(axis=1, keepdims=True)
+        return -jnp.where(is_pair, jax.nn.log_sigmoid(self.beta * margins), 0).sum()

@@ -1,0 +1,124 @@
+"""Rejection sampling, a round at a time. What is sampled is stored, so that it is sampled once."""
+
+import functools
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Generic
+
+import jax
+import numpy as np
+
+from kcode.environments.environment import Environment
+from kcode.environments.episode import Episode, T
+from kcode.errors import InputError
+from kcode.judging.extraction import Completion
+from kcode.rollouts.engine_policy import EnginePolicy
+from kcode.rollouts.pool import Attempt, Pool
+from kcode.rollouts.rollout import Policy, rollout
+from kcode.runs.consensus import Consensus
+from kcode.runs.folder import ATTEMPTS, VERIFIED, RunFolder
+from kcode.training.interrupts import deferring_interrupts
+from kcode.training.rl_settings import RlSettings
+
+logger = logging.getLogger(__name__)
+
+_WAVE = 256  # Samples that are stored together, and after which the next tasks are chosen.
+_MOST_GROUPS = 2  # In a round, on average for each task.
+
+Writer = Callable[[], tuple[Policy, Environment[T]]]  # Who samples, and how it is asked.
+
+
+class RejectionSampler(Generic[T]):
+    """Fills `pool`. A round must be asked for with the weights that it is to be sampled from.
+
+    Args:
+        writer: is called when a sample is first needed.
+        tasks: those to sample.
+        references: solutions that are known already.
+    """
+
+    def __init__(
+        self,
+        run: RunFolder,
+        writer: Writer[T],
+        tasks: Sequence[T],
+        references: Mapping[T, str],
+        settings: RlSettings,
+        seed: int,
+    ) -> None:
+        self._run, self._writer, self._settings = run, functools.cache(writer), settings
+        self._seed, self._hosts, self._waves = seed, Consensus(), 0
+        order = np.random.RandomState([seed, 6]).permutation(len(tasks))
+        self.pool = Pool([tasks[place] for place in order], references, settings.keep_per_task)
+        self.groups = min(settings.rollouts // settings.group_size, _MOST_GROUPS * len(tasks))
+
+    def round(self, has_enough: Callable[[], bool]) -> dict[str, float]:
+        """Samples the next round, and gives what to log of it.
+
+        It ends early at a wave that finds nothing new, if there is something to learn from.
+        """
+        size, left, attempts = self._settings.group_size, self.groups, list[Attempt]()
+        while tasks := self.pool.wanted(min(left, math.ceil(_WAVE / size)), size):
+            attempts += (wave := self._wave(tasks))
+            left -= len(tasks)
+            if not self.pool.add(wave) and has_enough():
+                break
+        verified = self.pool.verified()
+        return {
+            "samples": len(attempts),
+            "passing_samples": sum(one.passed for one in attempts),
+            "verified_programs": len(verified),
+            "solved_tasks": len({task.id for task, _ in verified}),
+        }
+
+    def save_verified(self) -> None:
+        rows = [
+            {"task_id": task.id, "text": task.text, "completion": code}
+            for task, code in self.pool.verified()
+        ]
+        self._run.write_jsonl(VERIFIED, rows)
+
+    def _wave(self, tasks: Sequence[T]) -> list[Attempt]:
+        number, self._waves = self._waves, self._waves + 1
+        name = f"{ATTEMPTS}/{number}.json"
+        if (rows := self._hosts.first(lambda: self._run.read_json(name))) is None:
+            keys = np.random.RandomState([self._seed, 7, number]).randint(2**32, size=len(tasks))
+            with deferring_interrupts() as interrupted:  # The round's weights are saved already.
+                rows = [one._asdict() for one in self._sampled(tasks, keys.tolist())]
+                self._run.write_json(name, rows)
+                if any(self._hosts.each(interrupted)):
+                    logger.info("Saved the samples so far. The same command resumes.")
+                    raise KeyboardInterrupt
+        try:
+            attempts = [Attempt(**row) for row in rows]
+        except TypeError:
+            attempts = []
+        if {one.task_id for one in attempts} != {task.id for task in tasks}:
+            raise InputError(
+                f"{self._run.path / name} is not of the tasks that this run samples there. Delete "
+                "it to sample them again."
+            )
+        return attempts
+
+    def _sampled(self, tasks: Sequence[T], keys: Sequence[int]) -> list[Attempt]:
+        """All hosts decode together, but only the first asks an endpoint, or judges."""
+        policy, environment = self._writer()
+        is_first, episodes = not jax.process_index(), list[Episode[T]]()
+        if is_local := isinstance(policy, EnginePolicy):
+            episodes = rollout(policy, environment, tasks, keys=keys, judge=is_first)
+
+        def attempts() -> list[Attempt]:
+            judged = episodes if is_local else rollout(policy, environment, tasks, keys=keys)
+            return tidied_attempts(environment, judged)
+
+        return [Attempt(*one) for one in self._hosts.first(attempts)]
+
+
+def tidied_attempts(environment: Environment[T], judged: Sequence[Episode[T]]) -> list[Attempt]:
+    """A pass is of the very text that will be learned. One that was cut off is left a failure."""
+    codes: list[Completion] = [environment.tidied(one.task, one.code) for one in judged]
+    hopeful = [i for i, one in enumerate(judged) if one.passed and one.code.ended]
+    again = environment.judge([Episode(judged[i].task, codes[i]) for i in hopeful])
+    passing = {place for place, one in zip(hopeful, again, strict=True) if one.passed}
+    return [Attempt(one.task.id, str(codes[i]), i in passing) for i, one in enumerate(judged)]
