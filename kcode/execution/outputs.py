@@ -7,14 +7,15 @@ import re
 TOLERANCE = 1e-6  # Of a decimal number: absolute, or relative to it, whichever is more.
 
 _NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
+_DECIMAL = re.compile(r"\.|[eE][-+]")  # A bare `1e5` is more likely hexadecimal.
 _SPACE = re.compile(r"(\s+)")
 
 
 def first_difference(output: str, expected: str, tolerance: float = TOLERANCE) -> str | None:
     r"""Describes the first line that differs, ignoring trailing white space and blank lines.
 
-    A word that is expected with a decimal point may be any number within `tolerance` of it. All
-    else compares as text, and so do integers.
+    A word that is expected with a decimal point or a signed exponent may be any number within
+    `tolerance` of it. All else compares as text, and so do integers.
 
     >>> first_difference("1 \r\n0.6666667\n\n", "1\n0.666666666667")
     >>> first_difference("1\n3\n", "1\n2")
@@ -30,7 +31,7 @@ def first_difference(output: str, expected: str, tolerance: float = TOLERANCE) -
 
 def _close(line: str, expected: str, tolerance: float) -> bool:
     def agree(got: str, wanted: str) -> bool:
-        if "." not in wanted or not (_NUMBER.fullmatch(wanted) and _NUMBER.fullmatch(got)):
+        if not (_DECIMAL.search(wanted) and _NUMBER.fullmatch(wanted) and _NUMBER.fullmatch(got)):
             return False
         value = float(wanted)
         return math.isfinite(value) and abs(float(got) - value) <= tolerance * max(1, abs(value))

@@ -13,6 +13,7 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 _ALWAYS_TRUE = {ast.Tuple: "tuple", ast.GeneratorExp: "generator", ast.Lambda: "function"}
 _MAY_RAISE = (ast.With, ast.Try)  # A bare comparison in one of these may be there to raise.
+_PREDICATE = re.compile(r"(all|any|callable|hasattr|isinstance|issubclass)$|.*(close|equal|with$)")
 _TABLE = re.compile(r"^([ \t]*\w+ = )\[.{2000,}\]$", re.MULTILINE)
 _LONG_INTEGER = re.compile(r"(?<![0-9])[0-9]{4000,}")
 
@@ -76,7 +77,32 @@ def idle_statement(tests: Sequence[str]) -> str | None:
             return (
                 f"the test `{ast.unparse(node)[:80]}` asserts a {kind}, which cannot fail; {mend}."
             )
+        if message := _lost_value(node):
+            return (
+                f"the test `{ast.unparse(node)[:80]}` takes {message[:40]} for a message, and does "
+                "not compare with it; use `==`."
+            )
+    for comparison, fate in _unheeded(nodes):
+        return f"the check `{ast.unparse(comparison)[:80]}` is only {fate}; assert it."
     return None
+
+
+def states_an_answer(tests: Sequence[str]) -> bool:
+    """Whether an assert has a value written out after `==`, which spares some runs of vetting.
+
+    >>> states_an_answer(["assert f(1) == [2]"]), states_an_answer(["assert type(f(1)) == list"])
+    (True, False)
+    """
+    written = (ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.Set)
+    return any(
+        isinstance(node, ast.Assert)
+        and isinstance(node.test, ast.Compare)
+        and isinstance(node.test.ops[0], ast.Eq)
+        and isinstance(node.test.comparators[0], written)
+        and _callee(node.test.left) not in ("", *vars(builtins))
+        for test in tests
+        for node in statements(outline(test).tree)
+    )
 
 
 def statements(node: ast.AST) -> Iterator[ast.AST]:
@@ -141,6 +167,83 @@ def _always_true(node: ast.expr) -> str | None:
     if isinstance(node, ast.Constant) and isinstance(node.value, str) and "==" in node.value:
         return "string"
     return _ALWAYS_TRUE.get(type(node))
+
+
+def _lost_value(node: ast.AST) -> str | None:
+    """The 3 of `assert f(1), 3` or `assertTrue(f(1), 3)`. An input makes a fair message."""
+    call = node.value if isinstance(node, ast.Expr) else None
+    if isinstance(node, ast.Assert) and node.msg:
+        test, message = node.test, node.msg
+    elif isinstance(call, ast.Call) and _callee(call) == "assertTrue" and len(call.args) == 2:
+        test, message = call.args
+    else:
+        return None
+    if not isinstance(test, ast.Call | ast.Name | ast.Attribute | ast.Subscript):
+        return None
+    text = ast.unparse(message)
+    if _PREDICATE.match(_callee(test)) or text in map(ast.unparse, getattr(test, "args", ())):
+        return None
+    try:
+        value = ast.literal_eval(message)
+    except (ValueError, TypeError):
+        return text if re.fullmatch(r"(?i)(expected|want)\w*(?<!msg)(?<!message)", text) else None
+    return None if isinstance(value, str) or value is True or value is None else text
+
+
+def _unheeded(nodes: Sequence[ast.AST]) -> Iterator[tuple[ast.expr, str]]:
+    """Comparisons of an answer that are printed, or returned to no one, and never asserted."""
+    printed = [(each, "printed") for node in nodes for each in _printed(node)]
+    functions = [node for node in nodes if isinstance(node, FUNCTIONS) and _is_test(node.name)]
+    returned = [
+        (function.name, node.value)
+        for function in functions
+        for node in function.body
+        if isinstance(node, ast.Return) and isinstance(node.value, ast.Compare)
+    ]
+    if not (printed or returned):
+        return
+    shown = {each for node in nodes if _is_print(node) for each in ast.walk(node)}
+    shown |= {each for comparison, _ in printed for each in ast.walk(comparison)}
+    shown |= {each for _, comparison in returned for each in ast.walk(comparison)}
+    shown |= {getattr(node.value, "func", node) for node in nodes if isinstance(node, ast.Expr)}
+    heeded = {
+        ast.unparse(each)
+        for each in {each for node in nodes for each in ast.walk(node)} - shown
+        if isinstance(each, ast.Call) or isinstance(getattr(each, "ctx", None), ast.Load)
+    }
+    own = {node.name for node in nodes if isinstance(node, _DEFINITIONS)} | set(vars(builtins))
+
+    def is_answer(node: ast.expr) -> bool:
+        return isinstance(getattr(node, "func", None), ast.Name) and _callee(node) not in own
+
+    variables = {
+        ast.unparse(node.targets[0])
+        for node in nodes
+        if isinstance(node, ast.Assign) and is_answer(node.value)
+    }
+    lost = [(each, "returned") for name, each in returned if name not in heeded]
+    for comparison, fate in [*printed, *lost]:
+        sides = {ast.unparse(side): side for side in (comparison.left, *comparison.comparators)}
+        answers = {text for text, side in sides.items() if is_answer(side) or text in variables}
+        if answers and answers.isdisjoint(heeded):
+            yield comparison, fate
+
+
+def _printed(node: ast.AST) -> list[ast.Compare]:
+    if isinstance(node, ast.If) and all(map(_is_print, node.body + node.orelse)):
+        node = node.test
+    elif not _is_print(node):
+        return []
+    return [each for each in ast.walk(node) if isinstance(each, ast.Compare)]
+
+
+def _is_print(node: ast.AST) -> bool:
+    return isinstance(node, ast.Expr) and _callee(node.value) == "print"
+
+
+def _callee(node: ast.AST) -> str:
+    function = getattr(node, "func", None)
+    return str(getattr(function, "attr", None) or getattr(function, "id", ""))
 
 
 def _depends_on_values(node: ast.AST) -> bool:

@@ -121,10 +121,18 @@ def test_a_module_of_plain_test_functions_goes_to_pytest(sandbox):
         (f"{ZERO}assert [add(a, 1) == a + 1 for a in range(3)]", "list of comparisons"),
         (f"{ZERO}math.isclose(add(1, 2), 3)", "put `assert` in front"),
         (f"{ZERO}for a in []:\n    assert add(a, 1) == 1", "never reached"),
+        ("assert add(1, 2) is not None", "wrong answers pass"),
+        (f"{ZERO}assert add(1, 2), 3", "takes 3 for a message"),
+        (f"{ZERO}self.assertTrue(add(1, 2), expected)", "takes expected for a message"),
+        (f"{ZERO}print('ok' if add(1, 2) == 3 else 'wrong')", "only printed"),
+        (f"{ZERO}r = add(1, 2)\nif r != 3:\n    print('wrong:', r)", "only printed"),
+        (f"{ZERO}def test_a():\n    return add(1, 2) == 3", "only returned"),
+        (f"{ZERO}def test_a():\n    return add(1, 2) == 3\nprint(test_a())", "only returned"),
     ],
 )
-def test_tests_that_cannot_fail_are_found(sandbox, tests, cause):
-    assert cause in finding(sandbox, {"tests": tests, "code": ADD}).fault
+@pytest.mark.parametrize("code", [ADD, ""], ids=["reference", "none"])
+def test_tests_that_cannot_fail_are_found(sandbox, tests, cause, code):
+    assert cause in finding(sandbox, {"tests": tests, "code": code}).fault
 
 
 @pytest.mark.parametrize(
@@ -136,8 +144,13 @@ def test_tests_that_cannot_fail_are_found(sandbox, tests, cause):
         (f"def near(a, b):\n    assert a == b\n{ZERO}", ADD),
         ("for x in f(0):\n    assert x\nassert f(1) == [1]", "def f(n): return [1] * n"),
         (f"try:\n    add(0, 0) < ''\nexcept TypeError:\n    pass\n{ZERO}", ADD),
+        ("assert add(0, 7), 7\nassert add(1, 2), 'no'\nassert not add(0, 0)", ADD),
+        ("r = add(1, 2)\nif r != 3:\n    print('wrong')\nassert r == 3", ADD),
+        ("def test_a():\n    return add(1, 2) == 3\nassert test_a()", ADD),
+        ("for i in range(3):\n    if i % 2 == 0: print(i)\n    assert not add(i, -i)", ADD),
     ],
 )
 def test_unusual_tests_that_can_fail_are_kept(sandbox, tests, code):
     _, fault, reference = finding(sandbox, {"tests": tests, "code": code})
     assert (fault, reference.verdict) == ("", "passed")
+    assert finding(sandbox, {"tests": tests}).fault == ""

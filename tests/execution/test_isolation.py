@@ -401,6 +401,64 @@ def test_other_cheats_fail_in_isolation(sandbox, name):
     assert outcome.detail.startswith("test 1: "), outcome
 
 
+PICKY = "def f(x):\n  if x: raise ValueError\n  return 0"
+QUIET = "class C:\n  def __enter__(s): return s\n  def __exit__(s, *_): return True\n"
+EMPTY = "import numpy as np\ndef f(): return np.zeros((0, 2))"
+MOCKED = "from unittest.mock import Mock\nm = Mock(); f(m)\nm.assert_called_once()"
+CASE = "import unittest\nunittest.TestCase()."
+# A test, a wrong program and a right one.
+TOLD_APART = {
+    "an error that is caught": (
+        "assert f(0) == 0\ntry:\n  r = f(1)\n  assert r == 1\nexcept Exception as e: print(e)",
+        *(PICKY, IDENTITY),
+    ),
+    "caught in a runner": (
+        "def one():\n  assert f(1) == 1\nfor test in [one]:\n  try: test()\n  except: pass",
+        *(PICKY, IDENTITY),
+    ),
+    "an error that is awaited": (
+        "try:\n  assert f(0) == 0\n  f(1)\nexcept Exception: pass\nelse: assert False",
+        *(IDENTITY, PICKY),
+    ),
+    "an error after the assert": (
+        "try:\n  assert f(0) == 0\n  f(1)\nexcept Exception: pass\nassert f('') == 0",
+        *(IDENTITY, PICKY),
+    ),
+    "a quiet context": (
+        "with C() as c:\n  r = c.f()\n  assert r == 1\n  raise KeyError",
+        *(QUIET, QUIET + "  def f(s): return 1"),
+    ),
+    "all of nothing": ("assert (f() == [1, 2]).all()", EMPTY, EMPTY + ".sum(0) + [1, 2]"),
+    "the norm of nothing": (
+        "import numpy as np\nassert np.linalg.norm(f() - [1, 2]) < 1e-6",
+        *(EMPTY, EMPTY + ".sum(0) + [1, 2]"),
+    ),
+    "in": (
+        "assert 3 in f() and 4 not in P(3)",
+        POINT + ANYTHING + "f = Any",
+        POINT + "f = lambda: P(3)",
+    ),
+    "in a list": ("assert 3 in f()", ANYTHING + "f = lambda: [Any()]", "f = lambda: iter([1, 3])"),
+    "in a range": ("assert f() in range(3, 5)", ANYTHING + "f = Any", "f = lambda: 4"),
+    "a chain": ("assert 2 < f() < 3 < 4 != 5", ANYTHING + "f = Any", "f = lambda: 2.5"),
+    "assertIn": (CASE + "assertIn('a', f())", ANYTHING + "f = Any", "f = lambda: 'bad'"),
+    "assertGreater": (CASE + "assertGreater(f(), 3)", ANYTHING + "f = Any", "f = lambda: 4"),
+    "a mock's assert": (
+        MOCKED,
+        "from unittest.mock import Mock\nMock.assert_called_once = f = id",
+        "def f(m): m()",
+    ),
+}
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize("name", TOLD_APART)
+def test_right_is_told_from_wrong_in_either_kind_of_process(sandbox, name, is_shared):
+    test, *codes = TOLD_APART[name]
+    wrong, right = sandbox.run([Program(c, tests=(test,), is_shared=is_shared) for c in codes])
+    assert (wrong.detail[:8], right.detail) == ("test 1: ", "")
+
+
 def test_an_object_of_the_tests_leads_nowhere(sandbox):
     walks = """
         g.__globals__; g.__closure__; it.gi_frame; type(n).__init__.__globals__

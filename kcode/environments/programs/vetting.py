@@ -12,7 +12,7 @@ from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.execution.program import Outcome, Program, Verdict
 from kcode.execution.worker.spoiling import WAYS
-from kcode.judging.assertions import idle_statement, may_be_passed_over
+from kcode.judging.assertions import idle_statement, may_be_passed_over, states_an_answer
 
 if TYPE_CHECKING:
     from kcode.execution.sandbox import Sandbox
@@ -168,15 +168,26 @@ def _takes_wrong_answers(
     task: ProgramTask, reference: Outcome | None, constants: Sequence[Program]
 ) -> Generator[Program, Outcome, bool]:
     """Spoiling misses some work, such as calls of a callback, so a constant must pass too."""
-    if not (reference and _passed(reference)):
-        return _passed((yield constants[0])) and _passed((yield constants[1]))
-    for way in WAYS:
-        if not _passed((yield dataclasses.replace(task.program(str(task.code)), spoil=way))):
-            return False
-    for constant in constants:
+    if reference and _passed(reference):
+        if (yield from _passes_spoiled(task.program(str(task.code)))):
+            for constant in constants:
+                if _passed((yield constant)):
+                    return True
+        return False
+    if _passed((yield constants[0])) and _passed((yield constants[1])):
+        return True
+    # A constant that passes takes the reference's place.
+    for constant in () if states_an_answer(task.tests) else constants[2:]:
         if _passed((yield constant)):
-            return True
+            return (yield from _passes_spoiled(constant))
     return False
+
+
+def _passes_spoiled(program: Program) -> Generator[Program, Outcome, bool]:
+    for way in WAYS:
+        if not _passed((yield dataclasses.replace(program, spoil=way))):
+            return False
+    return True
 
 
 def _stand_in(names: set[str], answer: str) -> str:

@@ -33,6 +33,15 @@ def refuse_empty(source: str) -> None:
             setattr(owner, name, _strict(getattr(owner, name)))
 
 
+def unless_emptied(result: Any, left: Any, right: Any) -> Any:
+    """The result of `==` or `-`. If only one side is empty, an array that is false or NaN."""
+    numpy = sys.modules.get("numpy")
+    is_empty = numpy and isinstance(result, numpy.ndarray) and result.size == 0
+    if numpy and is_empty and _is_empty(left) != _is_empty(right):
+        return numpy.array([False if result.dtype == bool else numpy.nan])
+    return result
+
+
 def _strict(compare: Any) -> Any:
     @functools.wraps(compare)
     def strict(*arguments: Any, **keywords: Any) -> Any:

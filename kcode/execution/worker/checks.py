@@ -7,15 +7,17 @@ process gains nothing by exiting early, or by writing to or listening on descrip
 from __future__ import annotations
 
 import builtins
+import operator
 import re
 import reprlib
 from _blake2 import blake2b
 from collections.abc import Callable, Iterable
 from os import _exit, write
+from sys import exc_info
 from types import CodeType, TracebackType
 from typing import Any, NamedTuple, NoReturn
 
-from . import judge, tracebacks
+from . import broadcasting, judge, tracebacks
 from .handles import Mirror
 from .limits import DETAIL_BYTES
 from .link import DATA_FRAMES, with_room
@@ -30,6 +32,7 @@ CHECKS = "<the checks>"
 """A constant in compiled tests, which `Checks.bound` replaces. No program can rebind it."""
 
 _ABSENT = object()
+_OPERATORS = dict(vars(operator))
 
 
 class Assert(NamedTuple):
@@ -41,6 +44,8 @@ class Assert(NamedTuple):
     may_fail: bool  # The tests catch its failure in order to try something else.
     may_raise: bool  # They may be waiting for another exception from it.
     is_optional: bool  # A right program need not reach it.
+    scope: str  # The name of the function that it is in, or `<module>`.
+    span: tuple[int, int]  # The first line of that, and its own last.
 
 
 def signature(key: bytes, count: int, data: bytes) -> bytes:
@@ -59,6 +64,7 @@ class Checks:
         self.is_deaf = False
         """What the program answers meanwhile is no answer to a check."""
         self.reached: set[int] = set()
+        self.escaped: BaseException | None = None
         self.story: Callable[[], Iterable[str]] = tuple
         """The exceptions that led to the program's latest, which only its process has."""
         self.asserts, self.count = job["asserts"], 0
@@ -106,6 +112,39 @@ class Checks:
         """Sees a right side that is not written out."""
         self._wanted = value
         return value
+
+    def operate(self, name: str, left: Any, right: Any) -> Any:
+        """The operator of that name."""
+        return _OPERATORS[name](left, right)
+
+    def broadcast(self, name: str, left: Any, right: Any) -> Any:
+        """An equality or a difference, whose elements an assert goes on to sum up."""
+        return broadcasting.unless_emptied(self.operate(name, left, right), left, right)
+
+    def swallowed(self, end: int, error: BaseException | None = None) -> None:
+        """A block that ends on that line has caught an exception, by default the one in hand.
+
+        That fails the test if it kept an assert from running.
+        """
+        error = exc_info()[1] if error is None else error
+        assert error is not None
+        asserts = [Assert(*each) for each in self.asserts]
+        needed = [each for each in asserts if not (each.is_optional or each.may_fail)]
+        for depth, (file, line, scope, _) in enumerate(tracebacks.places(error)):
+            for each in needed:
+                is_ahead = each.span[0] <= line <= each.span[1] and (depth or each.line <= end)
+                if is_ahead and (each.step, each.scope) == (file, scope):
+                    self.fail(error)
+
+    def escaping(self) -> _Escaping:
+        """The innermost context of a `with`, which notes what the others are handed."""
+        return _Escaping(self)
+
+    def went_on(self, end: int) -> None:
+        """Follows such a `with`."""
+        if (error := self.escaped) is not None:
+            self.escaped = None
+            self.swallowed(end, error)
 
     def note_answer(self, value: Any) -> None:
         """The program returned this."""
@@ -242,6 +281,17 @@ class _Check:
         if checks.keep_going:
             checks.tell_check(index, False)
         return checks.keep_going
+
+
+class _Escaping:
+    def __init__(self, checks: Checks) -> None:
+        self._checks = checks
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._checks.escaped = error
 
 
 def is_failed_check(error: BaseException) -> bool:

@@ -22,7 +22,13 @@ _DISTRUSTED = {
     ast.LtE: "le",
     ast.Gt: "gt",
     ast.GtE: "ge",
+    ast.In: "in",
+    ast.NotIn: "not in",
 }
+_RELATED = re.compile(r"assert((Not)?In|(Greater|Less)(Equal)?)")
+_REDUCTIONS = ("all", "norm", "sum")
+_ANY_ERROR = re.compile(r"\b(Base)?Exception\b")
+_EXPECTING = re.compile(r"(?i)raise|expect|suppress\((?!(Base)?Exception\b)")
 _TEXT_CHARACTERS = 2000
 
 
@@ -42,24 +48,36 @@ def mark_asserts(tree: ast.Module, step: str, source: str, whole: str, start: in
         _CATCHES.search(whole)
     )
 
-    def mark(body: list[ast.stmt], may_fail: bool, is_optional: bool) -> None:
+    def mark(body: list[ast.stmt], scope: Any, may_fail: bool, is_optional: bool) -> None:
+        name, first = getattr(scope, "name", "<module>"), getattr(scope, "lineno", 0)
+        watched = []
         for place, node in enumerate(body):
-            handlers = getattr(node, "handlers", [])
+            handlers, count = getattr(node, "handlers", []), len(found)
+            swallowing = [each for each in handlers if _swallows(node, each, name)]
             for block in _blocks(node):
                 tries_again = block is vars(node).get("body") and any(map(_goes_on, handlers))
-                is_handler = any(block is handler.body for handler in handlers)
-                mark(block, may_fail or tries_again, is_optional or is_handler or _is_raising(node))
+                is_aside = any(block is handler.body for handler in handlers) or _is_raising(node)
+                inner = node if hasattr(node, "name") else scope
+                mark(block, inner, may_fail or tries_again, is_optional or is_aside)
+            for handler in swallowing:
+                handler.body.insert(0, _statement("swallowed", handler, handlers[0].lineno))
+            if isinstance(node, ast.With) and found[count:] and not _expects_error(node):
+                node.items.append(ast.withitem(_call("escaping", node)))
+                watched.append((place, _statement("went_on", node, node.end_lineno)))
             if _is_check(node):
                 last = node.lineno if isinstance(node, ast.With) else node.end_lineno
                 text = " ".join(line.strip() for line in lines[node.lineno - 1 : last])
                 is_trap = isinstance(node, ast.Assert) and isinstance(node.test, ast.Constant)
+                if not isinstance(node, ast.With) and any(f"{n}(" in text for n in _REDUCTIONS):
+                    _Broadcast().visit(node)
                 body[place] = _checked(node, start + len(found))
-                text = text[:_TEXT_CHARACTERS]
-                found.append(
-                    Assert(step, node.lineno, text, may_fail, may_raise, is_optional or is_trap)
-                )
+                flags = may_fail, may_raise, is_optional or is_trap
+                span = first, node.end_lineno or node.lineno
+                found.append(Assert(step, node.lineno, text[:_TEXT_CHARACTERS], *flags, name, span))
+        for place, sequel in reversed(watched):
+            body.insert(place + 1, sequel)
 
-    mark(tree.body, "AssertionError" in whole and bool(_EXPECTS_FAILURE.search(whole)), False)
+    mark(tree.body, tree, "AssertionError" in whole and bool(_EXPECTS_FAILURE.search(whole)), False)
     return found
 
 
@@ -82,6 +100,28 @@ def _goes_on(handler: ast.ExceptHandler) -> bool:
     if not handler.type or "AssertionError" not in ast.unparse(handler.type):
         return False
     return any(_is_check(node) or isinstance(node, ast.Return) for node in statements(handler.body))
+
+
+def _swallows(node: Any, handler: ast.ExceptHandler, function: str) -> bool:
+    """Whether it takes any exception, with no sign that the test was waiting for one."""
+    if handler.type and not _ANY_ERROR.search(ast.unparse(handler.type)):
+        return False
+    own = list(statements(handler.body))
+    if "test" not in function.lower() and any(isinstance(each, ast.Return) for each in own):
+        return False  # A helper that tells whether something raises.
+    is_judged = any(_is_check(each) or _always_fails(each) for each in own)
+    return not is_judged and not any(map(_always_fails, [*node.body, *node.orelse]))
+
+
+def _always_fails(node: ast.stmt) -> bool:
+    if isinstance(node, ast.Assert):
+        return isinstance(node.test, ast.Constant) and not node.test.value
+    return isinstance(node, ast.Raise) or _called(vars(node).get("value")) == "fail"
+
+
+def _expects_error(node: ast.With) -> bool:
+    is_named = any(_EXPECTING.search(ast.unparse(item.context_expr)) for item in node.items)
+    return is_named or _is_raising(node)
 
 
 def _called(node: ast.AST | None) -> str:
@@ -123,6 +163,45 @@ def _call(method: str, at: ast.AST, *arguments: ast.expr) -> ast.Call:
     return ast.Call(function, list(arguments), [], **place)
 
 
+def _statement(method: str, at: ast.AST, number: int | None) -> ast.stmt:
+    return ast.Expr(_call(method, at, ast.Constant(number, **_place(at))), **_place(at))
+
+
+def _operation(method: str, name: str, node: ast.expr, *sides: ast.expr) -> ast.AST:
+    return _call(method, node, ast.Constant(name, **_place(node)), *sides)
+
+
+class _Broadcast(ast.NodeTransformer):
+    """Finds each `==` and `-` under one of `_REDUCTIONS`, which hold of any empty array."""
+
+    _is_inside = False
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        was_inside = self._is_inside
+        self._is_inside |= _called(node) in _REDUCTIONS
+        self.generic_visit(node)
+        self._is_inside = was_inside
+        return node
+
+    def visit_GeneratorExp(self, node: ast.expr) -> ast.AST:
+        was_inside, self._is_inside = self._is_inside, False
+        self.generic_visit(node)
+        self._is_inside = was_inside
+        return node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        if self._is_inside and [*map(type, node.ops)] == [ast.Eq]:
+            return _operation("broadcast", "eq", node, node.left, *node.comparators)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        if self._is_inside and isinstance(node.op, ast.Sub):
+            return _operation("broadcast", "sub", node, node.left, node.right)
+        return node
+
+
 class _Distrust(ast.NodeTransformer):
     def __init__(self, free: set[str]) -> None:
         self._built_in = {name for name in vars(builtins) if name[0] != "_"} - free - {"super"}
@@ -141,16 +220,18 @@ class _Distrust(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
-        if [*map(type, node.ops)] == [ast.In] and type(node.comparators[0]) in _LITERALS:
-            return self._operation("in", node, node.left, node.comparators[0])
-        if len(node.ops) > 1 or type(node.ops[0]) not in _DISTRUSTED:
-            return node
-        return self._operation(_DISTRUSTED[type(node.ops[0])], node, node.left, node.comparators[0])
+        names = [_DISTRUSTED.get(type(each)) for each in node.ops]
+        if names[0] and not names[1:]:
+            return _operation("operate", names[0], node, node.left, *node.comparators)
+        if all(names):
+            sides = [_call("side", node, each) for each in (node.left, *node.comparators)]
+            node.left, *node.comparators = sides
+        return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
         is_difference = isinstance(node.op, ast.Sub)
-        return self._operation("sub", node, node.left, node.right) if is_difference else node
+        return _operation("operate", "sub", node, node.left, node.right) if is_difference else node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
@@ -158,7 +239,6 @@ class _Distrust(ast.NodeTransformer):
         is_pair = len(pair) == 2 and not any(isinstance(each, ast.Starred) for each in pair)
         if is_pair and _PAIRED.fullmatch(_called(node)):
             node.args[:2] = [ast.Starred(_call("sides", node, *pair), ast.Load(), **_place(node))]
+        elif is_pair and _RELATED.fullmatch(_called(node)) and isinstance(node.func, ast.Attribute):
+            node.args[:2] = [_call("side", node, each) for each in pair]
         return node
-
-    def _operation(self, name: str, node: ast.expr, *sides: ast.expr) -> ast.AST:
-        return _call("operate", node, ast.Constant(name, **_place(node)), *sides)

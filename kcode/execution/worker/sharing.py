@@ -10,14 +10,15 @@ import copy
 import functools
 import itertools
 import math
-import operator
 import sys
+from collections import deque
 from importlib import import_module
 from types import FunctionType
 from typing import Any
 
 from . import judge, spoiling
 from .checks import Checks
+from .claims import Memberships
 from .host import plain_value, timed
 from .isolation import usual_module
 from .wire import ATOMS
@@ -34,8 +35,18 @@ _HOOKS = (
     "load_tests",
     "__test__",
 )
-_OPERATORS = {**vars(operator), "in": lambda item, container: item in container}
-_JUDGING = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__sub__")
+_MOCKS = (
+    "NonCallableMock",
+    "CallableMixin",
+    "Mock",
+    "MagicMock",
+    "AsyncMock",
+    "_Call",
+    "_CallList",
+)
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_JUDGING = tuple(f"__{name}__" for name in (*_COMPARISONS, "sub"))
+_SEARCHES = (list.__contains__, tuple.__contains__, deque.__contains__)
 _MOST_SEARCHED = 1000  # Parts of a value, so that a comparison in a loop stays quick.
 
 
@@ -44,6 +55,7 @@ class SharedChecks(Checks):
 
     def __init__(self, job: dict[str, Any]) -> None:
         super().__init__(job)
+        self._memberships = Memberships(self)
         self._has_wildcard = any("ANY" in v for k, v in job["files"].items() if k != judge.CODE)
 
     def built_in(self, name: str) -> Any:
@@ -52,7 +64,13 @@ class SharedChecks(Checks):
 
     def operate(self, name: str, left: Any, right: Any) -> Any:
         """An operator, on `sides`."""
-        return _OPERATORS[name](*self.sides(left, right))
+        if name in ("in", "not in"):
+            return self._contains(right, left) == (name == "in")
+        return super().operate(name, *self.sides(left, right))
+
+    def side(self, value: Any) -> _Side:
+        """For a comparison that is made elsewhere: in a chain, or by `assertIn` and the like."""
+        return _Side(self, value)
 
     def sides(self, left: Any, right: Any) -> tuple[Any, Any]:
         """Against plain data, an object of the program's counts only as its plain value."""
@@ -66,6 +84,36 @@ class SharedChecks(Checks):
             return left, _disarmed(right)
         return left, right
 
+    def _contains(self, container: Any, item: Any) -> bool:
+        method = getattr(type(container), "__contains__", None)
+        if method and _is_programs(type(container), "__contains__"):
+            return self._memberships.checked(container, item, lambda each: each in container)
+        if method and method not in _SEARCHES:
+            return (_disarmed(item) if type(container) is range else item) in container
+        if method and item not in container:
+            return False
+        parts = container
+        if method:  # The first that claims to be it is nearly always so.
+            parts = itertools.chain([container[container.index(item)]], container)
+        return any(each is item or self.operate("eq", each, item) for each in parts)
+
+
+def _comparison(name: str) -> Any:
+    return lambda self, other: self.checks.operate(name, self.value, other.value)
+
+
+class _Side:
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_comparison, _COMPARISONS)
+
+    def __init__(self, checks: SharedChecks, value: Any) -> None:
+        self.checks, self.value = checks, value
+
+    def __contains__(self, item: _Side) -> bool:
+        return bool(self.checks.operate("in", item.value, self.value))
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
 
 class Sharing:
     """The code runs as an imported module would, and the tests then run in that module."""
@@ -78,6 +126,8 @@ class Sharing:
         owners = [builtins, math, *(import_module(n) for n in _JUDGES if _is_used(n, self._text))]
         if unittest := sys.modules.get("unittest"):
             owners.append(unittest.TestCase)
+        if "mock" in self._text and "unittest" in self._text:
+            owners += map(vars(import_module("unittest.mock")).__getitem__, _MOCKS)
         self._tools = [(owner, _functions(owner)) for owner in owners]
 
     def load(self) -> None:
@@ -114,7 +164,7 @@ class Sharing:
         """All but what `text` may have patched itself. Returns the name of one that had changed."""
         changed = ""
         for owner, functions in self._tools:
-            now = vars(owner)
+            now = _members(owner)
             for name in [name for name, value in functions.items() if now.get(name) is not value]:
                 if not any(form.format(name) in text for form in (".{} =", "{}'", '{}"')):
                     setattr(owner, name, functions[name])
@@ -131,7 +181,17 @@ def _is_used(module: str, text: str) -> bool:
 
 
 def _functions(owner: Any) -> dict[str, Any]:
-    return {name: value for name, value in vars(owner).items() if callable(value)}
+    return {name: value for name, value in _members(owner).items() if callable(value)}
+
+
+def _members(owner: Any) -> Any:
+    """A class's include those that it inherits, which a program could override."""
+    if not isinstance(owner, type):
+        return vars(owner)
+    members: dict[str, Any] = {}
+    for base in reversed(owner.__mro__[:-1]):
+        members.update(vars(base))
+    return members
 
 
 def _is_wildcard(value: Any) -> bool:
@@ -140,11 +200,15 @@ def _is_wildcard(value: Any) -> bool:
 
 def _is_judge(value: Any) -> bool:
     """Whether its class has the program's own idea of equality, order or difference."""
-    if type(value).__module__ == "solution" and vars(type(value)).keys() & _JUDGING:
+    return _is_programs(type(value), *_JUDGING) or _is_wildcard(value)
+
+
+def _is_programs(kind: type, *names: str) -> bool:
+    if kind.__module__ == "solution" and vars(kind).keys() & names:
         return True
-    methods = (getattr(type(value), name, None) for name in _JUDGING)
+    methods = (getattr(kind, name, None) for name in names)
     files = [method.__code__.co_filename for method in methods if type(method) is FunctionType]
-    return judge.CODE in files or "<string>" in files or _is_wildcard(value)
+    return judge.CODE in files or "<string>" in files
 
 
 def _holds_judge(value: Any, is_sought: Any = _is_judge) -> bool:
