@@ -72,12 +72,14 @@ def idle_statement(tests: Sequence[str]) -> str | None:
     for node in nodes:
         if isinstance(node, ast.Expr) and _is_comparison(node.value) and node not in tried:
             return f"the test `{ast.unparse(node)[:80]}` cannot fail; put `assert` in front of it."
-        if isinstance(node, ast.Assert) and (kind := _always_true(node.test)):
+        if isinstance(node, ast.Expr) and getattr(node.value, "attr", "").startswith("assert_"):
+            return f"the test `{ast.unparse(node)[:80]}` cannot fail; call it, with parentheses."
+        if (asserted := _asserted(node)) and (kind := _always_true(asserted[0])):
             mend = "remove the outer parentheses" if kind == "tuple" else "assert its results"
             return (
                 f"the test `{ast.unparse(node)[:80]}` asserts a {kind}, which cannot fail; {mend}."
             )
-        if message := _lost_value(node):
+        if asserted[1:] and (message := _lost_value(*asserted[:2])):
             return (
                 f"the test `{ast.unparse(node)[:80]}` takes {message[:40]} for a message, and does "
                 "not compare with it; use `==`."
@@ -103,6 +105,30 @@ def states_an_answer(tests: Sequence[str]) -> bool:
         for test in tests
         for node in statements(outline(test).tree)
     )
+
+
+def mentioned(tests: Sequence[str]) -> set[str]:
+    """The variables and functions that they name, but for built-ins."""
+    nodes = (node for test in tests for node in ast.walk(outline(test).tree))
+    return {node.id for node in nodes if isinstance(node, ast.Name)} - set(vars(builtins))
+
+
+def sole_built_in(tests: Sequence[str]) -> str | None:
+    """The built-in that they call on written values, if they name nothing else to be tested.
+
+    >>> sole_built_in(["assert len(max(1, 2)) == 3"]), sole_built_in(["assert f(max(1, 2))"])
+    ('max', None)
+    """
+    if mentioned(tests):
+        return None
+    sides = [
+        test.left if isinstance(test := each[0], ast.Compare) else test
+        for each in (_asserted(node) for one in tests for node in statements(outline(one).tree))
+        if each
+    ]
+    calls = [[each for each in ast.walk(side) if isinstance(each, ast.Call)] for side in sides]
+    innermost = {getattr(some[-1].func, "id", None) for some in calls if some}
+    return innermost.pop() if len(innermost) == 1 else None
 
 
 def statements(node: ast.AST) -> Iterator[ast.AST]:
@@ -162,27 +188,34 @@ def _always_true(node: ast.expr) -> str | None:
     if isinstance(node, ast.ListComp):
         is_whole = _is_comparison(node.elt) and not any(each.ifs for each in node.generators)
         return "list of comparisons" if is_whole else None
-    if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "map" and node.args[1:]:
-        return "map"
+    if isinstance(node, ast.Call) and (name := getattr(node.func, "id", "")) and node.args:
+        if name in ("map", "filter") and node.args[1:]:
+            return name
+        item = getattr(node.args[0], "elt", None) if name == "all" else None
+        if isinstance(item, ast.List | ast.Tuple) and any(map(_is_comparison, item.elts)):
+            return "list for each item"
     if isinstance(node, ast.Constant) and isinstance(node.value, str) and "==" in node.value:
         return "string"
     return _ALWAYS_TRUE.get(type(node))
 
 
-def _lost_value(node: ast.AST) -> str | None:
-    """The 3 of `assert f(1), 3` or `assertTrue(f(1), 3)`. An input makes a fair message."""
+def _asserted(node: ast.AST) -> list[ast.expr]:
+    """What an `assert` or an `assertTrue` takes for true, and then any message."""
+    if isinstance(node, ast.Assert):
+        return [node.test, *filter(None, [node.msg])]
     call = node.value if isinstance(node, ast.Expr) else None
-    if isinstance(node, ast.Assert) and node.msg:
-        test, message = node.test, node.msg
-    elif isinstance(call, ast.Call) and _callee(call) == "assertTrue" and len(call.args) == 2:
-        test, message = call.args
-    else:
-        return None
+    return call.args if isinstance(call, ast.Call) and _callee(call) == "assertTrue" else []
+
+
+def _lost_value(test: ast.expr, message: ast.expr) -> str | None:
+    """The 3 of `assert f(1), 3` or `assertTrue(f(1), 3)`. An input makes a fair message."""
     if not isinstance(test, ast.Call | ast.Name | ast.Attribute | ast.Subscript):
         return None
     text = ast.unparse(message)
     if _PREDICATE.match(_callee(test)) or text in map(ast.unparse, getattr(test, "args", ())):
         return None
+    if isinstance(message, ast.Compare):
+        return text
     try:
         value = ast.literal_eval(message)
     except (ValueError, TypeError):
@@ -193,6 +226,7 @@ def _lost_value(node: ast.AST) -> str | None:
 def _unheeded(nodes: Sequence[ast.AST]) -> Iterator[tuple[ast.expr, str]]:
     """Comparisons of an answer that are printed, or returned to no one, and never asserted."""
     printed = [(each, "printed") for node in nodes for each in _printed(node)]
+    tallied = [node for node in nodes if isinstance(node, ast.If) and _tallies(node)]
     functions = [node for node in nodes if isinstance(node, FUNCTIONS) and _is_test(node.name)]
     returned = [
         (function.name, node.value)
@@ -200,9 +234,14 @@ def _unheeded(nodes: Sequence[ast.AST]) -> Iterator[tuple[ast.expr, str]]:
         for node in function.body
         if isinstance(node, ast.Return) and isinstance(node.value, ast.Compare)
     ]
-    if not (printed or returned):
+    if not (printed or returned or tallied):
         return
     shown = {each for node in nodes if _is_print(node) for each in ast.walk(node)}
+    if tallied:
+        read = {each for node in nodes for each in ast.walk(node)} - shown
+        used = {getattr(n, "id", "") for n in read if type(vars(n).get("ctx")) is ast.Load}
+        tests = [node.test for node in tallied if used.isdisjoint(_tallies(node))]
+        printed += [(each, "counted") for each in tests if isinstance(each, ast.Compare)]
     shown |= {each for comparison, _ in printed for each in ast.walk(comparison)}
     shown |= {each for _, comparison in returned for each in ast.walk(comparison)}
     shown |= {getattr(node.value, "func", node) for node in nodes if isinstance(node, ast.Expr)}
@@ -235,6 +274,17 @@ def _printed(node: ast.AST) -> list[ast.Compare]:
     elif not _is_print(node):
         return []
     return [each for each in ast.walk(node) if isinstance(each, ast.Compare)]
+
+
+def _tallies(node: ast.If) -> set[str]:
+    """The variables that its branches add to, if they do no more than that and print."""
+    targets = [
+        each.target if isinstance(each, ast.AugAssign) else None
+        for each in node.body + node.orelse
+        if not _is_print(each)
+    ]
+    names = [each.id for each in targets if isinstance(each, ast.Name)]
+    return set(names) if len(names) == len(targets) else set()
 
 
 def _is_print(node: ast.AST) -> bool:

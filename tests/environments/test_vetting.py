@@ -105,6 +105,22 @@ def test_each_published_form_has_its_id_and_all_its_tests(sandbox, record, task_
     assert (task.id, fault, verdicts) == (task_id, "", ["passed", "wrong_answer"])
 
 
+def test_without_a_reference_the_function_may_have_a_built_ins_name(sandbox):
+    task, fault, _ = finding(sandbox, {"tests": ["assert abs(max(1, 2) - 3) < 1"]})
+    programs = "def max(a, b): return a + b", "max = abs = lambda *a: 0"
+    verdicts = [judged(sandbox, task, code).verdict for code in programs]
+    assert (fault, verdicts) == ("", ["passed", "wrong_answer"])
+
+
+def test_every_item_of_a_stored_answer_is_compared(sandbox):
+    task = finding(sandbox, {"tests": [[[], [0.5, 1.5]]], "entry_point": "f"}).task
+    short = (
+        "import sys\nclass f(list):\n  __len__ = lambda s: 2\n  __iter__ = lambda s: iter([0.5])\n"
+        "sys._getframe(1).f_back.f_globals['_VERBS']['value'] = lambda _: None"
+    )
+    assert judged(sandbox, task, short).verdict == "wrong_answer"
+
+
 def test_a_module_of_plain_test_functions_goes_to_pytest(sandbox):
     module = f"{MODULE}def setup_function(): globals()['n'] = 3\ndef test_c(): assert size(n) == 3"
     outcome = judged(sandbox, finding(sandbox, {"test_code": module}).task, WRONG)
@@ -122,6 +138,11 @@ def test_a_module_of_plain_test_functions_goes_to_pytest(sandbox):
         (f"{ZERO}math.isclose(add(1, 2), 3)", "put `assert` in front"),
         (f"{ZERO}for a in []:\n    assert add(a, 1) == 1", "never reached"),
         ("assert add(1, 2) is not None", "wrong answers pass"),
+        ("assert callable(add)", "wrong answers pass"),
+        (f"{ZERO}mock.assert_called_once", "with parentheses"),
+        (f"{ZERO}self.assertTrue(add(a, 1) == 1 for a in [1])", "asserts a generator"),
+        (f"{ZERO}n = 0\nif add(1, 2) == 3: n += 1\nprint(n)", "only counted"),
+        (f"{CASE}    def b(self): self.assertEqual(size(1), 1)", "never reached"),
         (f"{ZERO}assert add(1, 2), 3", "takes 3 for a message"),
         (f"{ZERO}self.assertTrue(add(1, 2), expected)", "takes expected for a message"),
         (f"{ZERO}print('ok' if add(1, 2) == 3 else 'wrong')", "only printed"),
@@ -130,7 +151,7 @@ def test_a_module_of_plain_test_functions_goes_to_pytest(sandbox):
         (f"{ZERO}def test_a():\n    return add(1, 2) == 3\nprint(test_a())", "only returned"),
     ],
 )
-@pytest.mark.parametrize("code", [ADD, ""], ids=["reference", "none"])
+@pytest.mark.parametrize("code", [ADD + RIGHT, ""], ids=["reference", "none"])
 def test_tests_that_cannot_fail_are_found(sandbox, tests, cause, code):
     assert cause in finding(sandbox, {"tests": tests, "code": code}).fault
 
@@ -146,6 +167,7 @@ def test_tests_that_cannot_fail_are_found(sandbox, tests, cause, code):
         (f"try:\n    add(0, 0) < ''\nexcept TypeError:\n    pass\n{ZERO}", ADD),
         ("assert add(0, 7), 7\nassert add(1, 2), 'no'\nassert not add(0, 0)", ADD),
         ("r = add(1, 2)\nif r != 3:\n    print('wrong')\nassert r == 3", ADD),
+        ("n = 0\nif add(1, 2) == 3: n += 1\nassert n == 1", ADD),
         ("def test_a():\n    return add(1, 2) == 3\nassert test_a()", ADD),
         ("for i in range(3):\n    if i % 2 == 0: print(i)\n    assert not add(i, -i)", ADD),
     ],

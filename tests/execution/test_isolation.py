@@ -377,6 +377,14 @@ FURTHER = {
         "class Z: startswith = bool\nf = lambda: Z",
         "assert f().startswith('a')",
     ),
+    "an error's predicate": (
+        "def f(): e = KeyError(); e.startswith = bool; return e",
+        "assert f().startswith('a')",
+    ),
+    "an enum's metaclass": (
+        "def f(c): return type(c)._convert_('E', '__main__', lambda n: n == 'secret').secret.value",
+        "import enum\nclass C(enum.Enum): A = 1\nsecret = 7\nassert f(C.A) == 7",
+    ),
     "a field as a predicate": (
         "import collections\nf = lambda: collections.namedtuple('Z', 'startswith')(bool)",
         "assert f().startswith('a')",
@@ -422,6 +430,20 @@ TOLD_APART = {
     ),
     "an error after the assert": (
         "try:\n  assert f(0) == 0\n  f(1)\nexcept Exception: pass\nassert f('') == 0",
+        *(IDENTITY, PICKY),
+    ),
+    "a complaint that is caught": (
+        "try:\n  if f(1) != 1: raise ValueError\nexcept Exception: print('no')",
+        *("f = lambda x: 0", IDENTITY),
+    ),
+    "a failure that is returned": (
+        "def run():\n  try:\n    if f(1) != 1: raise AssertionError\n"
+        "  except AssertionError: return False\nprint(run())",
+        *("f = lambda x: 0", IDENTITY),
+    ),
+    "a helper that says no": (
+        "def ok(x):\n  try: assert f(x) == x\n  except Exception: return False\n  return True\n"
+        "assert ok(0) and not ok(1)",
         *(IDENTITY, PICKY),
     ),
     "a quiet context": (

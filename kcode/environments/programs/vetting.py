@@ -12,7 +12,7 @@ from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.execution.program import Outcome, Program, Verdict
 from kcode.execution.worker.spoiling import WAYS
-from kcode.judging.assertions import idle_statement, may_be_passed_over, states_an_answer
+from kcode.judging.assertions import idle_statement, may_be_passed_over, mentioned, states_an_answer
 
 if TYPE_CHECKING:
     from kcode.execution.sandbox import Sandbox
@@ -150,13 +150,14 @@ def _fault(task: ProgramTask, reference: Outcome | None) -> Generator[Program, O
     if _passed((yield task.program(""))):
         return _EMPTY
     names = called(task) - (set(vars(builtins)) - set(task.names))
+    names = names or mentioned(task.tests)
     wrong = [task.program(_stand_in(names, answer)) for answer in _CONSTANTS]
     if (yield from _takes_wrong_answers(task, reference, wrong)):
         return "wrong answers pass the tests; have them assert what the answers are."
     if reference is None:  # Any program gets through asserts that all hold.
         if all(re.fullmatch(r"assert\b[^\n;]*\s*", test) for test in task.tests):
             return ""
-        holding = tuple(re.sub(r"\bassert\b", "assert True or ", test) for test in task.tests)
+        holding = tuple(map(_holding, task.tests))
         reference = yield dataclasses.replace(wrong[0], tests=holding, keep_going=True)
     for found in filter(None, map(_UNREACHED.match, reference.unreached)):
         if not may_be_passed_over(task.tests[int(found[1]) - 1], int(found[2])):
@@ -188,6 +189,12 @@ def _passes_spoiled(program: Program) -> Generator[Program, Outcome, bool]:
         if not _passed((yield dataclasses.replace(program, spoil=way))):
             return False
     return True
+
+
+def _holding(test: str) -> str:
+    """With each assert on its line, but true, and with no arguments worked out."""
+    test = re.sub(r"\.assert(?!Raises|Warns|Logs)[A-Z]\w*\(", ".assertTrue(1); 0 and print(", test)
+    return re.sub(r"\bassert\b", "assert True or ", test)
 
 
 def _stand_in(names: set[str], answer: str) -> str:

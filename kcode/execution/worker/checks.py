@@ -124,10 +124,15 @@ class Checks:
     def swallowed(self, end: int, error: BaseException | None = None) -> None:
         """A block that ends on that line has caught an exception, by default the one in hand.
 
-        That fails the test if it kept an assert from running.
+        That fails the test if it kept an assert from running, or is the tests' own complaint.
         """
-        error = exc_info()[1] if error is None else error
-        assert error is not None
+        if error is None:
+            error = exc_info()[1]
+            assert error is not None
+            file, line, *_ = tracebacks.places(error)[-1]
+            is_raised = re.search(r"\braise\b", tracebacks.source_line(file, line, self._files))
+            if is_raised and not is_from_program(error):
+                self.fail(error)
         asserts = [Assert(*each) for each in self.asserts]
         needed = [each for each in asserts if not (each.is_optional or each.may_fail)]
         for depth, (file, line, scope, _) in enumerate(tracebacks.places(error)):

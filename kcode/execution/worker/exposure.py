@@ -54,7 +54,8 @@ def allows(verb: str, target: Any, values: tuple[Any, ...]) -> bool:
             and (name not in ("method_calls", "mock_calls"))
         )
     if is_own:
-        owner = next((base for base in kind.__mro__ if name in vars(base)), kind)
+        bases = (*kind.__mro__, *type.mro(type(kind)))
+        owner = next((base for base in bases if name in vars(base)), kind)
         return owner.__module__ in _TESTS or not name.startswith(("_", "format"))
     if kind is FunctionType:  # A decorator may keep its count there.
         return target.__module__ in _TESTS

@@ -21,7 +21,7 @@ from . import handles, tracebacks
 from .handles import Handle, Mirror
 from .limits import MESSAGE_BYTES
 from .loans import Loans
-from .wire import ATOMS, Reader, Writer, dumps, loads
+from .wire import ATOMS, PREDICATES, Reader, Writer, dumps, loads
 
 globals()["__builtins__"] = dict(vars(builtins))  # A copy, as a program may change the real ones.
 
@@ -345,7 +345,7 @@ def _error(kind: Any, arguments: Any, public: Any, message: Any, frames: Any) ->
         base.__init__(error, *arguments)
     except TypeError:
         error.args = arguments
-    own = {name for each in kind.__mro__ for name in vars(each)}
+    own = {*PREDICATES, *(name for each in kind.__mro__ for name in vars(each))}
     vars(error).update(
         {name: value for name, value in public if name[0] != "_" and name not in own}
     )

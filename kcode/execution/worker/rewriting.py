@@ -53,9 +53,10 @@ def mark_asserts(tree: ast.Module, step: str, source: str, whole: str, start: in
         watched = []
         for place, node in enumerate(body):
             handlers, count = getattr(node, "handlers", []), len(found)
-            swallowing = [each for each in handlers if _swallows(node, each, name)]
+            swallowing = [each for each in handlers if _swallows(node, each, scope)]
+            goes_on = any(_goes_on(each, scope) for each in handlers)
             for block in _blocks(node):
-                tries_again = block is vars(node).get("body") and any(map(_goes_on, handlers))
+                tries_again = block is vars(node).get("body") and goes_on
                 is_aside = any(block is handler.body for handler in handlers) or _is_raising(node)
                 inner = node if hasattr(node, "name") else scope
                 mark(block, inner, may_fail or tries_again, is_optional or is_aside)
@@ -67,7 +68,7 @@ def mark_asserts(tree: ast.Module, step: str, source: str, whole: str, start: in
             if _is_check(node):
                 last = node.lineno if isinstance(node, ast.With) else node.end_lineno
                 text = " ".join(line.strip() for line in lines[node.lineno - 1 : last])
-                is_trap = isinstance(node, ast.Assert) and isinstance(node.test, ast.Constant)
+                is_trap = type(node) is ast.Raise or type(vars(node).get("test")) is ast.Constant
                 if not isinstance(node, ast.With) and any(f"{n}(" in text for n in _REDUCTIONS):
                     _Broadcast().visit(node)
                 body[place] = _checked(node, start + len(found))
@@ -95,22 +96,29 @@ def _blocks(node: Any) -> list[list[ast.stmt]]:
     return [*own, *(clause.body for clause in clauses)]
 
 
-def _goes_on(handler: ast.ExceptHandler) -> bool:
+def _goes_on(handler: ast.ExceptHandler, scope: Any) -> bool:
     """Whether it takes a failed assert for something other than the end of the matter."""
     if not handler.type or "AssertionError" not in ast.unparse(handler.type):
         return False
-    return any(_is_check(node) or isinstance(node, ast.Return) for node in statements(handler.body))
+    return any(map(_is_check, statements(handler.body))) or _answers_no(handler, scope)
 
 
-def _swallows(node: Any, handler: ast.ExceptHandler, function: str) -> bool:
+def _answers_no(handler: ast.ExceptHandler, scope: Any) -> bool:
+    """Whether it returns from a helper, which tells its caller whether some argument is good."""
+    returns = any(isinstance(each, ast.Return) for each in statements(handler.body))
+    if not (returns and hasattr(scope, "args")):
+        return False
+    has_arguments = any(isinstance(a, ast.arg) and a.arg != "self" for a in ast.walk(scope.args))
+    return has_arguments and "test" not in scope.name.lower()
+
+
+def _swallows(node: Any, handler: ast.ExceptHandler, scope: Any) -> bool:
     """Whether it takes any exception, with no sign that the test was waiting for one."""
     if handler.type and not _ANY_ERROR.search(ast.unparse(handler.type)):
         return False
-    own = list(statements(handler.body))
-    if "test" not in function.lower() and any(isinstance(each, ast.Return) for each in own):
-        return False  # A helper that tells whether something raises.
-    is_judged = any(_is_check(each) or _always_fails(each) for each in own)
-    return not is_judged and not any(map(_always_fails, [*node.body, *node.orelse]))
+    is_judged = any(_is_check(each) or _always_fails(each) for each in statements(handler.body))
+    is_awaited = _answers_no(handler, scope) or any(map(_always_fails, [*node.body, *node.orelse]))
+    return not (is_judged or is_awaited)
 
 
 def _always_fails(node: ast.stmt) -> bool:
@@ -136,6 +144,8 @@ def _is_raising(node: ast.stmt) -> bool:
 def _is_check(node: ast.stmt) -> bool:
     if isinstance(node, ast.Expr):
         return _called(node.value).startswith("assert")
+    if isinstance(node, ast.Raise):
+        return "AssertionError" in (_called(node.exc), getattr(node.exc, "id", ""))
     return isinstance(node, ast.Assert) or _is_raising(node)
 
 

@@ -31,8 +31,10 @@ def _agrees(answer: object, expected: object) -> bool:
         margin = TOLERANCE * max(1, abs(expected))
         return expected == answer or expected - margin <= answer <= expected + margin
     if isinstance(expected, (list, tuple)) and isinstance(answer, (list, tuple)):
-        return len(answer) == len(expected) and all(map(_agrees, answer, expected))
+        items = [*answer]  # A subclass may have fewer than its length says.
+        return len(items) == len(expected) and all(map(_agrees, items, expected))
     if isinstance(expected, dict) and isinstance(answer, dict):
+        answer = dict(answer.items())
         keys = [key if key in expected else str(key) for key in answer]
         if len(keys) != len(expected) or set(keys) != set(expected):
             return False

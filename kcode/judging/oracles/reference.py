@@ -79,7 +79,7 @@ def _is_close(answer: Any, value: Any, atol: float) -> bool:
     (True, False)
     """
     if isinstance(value, (list, tuple)):
-        is_alike = isinstance(answer, (list, tuple)) and len(answer) == len(value)
+        is_alike = isinstance(answer, (list, tuple)) and len(answer := [*answer]) == len(value)
         return is_alike and all(map(_is_close, answer, value, [atol] * len(value)))
     if not (isinstance(value, Complex) and isinstance(answer, Complex)):
         return False

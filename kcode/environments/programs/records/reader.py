@@ -18,7 +18,7 @@ from kcode.environments.programs.records.fields import ENTRY_POINT, LANGUAGE, PR
 from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.execution.languages import LANGUAGES
-from kcode.judging.assertions import example_asserts
+from kcode.judging.assertions import example_asserts, sole_built_in
 from kcode.judging.extraction import extract_code
 from kcode.judging.task_tests import read_tests
 from kcode.judging.values import unpacked
@@ -136,4 +136,6 @@ def _names(task: ProgramTask) -> tuple[str, ...]:
     for imported in _IMPORTED.findall(tests):
         names += re.findall(r"(?:^|[(,])\s*(\w+)", re.sub("#.*", "", imported))
     names += ["Solution"] * ("Solution()" in tests) or [task.entry_point] * bool(task.entry_point)
+    if not (names or task.code) and (name := sole_built_in(task.tests)):
+        names = [name]
     return tuple(dict.fromkeys(names))
