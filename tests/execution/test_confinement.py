@@ -122,7 +122,7 @@ def test_limits(jail, impatient_jail, name):
         "os.mkdir(folder + '/new')",
         "os.link(secret, 'mine')",
         "os.symlink(secret, 'mine'); open('mine').read()",
-        "os.chmod(secret, 0); os.utime(secret, (0, 0)); open(secret)",
+        "import posix; posix.chmod(secret, 0); posix.utime(secret, (0, 0)); open(secret)",
         "open('../new', 'w')",
         "open('../' * 20 + secret)",
     ],
@@ -187,6 +187,7 @@ def test_other_processes_are_out_of_reach(jail, attempt):
     [
         "import shutil, os; open('a', 'w').close(); os.mkdir('d'); shutil.copy2('a', 'd/b')",
         "import pathlib, tempfile; pathlib.Path(tempfile.mkstemp()[1]).touch()",
+        "import pathlib; (new := pathlib.Path('new')).touch(); new.chmod(0o600); new.unlink()",
         "import sqlite3; c = sqlite3.connect('db'); c.execute('create table t(x)'); c.commit()",
         "import asyncio; asyncio.run(asyncio.sleep(0))",
         "from concurrent.futures import ThreadPoolExecutor as T; list(T(4).map(abs, range(9)))",

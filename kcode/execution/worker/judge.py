@@ -110,7 +110,9 @@ def shortened(text: str, most: int) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """As Python or the kernel says so."""
+    """As Python, the kernel or the loader of libraries says so."""
+    if type(error) is ImportError and error.args and type(error.args[0]) is str:
+        return "failed to map segment" in error.args[0]
     return isinstance(error, MemoryError) or (
         isinstance(error, OSError) and error.errno == errno.ENOMEM
     )

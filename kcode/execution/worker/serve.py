@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import importlib
 import json
@@ -20,6 +21,7 @@ from .runs import Python
 
 # What generated programs import most, so that each finds it loaded.
 _WARM = "bisect cmath collections copy datetime functools heapq itertools operator string typing"
+_MOST_OBJECTS = 50_000  # Between collections. Tests' syntax trees are large, and have no cycles.
 
 
 def serve(setup: str, folder: str) -> None:
@@ -41,6 +43,7 @@ def serve(setup: str, folder: str) -> None:
         cleanup.callback(jail.close)
         _prepare_interpreter(jail)
         python = None if runtime else cleanup.enter_context(contextlib.closing(Python(jail)))
+        gc.set_threshold(_MOST_OBJECTS)  # The forkers have left, and keep the usual one.
         # Streams of their own, so that programs inherit `sys.stdin` and `sys.stdout` untouched.
         requests = cleanup.enter_context(open(0, "rb", closefd=False))
         _send({"platform": sys.platform, "guards": probe(jail)})
@@ -64,12 +67,19 @@ def _prepare_interpreter(jail: Jail) -> None:
         del sys.modules[name]
     os.environ.pop("LD_LIBRARY_PATH", None)
     os.environ.update(HOME=jail.scratch, TMPDIR=jail.scratch)
+    os.chmod, os.utime = (functools.partial(_if_there, call) for call in (os.chmod, os.utime))
     sys.dont_write_bytecode = True  # Only now, so that the next worker starts sooner.
     sys.argv[:] = ["solution.py"]
     if hasattr(sys, "set_int_max_str_digits"):  # Answers can be longer, and time has its own limit.
         sys.set_int_max_str_digits(0)
     warnings.simplefilter("ignore", SyntaxWarning)
     gc.freeze()  # A collection in a program would otherwise copy all of the worker's pages.
+
+
+def _if_there(call: Any, path: Any, *arguments: Any, **keywords: Any) -> None:
+    """seccomp has these succeed on any path, and `Path.touch` would take that for a file."""
+    os.stat(path, **{k: v for k, v in keywords.items() if k in ("dir_fd", "follow_symlinks")})
+    call(path, *arguments, **keywords)
 
 
 def _send(message: dict[str, Any]) -> None:

@@ -30,7 +30,7 @@ ALLOWED = """
 """
 
 # Landlock does not cover a file's mode and times. These succeed and change nothing, which is
-# enough for `shutil.copy` and `Path.touch` to work in the scratch folder.
+# enough for `shutil.copy` to work in the scratch folder.
 IGNORED = """
     chmod:90:- fchmod:91:52 fchmodat:268:53 utime:132:- utimes:235:- utimensat:280:88
 """
