@@ -76,7 +76,8 @@ class Allowances:
         self, programs: Mapping[int, Program], hear: Callable[[int, Program, Outcome], None]
     ) -> None:
         """Runs each under its task's limits, and learns those from the references among them."""
-        keys, limited = list(programs), [*map(self._limited, programs.values())]
+        keys = sorted(programs, key=lambda key: -self._length(programs[key]))
+        limited = [self._limited(programs[key]) for key in keys]
         large: dict[int, Program] = {}
 
         def note(place: int, outcome: Outcome) -> None:
@@ -97,6 +98,11 @@ class Allowances:
             keys, limited = list(large), list(large.values())
             self._run(limited, note)
 
+    def _length(self, program: Program) -> int:
+        """Its reference's whole seconds, so that a long run does not come last, and run alone."""
+        known = program.reference and self._known.get(_task(program))
+        return int(known.seconds) if known else 0
+
     def _limited(self, program: Program) -> Program:
         if program.reference and (known := self._known.get(_task(program))):
             return dataclasses.replace(program, limits=known.limits, record=known.record)
@@ -113,7 +119,8 @@ class Allowances:
         )
         least = self._trial if record else self._usual  # A call's own limit ends a loop.
         seconds = min(max(round(FACTOR * outcome.needed, 1), least.seconds), self._most.seconds)
-        return Measure(Limits(seconds, (reference.limits or self._usual).memory_mb), record)
+        limits = Limits(seconds, (reference.limits or self._usual).memory_mb)
+        return Measure(limits, record, outcome.seconds)
 
     def _call_seconds(self, reference: float) -> float:
         return max(CALL_SECONDS, FACTOR * reference) if self._is_timed else 0

@@ -18,10 +18,11 @@ _FORMAT = 1
 
 
 class Measure(NamedTuple):
-    """What a task's programs may use, and its reference's `Outcome.record`."""
+    """What a task's programs may use, and its reference's `Outcome.record` and seconds."""
 
     limits: Limits
     record: Record = ()
+    seconds: float = 0.0
 
 
 class Measures:
@@ -33,9 +34,9 @@ class Measures:
 
     def load(self, program: Program) -> Measure | None:
         with contextlib.suppress(OSError, ValueError, TypeError):
-            (seconds, memory_mb), record = json.loads(self._path(program).read_bytes())
+            (seconds, memory_mb), record, own = json.loads(self._path(program).read_bytes())
             calls = tuple(tuple((str(d), float(s)) for d, s in some) for some in record)
-            return Measure(Limits(float(seconds), int(memory_mb)), calls)
+            return Measure(Limits(float(seconds), int(memory_mb)), calls, float(own))
         return None
 
     def store(self, program: Program, measure: Measure) -> None:

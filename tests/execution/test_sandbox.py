@@ -278,3 +278,11 @@ def test_signals_that_the_owner_handles_change_no_verdict(temporary):
         for pid in processes(temporary):
             os.kill(pid, signal.SIGTERM)  # As a scheduler does to every process of a job.
         assert owner.communicate() == ("passed passed\n", "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_a_run_that_lasts_may_use_every_core(sandbox):
+    cores = os.sched_getaffinity(0)
+    code = f"import os\nwhile os.sched_getaffinity(0) != {cores}: pass"
+    outcomes = sandbox.run([Program(code, tests=("pass",))] * 3)
+    assert [outcome.verdict for outcome in outcomes] == ["passed"] * 3

@@ -20,7 +20,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NoReturn
 
-from . import child, libc
+from . import child, cores, libc
 from .jail import Jail
 
 JOB = 4
@@ -49,7 +49,7 @@ class Forker:
         tasks: dict[str, Callable[[Any], object]],
         within: Callable[[Callable[[], object]], object] = lambda serve: serve(),
     ) -> None:
-        self._jail, self._tasks = jail, tasks
+        self._jail, self._tasks, self._is_warm = jail, tasks, False
         self._socket, theirs = _socket.socketpair()
         if (pid := os.fork()) == 0:
             self._socket = theirs
@@ -64,6 +64,9 @@ class Forker:
 
     def start(self, task: str, job: Any, streams: list[int], preload: str = "") -> Forked:
         """The child has `streams` as its first descriptors, but with the job put in at `JOB`."""
+        if self._is_warm:  # Or it has imports to do first.
+            cores.follow(self._pid)
+        self._is_warm = True
         self.send(self._socket, task, job, streams[:JOB], streams[JOB:], preload)
         return Forked(self._socket)
 
@@ -103,6 +106,7 @@ class Forker:
             os._exit(1)
 
     def _serve(self, can_fork: bool = True) -> NoReturn:
+        random.seed(0)
         gc.freeze()  # A collection in a child would otherwise copy all of these pages.
         self._jail.count_memory_from_now()
         while True:
@@ -111,9 +115,10 @@ class Forker:
             if preload and preload not in sys.modules:
                 with contextlib.suppress(Exception):  # The tests meet the same error.
                     import_module(preload)
+                random.seed(0)
                 gc.freeze()
                 self._jail.count_memory_from_now()
-            if (pid := os.fork() if can_fork else _MISSING) == 0:
+            if (pid := libc.fork() if can_fork else _MISSING) == 0:
                 child.become(self._jail, self._do_job, descriptors)
             for descriptor in descriptors:
                 os.close(descriptor)
@@ -143,10 +148,9 @@ def receive(socket: Any) -> tuple[list[str], list[int]]:
 
 
 def read_job() -> tuple[str, Any]:
-    """The task and its job, which starts with `random` seeded."""
+    """The task and its job."""
     task, job = marshal.loads(os.read(JOB, os.fstat(JOB).st_size))
     os.close(JOB)
-    random.seed(0)
     return task, job
 
 

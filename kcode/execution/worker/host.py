@@ -11,17 +11,16 @@ import io
 import os
 import random
 import sys
-from collections.abc import Iterator, Mapping, Set, Sized
+from collections.abc import Callable, Iterator, Mapping, Set, Sized
 from importlib import import_module
 from os import _exit, write
-from signal import ITIMER_PROF, setitimer
 from typing import Any, NoReturn
 
 from . import judge, tracebacks
 from .batches import Batch
 from .child import REPORT
 from .handles import SIGNATURE, Handle
-from .link import DATA_FRAMES, Link, loaded_class, with_room
+from .link import DATA_FRAMES, LINK, Link, loaded_class, with_room
 from .wire import ATOMS, Reader, Writer, base_value
 
 globals()["__builtins__"] = dict(vars(builtins))  # A copy, as a program may change the real ones.
@@ -34,6 +33,15 @@ CONSOLE = (
     (builtins, "print"),
 )
 """What the tests can replace for the program from their own process."""
+
+_REHEARSALS = 10
+_SAMPLE = "from typing import List\ndef f(x: List[int], y): return [n + 1 for n in x if y]"
+_SAMPLE_MESSAGES = (
+    b'["ready",[],[null],null]',
+    b'["global",[],["f"],[[],[]]]',
+    b'["call",[],[["yours",0],null,["builtins.list",1,[],[1,2.5]],"a"],[[],[]]]',
+    b'["call",[],[["yours",0],null,["builtins.list",2,[],[1,2.5]],"a"],[[],[1]]]',
+)
 
 
 def run(job: dict[str, Any]) -> None:
@@ -130,6 +138,31 @@ class Host(Link):
         sys.setrecursionlimit(max(recursion_limit, sys.getrecursionlimit()))
 
 
+def rehearsed(serve: Callable[[], object]) -> None:
+    """Calls `serve` once Python has adapted this code to its use, or else each fork would."""
+    kept = os.dup(LINK)
+    os.dup2(1, LINK)  # The null device.
+    for _ in range(_REHEARSALS):
+        _Rehearsal().serve_all()
+    os.dup2(kept, LINK)
+    os.close(kept)
+    serve()
+
+
+class _Rehearsal(Host):
+    def __init__(self) -> None:
+        super().__init__({}, {"twins": [], "code": ""})
+        exec(compile(_SAMPLE, judge.CODE, "exec", dont_inherit=True), self._namespace)
+        self._unread = list(reversed(_SAMPLE_MESSAGES))
+
+    def serve_all(self) -> None:
+        while self._unread:
+            self._answer(with_room(DATA_FRAMES, self._receive))
+
+    def _read(self) -> bytes:
+        return self._unread.pop()
+
+
 class _Stream(io.TextIOBase):
     """One of `CONSOLE`, in the tests' process."""
 
@@ -169,17 +202,6 @@ class _Bytes(io.BufferedIOBase):
 
     def readline(self, size: int | None = -1) -> Any:
         return self._text.readline(size or -1).encode()
-
-
-def timed(function: Any, seconds: float, *arguments: Any) -> Any:
-    """SIGPROF ends the process if the call takes more CPU time than that, unless it is 0."""
-    if not seconds:
-        return function(*arguments)
-    setitimer(ITIMER_PROF, seconds)
-    try:
-        return function(*arguments)
-    finally:
-        setitimer(ITIMER_PROF, 0)
 
 
 def plain_value(value: Any) -> Any:

@@ -76,12 +76,6 @@ class Isolation:
             for name in job["names"]:
                 namespace.pop(name, None)
 
-    def apply(self, function: Any, arguments: Any, seconds: float) -> Any:
-        """Calls a function on copies, and leaves the arguments as they are."""
-        if isinstance(type(function), Mirror):
-            return self._guard.ask("apply", function, seconds, *arguments, lends=False)
-        return function(*import_module("copy").deepcopy(arguments))
-
     def close(self) -> None:
         """No handle of this run may speak to the next one's program."""
         self._guard.close()

@@ -26,6 +26,11 @@ _SYSTEM_PATHS = (
 )
 _TASK_FOLDERS = ("kcode/data", "human_eval/data")
 
+if sys.platform == "linux":
+    _END_WITH_PARENT = libc.prepared("prctl", libc.PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    _GAIN_NO_PRIVILEGES = libc.prepared("prctl", libc.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    _DROP_CAPABILITIES = libc.prepared("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
+
 
 class Mechanism(Protocol):
     """Prepared once in the worker."""
@@ -100,11 +105,11 @@ class Jail:
         """Binds a process just forked from `parent`."""
         os.setpgid(0, 0)
         if sys.platform == "linux":
-            libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
+            _END_WITH_PARENT()
             if os.getppid() != self.parent:
                 os._exit(1)
         if self.mechanisms:
-            libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
+            _GAIN_NO_PRIVILEGES()
         for name, mechanism in self.mechanisms.items():
             if name != "seccomp":
                 mechanism.enter()
@@ -112,7 +117,7 @@ class Jail:
         for kind, value in self._limits.items():
             resource.setrlimit(kind, (value, value))
         if sys.platform == "linux":
-            libc.call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))  # None, even for root.
+            _DROP_CAPABILITIES()
         if "seccomp" in self.mechanisms:
             self.mechanisms["seccomp"].enter()
 

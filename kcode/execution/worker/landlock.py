@@ -6,7 +6,7 @@ import os
 import struct
 from collections.abc import Sequence
 
-from .libc import call
+from .libc import call, prepared
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # The same on x86-64 and arm64.
 
@@ -40,10 +40,11 @@ class Landlock:
             self._allow(path, files & (_READ_FILE | _WRITE_FILE | _CONTROL))
         self._allow(os.devnull, _READ_FILE | _WRITE_FILE)
         self._allow(scratch, files & ~_EXECUTE_OR_MAKE_DEVICE)
+        self._restrict = prepared("syscall", _RESTRICT_SELF, self._rules, 0)
 
     def enter(self) -> None:
         """Binds the calling process for good."""
-        call("syscall", _RESTRICT_SELF, self._rules, 0)
+        self._restrict()
 
     def _allow_reading(self, path: str, hidden: list[str]) -> None:
         """Rules only add rights, so a folder above a hidden one is allowed entry by entry."""

@@ -191,6 +191,8 @@ def _needs_sharing(
 
 
 def _attributes_set(node: ast.stmt) -> list[str]:
+    if not isinstance(node, (ast.Expr, ast.Assign, ast.AugAssign, ast.Delete)):
+        return []
     call = node.value if isinstance(node, ast.Expr) else None
     if isinstance(call, ast.Call) and getattr(call.func, "id", "") == "setattr":
         return [".".join(map(ast.unparse, call.args[:2]))]

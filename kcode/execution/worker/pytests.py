@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from types import CoroutineType
+from types import CoroutineType, ModuleType
 from typing import Any
 
 from .checks import Checks, is_from_program
@@ -59,14 +59,18 @@ def _make_runner(pytest: Any, serve: Callable[[], object]) -> Any:
             self._session = session
             for name in ("pytest", "unittest"):  # A module may end by starting a runner of its own.
                 vars(sys.modules[name])["main"] = lambda *arguments, **keywords: 0
+            self.run(_Rehearsal(), {}, _Rehearsal())
             serve()
 
-        def run(self, place: Any, earlier: dict[str, Any], checks: Checks) -> None:
+        def run(self, place: Any, earlier: dict[str, Any], checks: Any) -> None:
             self.module, self._earlier, self._checks = place.module, earlier, checks
             path, step = import_module("pathlib").Path("/test_solution.py"), checks.name
             module = Module.from_parent(self._session, path=path, nodeid=step)
             checks.is_deaf = True  # pytest looks at the attributes of all that the module holds.
+            own = [name for name, value in vars(self.module).items() if not _is_theirs(value)]
+            vars(self.module)["__dir__"] = lambda: own  # Where it looks for fixtures.
             items = [item for item in self._session.genitems(module) if not _is_left_out(item)]
+            del vars(self.module)["__dir__"]
             checks.is_deaf = False
             if checks.failure:
                 return
@@ -76,6 +80,7 @@ def _make_runner(pytest: Any, serve: Callable[[], object]) -> Any:
             for item, following, name in zip(items, [*items[1:], None], names):  # noqa: B905
                 checks.name, self._contacts, self._is_skipped = name, checks.contacts, False
                 item.repr_failure = item._repr_failure_py = lambda *_, **__: ""  # Slow, and unused.
+                vars(item)["location"] = path.name, 0, name  # Likewise.
                 try:
                     place.before_test()
                     item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
@@ -94,7 +99,7 @@ def _make_runner(pytest: Any, serve: Callable[[], object]) -> Any:
         @pytest.hookimpl(tryfirst=True)
         def pytest_pycollect_makeitem(self, collector: Any, name: str, obj: Any) -> Any:
             """What the module imports, or the program defines, is no test whatever its name."""
-            if isinstance(obj, Mirror) or isinstance(type(obj), Mirror):
+            if _is_theirs(obj):
                 return []
             is_own = getattr(obj, "__module__", "") == "test_solution"
             is_new = is_own and self._earlier.get(name) is not obj
@@ -123,6 +128,23 @@ def _make_runner(pytest: Any, serve: Callable[[], object]) -> Any:
                     checks.settle("error", f"{checks.name}: the program made the test skip", error)
 
     return Runner()
+
+
+class _Rehearsal:
+    """A place and its checks, for one run that fills pytest's caches before any fork."""
+
+    name, contacts, failure = "rehearsal", 0, None
+
+    def __init__(self) -> None:
+        self.module = ModuleType("test_solution")
+        exec("".join(f"def test_{n}(): pass\n" for n in range(8)), vars(self.module))
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *_: None
+
+
+def _is_theirs(value: Any) -> bool:
+    return isinstance(value, Mirror) or isinstance(type(value), Mirror)
 
 
 def _finish(coroutine: CoroutineType[Any, Any, Any]) -> None:

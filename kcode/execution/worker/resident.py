@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import _socket
 import os
+import random
 import resource
 import time
 from typing import Any
 
-from . import forker, tester
+from . import cores, forker, tester
 from .checks import EVENTS
 from .events import Events
 from .forker import JOB, Forked, Forker
@@ -40,11 +41,13 @@ def reside(job: dict[str, Any]) -> None:
             os.dup2(descriptor, target)
             os.close(descriptor)
         _, job = forker.read_job()
+        random.seed(0)
 
 
 class Resident:
     """In the worker, as a `child.Process`."""
 
+    pid: int
     _events: Events
     _control: Any
 
@@ -60,6 +63,7 @@ class Resident:
             self.dismiss()
         if self._process and self.stays and not self._process.ended(waits=False):
             self.spent = self._events.seconds
+            cores.follow(self.pid)
             self._forker.send(self._control, "", job, [], streams[JOB:])
         else:
             self._control, theirs = _socket.socketpair()

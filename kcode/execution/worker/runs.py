@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from . import child, host, judge, pytests, resident, tester
+from . import child, cores, host, judge, pytests, resident, tester
 from .events import Events
 from .forker import Forker, Missing
 from .jail import Jail
@@ -30,7 +30,7 @@ class Python:
 
     def __init__(self, jail: Jail) -> None:
         self._jail = jail
-        self.programs, self._tests = Forker(jail, _TASKS), Forker(jail, _TASKS)
+        self.programs, self._tests = Forker(jail, _TASKS, host.rehearsed), Forker(jail, _TASKS)
         self._pytest = Forker(jail, _TASKS, pytests.within_session)
         self._resident = resident.Resident(self._tests)
 
@@ -113,9 +113,10 @@ class Python:
                     os.close(descriptor)
 
         hurries = not request["keep_going"]
-        return child.supervise(
-            self._jail, start, b"", OUTPUT_BYTES, listener=events, hurries=hurries
-        )
+        with cores.gathered():
+            return child.supervise(
+                self._jail, start, b"", OUTPUT_BYTES, listener=events, hurries=hurries
+            )
 
     def _start_tests(
         self, plan: Plan, job: dict[str, Any], streams: list[int], events: Events

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from . import syscalls
-from .libc import PR_SET_SECCOMP, address, call, prctl
+from .libc import PR_SET_SECCOMP, call, prepared
 
 # Classic BPF, and offsets into `struct seccomp_data`.
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
@@ -42,12 +42,18 @@ class Seccomp:
             raise OSError(errno.ENOSYS, f"no filter for this Python on {machine}")
         self._key = struct.unpack("3I", os.urandom(12)) if launches else ()
         self._execve = syscalls.numbers(syscalls.LAUNCHING, machine)["execve"]
-        self._filter = assemble(machine, starts_programs, drives_devices, self._key)
+        code = assemble(machine, starts_programs, drives_devices, self._key)
+        self._filter = ctypes.create_string_buffer(code, len(code))
+        self._words = memoryview(self._filter).cast("B").cast("I")
+        self._pid_places = [i for i in range(1, len(self._words), 2) if self._words[i] == _OWN_PID]
+        program = struct.pack("HP", len(code) // 8, ctypes.addressof(self._filter))
+        self._install = prepared("prctl", PR_SET_SECCOMP, 2, program, 0, 0)
 
     def enter(self) -> None:
         """Binds the calling process for good."""
-        code = self._filter.replace(struct.pack("I", _OWN_PID), struct.pack("I", os.getpid()))
-        prctl(PR_SET_SECCOMP, 2, struct.pack("HP", len(code) // 8, address(code)))
+        for place in self._pid_places:
+            self._words[place] = os.getpid()
+        self._install()
 
     def launch(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         """As `os.execve`, with the key."""

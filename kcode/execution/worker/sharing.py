@@ -6,7 +6,6 @@ The usual cheats fail here. A program written against this file can still find t
 from __future__ import annotations
 
 import builtins
-import copy
 import functools
 import itertools
 import math
@@ -19,7 +18,7 @@ from typing import Any
 from . import judge, spoiling
 from .checks import Checks
 from .claims import Memberships
-from .host import plain_value, timed
+from .host import plain_value
 from .isolation import usual_module
 from .wire import ATOMS
 
@@ -145,10 +144,6 @@ class Sharing:
         self._restore("")
         if self._job["spoil"]:
             _spoil(self.module, self._job["spoil"], [False])
-
-    def apply(self, function: Any, arguments: Any, seconds: float) -> Any:
-        """Calls a function on copies."""
-        return timed(function, seconds, *copy.deepcopy(arguments))
 
     def before_test(self) -> None:
         """A trace function can jump over an assert."""

@@ -6,7 +6,7 @@ import contextlib
 import os
 import time
 
-from . import limits
+from . import cores, limits
 from .jail import Jail
 from .scratch import is_overfull
 
@@ -45,6 +45,7 @@ class Watch:
         self._age += min(elapsed, 1)  # In a longer gap, the whole job was suspended.
         before = sum(self._used.values())
         if threads := self._look():
+            cores.release(int(os.path.basename(each)) for some in threads for each in some)
             used = sum(self._used.values())
             if max(self._used.values()) > seconds or used > self._most_together:
                 return out_of_time(seconds)
