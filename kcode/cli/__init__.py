@@ -1,6 +1,7 @@
 """The `kcode` command: `kcode RECIPE [VERB] [flags]`, `kcode report` and `kcode doctor`."""
 
 import contextlib
+import gc
 import json
 import os
 import signal
@@ -51,6 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def launch(*prefix: str) -> NoReturn:
     """Runs the process's command line, after the words of `prefix`, and exits."""
     share_one_arena()
+    gc.set_threshold(50_000)  # At Python's own, collections take an eighth of importing Keras.
     status = main([*prefix, *sys.argv[1:]])
     if status and "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
         # JAX's own exit waits minutes for hosts that have died, or that have not failed with us.
