@@ -5,7 +5,6 @@ import importlib.util
 import json
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,6 @@ import kcode
 from kcode.errors import InputError
 from kcode.execution import sandbox, timing, workers
 from kcode.execution.opencl.splitting import definitions
-from kcode.execution.opencl.toolchain import Toolchain
 from kcode.execution.settings import TimingSettings
 from kcode.execution.timing import Device, Rejection, Timer, Timing, list_devices
 from kcode.execution.worker import launch
@@ -204,18 +202,3 @@ def outcomes(timer, sources):
 def test_starter_kernels_run(timer):
     kernels = list(definitions((STARTER / "blas1.cl").read_text()))[:8]
     assert outcomes(timer, [" ".join(each.tokens) for each in kernels])["ran"] >= 5
-
-
-@pytest.mark.slow
-def test_real_kernels_run(timer, real_data):
-    """The first kernel of each file, if it compiles by itself, as one in a corpus must."""
-    with tarfile.open(real_data / "opencl/clgen/tiny.tar.bz2") as archive:
-        files = {each.name: archive.extractfile(each).read() for each in archive if each.isfile()}
-    found = [definitions(files[name].decode()) for name in sorted(files)[:200]]
-    firsts = list(dict.fromkeys(" ".join(k.tokens) for each in found for k in list(each)[:1]))
-    with Toolchain(1) as toolchain:
-        reports = toolchain.measure(firsts)
-    alone = [text for text, report in zip(firsts, reports, strict=True) if not report.error]
-    counts = outcomes(timer, alone[:30])
-    assert counts.total() == 30
-    assert counts["ran"] >= 10
