@@ -7,6 +7,7 @@ from unittest import mock
 import jax
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import junkdrawer
 
 # Importing kcode picks the Keras backend.
 from kcode.training.devices.allocator import share_one_arena
@@ -58,6 +59,8 @@ def pytest_collection_finish():
     """The garbage collector need not go through the imported libraries again and again."""
     gc.freeze()
     gc.set_threshold(50_000)
+    # Hypothesis times each collection with a callback, which would swallow a test's Ctrl-C.
+    junkdrawer._gc_initialized = True
 
 
 @pytest.fixture(autouse=True, scope="session")

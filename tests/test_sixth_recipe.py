@@ -8,6 +8,7 @@ import pytest
 
 import kcode.cli
 import kcode.tasks
+from kcode.models.sources import SCRATCH
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -40,7 +41,9 @@ def test_help_lists_it_and_a_dry_run_shows_examples_and_writes_nothing(tmp_path,
 
 
 @pytest.mark.slow
-def test_it_learns_reports_calls_back_and_resumes(tmp_path):
+def test_it_learns_reports_calls_back_and_resumes(tmp_path, monkeypatch):
+    smaller = {"num_hidden_layers": 1, "intermediate_size": 64}
+    monkeypatch.setitem(SCRATCH, "scratch-llama", SCRATCH["scratch-llama"] | smaller)
     steps = []
     counter = keras.callbacks.LambdaCallback(on_train_batch_end=lambda n, logs: steps.append(n))
     first = kcode.train("arithmetic", output_dir=tmp_path, callbacks=[counter])

@@ -71,10 +71,17 @@ VARIANTS = {
     | {"rope_scaling": _LLAMA3 | {"rope_type": "llama3", "original_max_position_embeddings": 128}},
 }
 
+# For tests of a whole run, whose time goes into tracing, compiling and running each layer and head.
+_ONE_LAYER = {
+    "small": CONFIGS["llama"]
+    | {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 1},
+    "small-flan": CONFIGS["flan"] | {"num_layers": 1},
+}
+
 
 def toy_generator(name, seed=0):
     """Every weight is random, norms and biases too, so that none can be misplaced unnoticed."""
-    model = build((CONFIGS | VARIANTS)[name], name, seed)
+    model = build((CONFIGS | VARIANTS | _ONE_LAYER)[name], name, seed)
     random = np.random.RandomState(seed)
     for variable in model.variables:
         if variable.ndim == 1:

@@ -40,9 +40,9 @@ def pair_rows():
     ]
 
 
-def toy_flags(folder):
+def toy_flags(folder, toy="llama"):
     """The last program is also taught its right translation, half as often as the wrong one."""
-    toys.toy_model("llama").save(folder / "base")
+    toys.toy_model(toy).save(folder / "base")
     rows = pair_rows()
     rows += [rows[3] | {"id": "again"}, rows[3] | {"id": "right", "python": "print(7 // 2)"}]
     return [

@@ -30,7 +30,12 @@ launch("translate")
 
 def test_kills_inside_ppo_and_between_phases_change_no_bit(tmp_path, kcode):  # noqa: F811
     """The phases end at steps 40, 44 and 46, and the baseline is bad enough to be improved."""
-    flags = [*toy_flags(tmp_path), "--baseline-steps=40", "--rl-steps=4", "--rl-eval-steps=4"]
+    flags = [
+        *toy_flags(tmp_path, "small"),
+        "--baseline-steps=40",
+        "--rl-steps=4",
+        "--rl-eval-steps=4",
+    ]
     flags += ["--rollout-temperature=1.5", "--save-steps=2", "--device=cpu"]
 
     kcode(*flags, "--output-dir=whole")

@@ -18,9 +18,9 @@ SMALL = {"rollouts": 32, "rollout_tokens": 4, "rl_learning_rate": 0.01, "kl_weig
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rl", ["ppo", "grpo"])
-@pytest.mark.parametrize("family", ["t5", "llama"])
+@pytest.mark.parametrize(("family", "rl"), [("t5", "grpo"), ("llama", "ppo")])
 def test_a_toy_reward_is_solved_with_one_compilation(family, rl, tmp_path, caplog):
+    """The other pairs' steps are compared with a plain loop in `test_objectives`."""
     with jax.log_compiles():
         run(tmp_path, family, settings_of(rl, **SMALL, rl_passes=2), [80])
     log = records(tmp_path)
