@@ -2,13 +2,13 @@
 
 A fixed number of rows, each with its KV cache, decode together in compiled chunks of steps. Between
 chunks the host looks for stop strings and gives finished rows to waiting prompts. Prompts are
-packed and prefilled a few at a time, each once however many samples it has. An output depends on
-its request, the settings and the seed, and never on what else is being decoded.
+packed and prefilled a few at a time, each once however many samples it has, and a prefix that
+all share only once for all. An output depends on its request, the settings and the seed, and never
+on what else is being decoded.
 """
 
 import bisect
 import dataclasses
-import itertools
 import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -18,18 +18,22 @@ import jax
 import numpy as np
 
 from kcode.data.batch import Example
-from kcode.data.packing import pack
 from kcode.decoding.loop import Loop, Rows
+from kcode.decoding.prefill import Job, PrefillQueue, prefilled
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
 from kcode.models.arithmetic import device_count
 from kcode.models.generator import Generator, State
 
 LONGEST_PROMPT = 4096  # Attention over a prompt takes memory by the square of its length.
-_CHUNK = 8  # A finished row idles for half a chunk, on average.
+_CHUNK = 8
 _LONG_CHUNK = 64  # Where no job waits for a row, and the host has no text to read.
 _LEAST_ROOM = 64
 _ROWS_IN_A_COMPILE = 40  # On a CPU, a new shape takes about as long as decoding so many rows.
+_LEAST_PREFIX = 32
+# Work is tokens times the model's parameters.
+_WORK_IN_A_CHUNK = 4e9  # On a CPU, the host's part is then about a hundredth of the time.
+_WORK_IN_A_COMPILE = 2e11
 
 
 class Vocabulary(Protocol):
@@ -80,18 +84,14 @@ class Output(NamedTuple):
     ended_by: Literal["stop_id", "stop_string", "length"]
 
 
-class _Job(NamedTuple):
-    """One sample of one request. It takes a row, or a row for each beam."""
-
-    request: int
-    sample: int
+OnOutput = Callable[[int, int, Output], None]  # Hears the request's place and the sample's number.
 
 
 class Engine:
     """Decodes from a model. Shapes are bucketed, so that new prompts seldom cause a compilation.
 
     Given the `prompt_lengths` of all its requests, it sizes the KV cache for the longest of those.
-    Then any two calls with as many requests share one compilation.
+    Then any two calls with as many requests share one compilation, if they share as many ids.
     """
 
     def __init__(
@@ -103,7 +103,7 @@ class Engine:
     ) -> None:
         self.model, self.settings = model, settings
         self._known_room = 32 * math.ceil(max(prompt_lengths, default=0) / 32)
-        vocab = model.generator.vocab_size
+        vocab, self._size = model.generator.vocab_size, model.generator.count_params()
         allowed = np.arange(vocab) < model.tokenizer.vocab_size  # Spare rows stand for no text.
         if outside := [index for index in settings.banned_ids if index >= vocab]:
             raise InputError(f"--banned-ids: {outside[0]} is not an id; the model has {vocab}.")
@@ -116,18 +116,35 @@ class Engine:
         self.loop = Loop(model.generator, settings, model.stop_ids, allowed)
 
     def generate(
-        self, requests: Sequence[Request], on_output: Callable[[], None] = lambda: None
+        self, requests: Sequence[Request], on_output: OnOutput = lambda *_: None
     ) -> list[list[Output]]:
         """`num_samples` outputs for each request. Beams come best first."""
-        outputs: dict[int, list[Output]] = {}
-        for group in self._similar_lengths(requests):
-            decoded = self._decode([requests[index] for index in group], on_output)
-            outputs.update(zip(group, decoded, strict=True))
-        return [outputs[index] for index in range(len(requests))]
+        weights, outputs = self.loop.weights(), dict[Job, Output]()
+        shared = self._shared_ids(requests)
+        prefix = prefilled(self.loop, weights, shared, _bucket(len(shared))) if shared else None
+        for group in self._similar_lengths(requests, len(shared)):
+            chosen = [requests[index] for index in group]
+            for job, output in self._decode(weights, chosen, prefix, len(shared)):
+                outputs[Job(group[job.request], job.sample)] = output
+                on_output(group[job.request], job.sample, output)
+        return [
+            [outputs[Job(request, sample)] for sample in range(self.settings.num_samples)]
+            for request in range(len(requests))
+        ]
 
-    def _similar_lengths(self, requests: Sequence[Request]) -> Iterator[list[int]]:
+    def _shared_ids(self, requests: Sequence[Request]) -> list[int]:
+        """What all prompts begin with, if prefilling that only once repays compiling for it."""
+        if not (requests and self.model.generator.shares_prefixes):
+            return []
+        contexts = [list(request.prompt[:-1]) for request in requests]
+        first, last = min(contexts), max(contexts)
+        shared = first[: next((i for i, one in enumerate(first) if one != last[i]), len(first))]
+        saved = (len(requests) - 1) * len(shared) * self._size
+        return shared if len(shared) >= _LEAST_PREFIX and saved >= _WORK_IN_A_COMPILE else []
+
+    def _similar_lengths(self, requests: Sequence[Request], shared: int) -> Iterator[list[int]]:
         """Groups requests by length, since every row's KV cache is as long as the longest."""
-        lengths = np.array([self._room_for(len(request.prompt)) for request in requests])
+        lengths = np.array([self._room_for(len(request.prompt), shared) for request in requests])
         left = np.arange(len(requests))
         while len(left):
             cuts = np.unique(lengths[left])
@@ -139,24 +156,24 @@ class Engine:
             left = left[~chosen]
 
     def _decode(
-        self, requests: Sequence[Request], on_output: Callable[[], None]
-    ) -> list[list[Output]]:
+        self, weights: list[jax.Array], requests: Sequence[Request], prefix: State, shared: int
+    ) -> Iterator[tuple[Job, Output]]:
+        """Outputs as they end. `prefix` holds the first `shared` ids of every prompt."""
         generator, settings = self.model.generator, self.settings
-        examples = [generator.example(request.prompt) for request in requests]
+        examples = [generator.example(request.prompt[shared:]) for request in requests]
         beams, new_tokens = settings.num_beams, settings.max_new_tokens
         samples = 1 if beams > 1 else settings.num_samples
-        length = self._room_for(max(len(request.prompt) for request in requests))
+        length = self._room_for(max(len(request.prompt) for request in requests), shared)
         slots = self._slots(len(requests) * samples)
 
-        weights = self.loop.weights()
         state = self.loop.empty_state(slots * beams, length, new_tokens)
-        rows = Rows.idle(slots * beams, length, new_tokens)
-        waiting = _PrefillQueue(self.loop, weights, examples, samples, slots, length, new_tokens)
-        jobs: dict[int, _Job] = {}
-        outputs: dict[_Job, Output] = {}
-        steps = _CHUNK if len(requests) * samples > slots else _LONG_CHUNK
+        rows = Rows.idle(slots * beams, _bucket(shared) + length, new_tokens)
+        waiting = PrefillQueue(self.loop, weights, prefix, examples, samples, slots, length)
+        jobs: dict[int, Job] = {}
+        steps = self._chunk(slots * beams) if len(requests) * samples > slots else _LONG_CHUNK
         if any(request.reads_text for request in requests):
-            steps = 1 if beams > 1 else _CHUNK  # A beam that has met a stop string must not go on.
+            # A beam that has met a stop string must not go on.
+            steps = 1 if beams > 1 else self._chunk(slots)
 
         while True:
             free = [slot for slot in range(slots) if slot not in jobs]
@@ -167,7 +184,7 @@ class Engine:
             jobs |= started
             if not jobs:
                 break
-            state, rows = self.loop.run(weights, state, rows, steps)
+            state, rows = self.loop.run(weights, state, rows, steps, prefix)
             rows = Rows(*map(np.array, jax.device_get(rows)))
             for slot, job in list(jobs.items()):
                 group = range(slot * beams, (slot + 1) * beams)
@@ -176,12 +193,12 @@ class Engine:
                 if all(ended):
                     del jobs[slot]
                     for rank, output in enumerate(filter(None, ended[: settings.num_samples])):
-                        outputs[_Job(job.request, job.sample + rank)] = output
-                        on_output()
-        return [
-            [outputs[_Job(request, sample)] for sample in range(settings.num_samples)]
-            for request in range(len(requests))
-        ]
+                        yield Job(job.request, job.sample + rank), output
+
+    def _chunk(self, rows: int) -> int:
+        """Steps between two looks at the rows. A finished row idles for half of them."""
+        slow = math.ceil(_WORK_IN_A_CHUNK / (rows * self._size))
+        return min(slow, _CHUNK) if jax.default_backend() == "cpu" else _CHUNK
 
     def _slots(self, jobs: int) -> int:
         """How many jobs run at once. Each device gets the same number."""
@@ -192,9 +209,11 @@ class Engine:
         most = max(1, (self.settings.decode_batch_size or rows) // beams)
         return devices * math.ceil(min(_bucket(jobs), most) / devices)
 
-    def _room_for(self, length: int) -> int:
-        """The context length of a state that holds a prompt of `length`."""
-        return self._known_room or _bucket(max(length, _LEAST_ROOM))
+    def _room_for(self, length: int, shared: int) -> int:
+        """The context length of a state that holds a prompt of `length`, less its shared ids."""
+        if self._known_room and not shared:
+            return self._known_room
+        return _bucket(max((self._known_room or length) - shared, _LEAST_ROOM))
 
     def _start(
         self, rows: Rows, span: slice, request: Request, example: Example, sample: int
@@ -241,70 +260,6 @@ class Engine:
         return (
             Output(ids, decode(said), "stop_id" if by_id else "length") if rows.done[row] else None
         )
-
-
-class _PrefillQueue:
-    """The jobs that have no row yet. The next few are prefilled, in a KV cache of their own."""
-
-    def __init__(
-        self,
-        loop: Loop,
-        weights: list[jax.Array],
-        examples: Sequence[Example],
-        samples: int,
-        slots: int,
-        length: int,
-        new_tokens: int,
-    ) -> None:
-        self._loop, self._weights, self._examples, self._samples = loop, weights, examples, samples
-        devices = device_count()
-        self._rows = devices * math.ceil(slots / samples / 2 / devices)
-        self._shape = devices * math.ceil(self._rows / 4 / devices), length
-        self._state = loop.empty_state(self._rows, length, new_tokens)
-        self._groups = self._packed_groups()
-        self._ready: list[tuple[_Job, int]] = []
-
-    def fill(self, state: State, slots: list[int], beams: int) -> tuple[State, dict[int, _Job]]:
-        """Moves jobs into as many of `slots` as there are jobs for."""
-        started: dict[int, _Job] = {}
-        while slots and (self._ready or self._prefill_next()):
-            count = min(len(slots), len(self._ready), self._rows)
-            sources, targets = np.zeros((2, self._rows, beams), np.int32)
-            targets[count:] = np.iinfo(np.int32).max
-            for index in range(count):
-                slot = slots.pop()
-                started[slot], sources[index] = self._ready.pop(0)
-                targets[index] = slot * beams + np.arange(beams)
-            state = self._loop.move(state, self._state, sources.ravel(), targets.ravel())
-        return state, started
-
-    def _prefill_next(self) -> bool:
-        group = next(self._groups, None)
-        if group is None:
-            return False
-        examples = [self._examples[request] for request in group]
-        context = pack(examples, list(group.values()), (*self._shape, 0)).context
-        self._state = self._loop.prefill(self._weights, self._state, context)
-        self._ready = [
-            (_Job(request, sample), row)
-            for row, request in enumerate(group)
-            for sample in range(self._samples)
-        ]
-        return True
-
-    def _packed_groups(self) -> Iterator[dict[int, int]]:
-        """The requests of each prefill, each with the packed row that it lies in."""
-        coming, left = iter(range(len(self._examples))), list[int]()
-        while left := [*left, *itertools.islice(coming, 4 * self._rows - len(left))]:
-            group: dict[int, int] = {}
-            room = np.full(self._shape[0], self._shape[1])
-            for request in left:
-                size, row = len(self._examples[request].context), int(room.argmax())
-                if size <= room[row] and len(group) < self._rows:
-                    group[request] = row
-                    room[row] -= size
-            left = [request for request in left if request not in group]
-            yield group
 
 
 def _bucket(size: int) -> int:

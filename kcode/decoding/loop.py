@@ -82,18 +82,30 @@ class Loop:
     def _empty_state(self, rows: int, context_length: int, new_tokens: int) -> State:
         return _sharded(self._model.empty_state(rows, context_length, new_tokens))
 
-    def _prefill(self, weights: Sequence[jax.Array], state: State, context: Tokens) -> State:
+    def _prefill(
+        self, weights: Sequence[jax.Array], state: State, context: Tokens, prefix: State = None
+    ) -> State:
         with self._model.using(weights):
-            return _sharded(self._model.prefill(state, _sharded(context)))
+            return _sharded(self._model.prefill(self._after(prefix, state), _sharded(context)))
+
+    def _after(self, prefix: State, state: State) -> State:
+        return state if prefix is None else self._model.after(prefix, state)
 
     def _move(self, state: State, waiting: State, sources: Array, targets: Array) -> State:
-        """Copies rows of `waiting` into `state`. A target past the last row is skipped."""
-        return _sharded(
-            jax.tree.map(lambda a, b: a.at[targets].set(b[sources], mode="drop"), state, waiting)
-        )
+        """Copies rows of `waiting`, which may be shorter. A target past the last is skipped."""
+
+        def moved(a: jax.Array, b: jax.Array) -> jax.Array:
+            return a.at[targets, *map(slice, b.shape[1:])].set(b[sources], mode="drop")
+
+        return _sharded(jax.tree.map(moved, state, waiting))
 
     def _run(
-        self, weights: Sequence[jax.Array], state: State, rows: Rows, steps: Array
+        self,
+        weights: Sequence[jax.Array],
+        state: State,
+        rows: Rows,
+        steps: Array,
+        prefix: State = None,
     ) -> tuple[State, Rows]:
         """Takes `steps` decode steps, or fewer if every row ends."""
 
@@ -103,7 +115,7 @@ class Loop:
 
         def step(carry: tuple[Array, State, Rows]) -> tuple[Array, State, Rows]:
             taken, state, rows = carry
-            return taken + 1, *self._step(state, rows)
+            return taken + 1, *self._step(self._after(prefix, state), rows)
 
         with self._model.using(weights):
             _, state, rows = jax.lax.while_loop(unfinished, step, (0, state, _sharded(rows)))

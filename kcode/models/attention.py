@@ -41,6 +41,43 @@ class KVCache(NamedTuple):
         )
 
 
+class Prefix(NamedTuple):
+    """The keys and values of a beginning that all rows share. They are stored and read once."""
+
+    cache: KVCache  # Of one row.
+    length: jax.Array  # [1]: how much of it is filled.
+
+    def attend(
+        self, queries: jax.Array, scores: jax.Array, visible: jax.Array, dtype: str
+    ) -> tuple[jax.Array, jax.Array]:
+        """The prefix's part of the attention's result, and the weights of a row's own keys.
+
+        Args:
+            queries: `[rows, kv_heads, queries, head_dim]`, and so is that part.
+            scores: `[rows, heads, length, keys]`, for a row's own keys, and so are the weights.
+            visible: which of those count.
+            dtype: of the products' operands.
+        """
+        keys, values = (x[0] for x in self.cache)
+        heads, room, width = keys.shape
+        together = queries.swapaxes(0, 1).reshape(heads, -1, width)
+        early = product("hqd,hkd->hqk", together, keys, dtype)
+        early = jnp.where(jnp.arange(room) < self.length, early, -jnp.inf)
+        own = jnp.where(visible, scores, -jnp.inf).reshape(*queries.shape[:3], -1)
+
+        def by_row(x: jax.Array) -> jax.Array:
+            return x.reshape(heads, len(queries), -1, x.shape[-1]).swapaxes(0, 1)
+
+        # One softmax over both, without the copy that joining them would take.
+        most = early.max(axis=-1, keepdims=True)
+        early, most = jnp.exp(early - most), by_row(most)
+        top = jnp.maximum(most, own.max(axis=-1, keepdims=True))
+        own, scale = jnp.exp(own - top), jnp.exp(most - top)
+        total = scale * by_row(early.sum(axis=-1, keepdims=True)) + own.sum(axis=-1, keepdims=True)
+        part = by_row(product("hqk,hkd->hqd", early, values, dtype))
+        return part * (scale / total), (own / total).reshape(scores.shape)
+
+
 class AttentionMask(NamedTuple):
     """Which keys each query attends to, and any position bias. The layers of a stack share one."""
 
@@ -48,6 +85,7 @@ class AttentionMask(NamedTuple):
     key_positions: jax.Array  # [rows or 1, keys]
     bias: jax.Array | None = None  # [rows or 1, heads, queries, keys], added to the scores.
     pages: Pages | None = None  # The KV cache's pages that hold a visible key.
+    prefix: Prefix | None = None  # What every query sees before these keys, in one layer.
 
     @classmethod
     def packed(cls, queries: Tokens, keys: Tokens, causal: bool) -> Self:
@@ -126,7 +164,8 @@ class SelfAttention(Module):
     ) -> jax.Array:
         rows, _, length, _ = queries.shape
         kernel = fused_kernel(self.compute_dtype, queries.shape, kv.keys.shape)
-        if kernel and mask.bias is None and (dropout_keys is None or self.rate == 0):
+        is_plain = mask.bias is None and mask.prefix is None
+        if kernel and is_plain and (dropout_keys is None or self.rate == 0):
             q, k, v = (x.swapaxes(1, 2).astype(self.compute_dtype) for x in (queries, *kv))
             y = jax.nn.dot_product_attention(
                 q, k, v, mask=mask.visible[:, None], scale=self.scale, implementation=kernel
@@ -149,7 +188,10 @@ class SelfAttention(Module):
         scores = scores.reshape(rows, heads, length, -1)
         if mask.bias is not None:
             scores += for_each_row(mask.bias, rows)
-        weights = masked_softmax(scores, mask.visible[:, None])
+        if mask.prefix:
+            early, weights = mask.prefix.attend(queries, scores, mask.visible[:, None], dtype)
+        else:
+            weights = masked_softmax(scores, mask.visible[:, None])
         if dropout_keys is not None:
             units = mask.key_positions[:, None, None] * heads + jnp.arange(heads)[:, None, None]
             weights = dropout(weights, self.rate, dropout_keys[:, None], self.name, units)
@@ -158,7 +200,7 @@ class SelfAttention(Module):
             y = pages.weighted_sum(weights, values)
         else:
             y = product("rhqk,rhkd->rhqd", weights, values, dtype)
-        return y.reshape(rows, heads, length, -1)
+        return (y + early if mask.prefix else y).reshape(rows, heads, length, -1)
 
     def _heads(self, x: jax.Array) -> jax.Array:
         return x.reshape(*x.shape[:2], -1, self.head_dim).swapaxes(1, 2)

@@ -8,15 +8,16 @@ import jax.numpy as jnp
 
 from kcode.data.batch import Example, Tokens
 from kcode.models.arithmetic import dropout, shard_rows
-from kcode.models.attention import AttentionMask, KVCache, SelfAttention
+from kcode.models.attention import AttentionMask, KVCache, Prefix, SelfAttention
 from kcode.models.generator import Generator, context_lengths, next_tokens
 from kcode.models.layers import FeedForward, Module
 from kcode.models.rotary import Rotation
 
 
 class DecoderState(NamedTuple):
-    positions: jax.Array  # [rows]: where the next id goes.
+    positions: jax.Array  # [rows]: where the next id goes in the KV cache.
     caches: list[KVCache]
+    prefixes: Sequence[Prefix] = ()  # Each layer's, during one call.
 
 
 class Block(Module):
@@ -54,6 +55,7 @@ class Decoder(Generator):
     """A decoder-only model. A subclass makes the `embedding`, the `blocks`, `norm` and `head`."""
 
     is_encoder_decoder = False
+    shares_prefixes = True
     blocks: list[Block]
     norm: Module
     embedding_dropout = 0.0
@@ -81,7 +83,8 @@ class Decoder(Generator):
         return DecoderState(jnp.zeros(rows, jnp.int32), caches)
 
     def prefill(self, state: DecoderState, context: Tokens) -> DecoderState:
-        _, kvs = self._run(context, AttentionMask.packed(context, context, causal=True))
+        mask = AttentionMask.packed(context, context, causal=True)
+        _, kvs = self._run(context, mask, prefixes=state.prefixes)
         return DecoderState(
             context_lengths(context, len(state.positions)),
             [old.with_packed(new, context) for old, new in zip(state.caches, kvs, strict=True)],
@@ -89,20 +92,29 @@ class Decoder(Generator):
 
     def step(self, state: DecoderState, ids: jax.Array) -> tuple[jax.Array, DecoderState]:
         mask = AttentionMask.cached(state.positions + 1, state.caches[0])
-        x, caches = self._run(next_tokens(ids, state.positions), mask, state.caches)
+        x, caches = self._run(next_tokens(ids, state.positions), mask, state.caches, state.prefixes)
         return self.logits(self.norm(x[:, 0])), DecoderState(state.positions + 1, caches)
+
+    def after(self, prefix: DecoderState, state: DecoderState) -> DecoderState:
+        return state._replace(prefixes=[Prefix(one, prefix.positions) for one in prefix.caches])
 
     def idling(self, state: DecoderState, idle: jax.Array) -> DecoderState:
         return state._replace(positions=jnp.where(idle, 0, state.positions))
 
     def _run(
-        self, tokens: Tokens, mask: AttentionMask, caches: list[KVCache] | None = None
+        self,
+        tokens: Tokens,
+        mask: AttentionMask,
+        caches: list[KVCache] | None = None,
+        prefixes: Sequence[Prefix] = (),
     ) -> tuple[jax.Array, list[KVCache]]:
-        x = self.embed(tokens)
+        positions = tokens.positions + prefixes[0].length if prefixes else tokens.positions
+        x = self.embed(tokens._replace(positions=positions))
         x = dropout(x, self.embedding_dropout, tokens.dropout_keys, self.embedding_name)
-        x, rotation, kvs = shard_rows(x), self.rotation(tokens.positions), []
+        x, rotation, kvs = shard_rows(x), self.rotation(positions), []
         for index, block in enumerate(self.blocks):
             cache = caches[index] if caches else None
+            mask = mask._replace(prefix=prefixes[index] if prefixes else None)
             x, kv = self.run_block(block, x, tokens, mask, rotation, cache)
             kvs.append(kv)
         return x, kvs

@@ -33,6 +33,7 @@ class Generator(keras.Model):
     transformers_class: ClassVar[str]
     tied_by_default: ClassVar[bool]
     embedding_name: ClassVar[str]
+    shares_prefixes: ClassVar[bool] = False  # Whether it has `after`.
     embedding: Embedding
     head: Embedding | None  # None where the output matrix is the embedding.
     max_positions: int | None = None  # How many ids a context and a target may have together.
@@ -76,6 +77,10 @@ class Generator(keras.Model):
 
     def step(self, state: State, ids: jax.Array) -> tuple[jax.Array, State]:
         """One decode step: feeds `ids: [rows]`, and returns the `[rows, vocab]` next logits."""
+        raise NotImplementedError
+
+    def after(self, prefix: State, state: State) -> State:
+        """For one `prefill` or `step`, makes every row go on from the one row of `prefix`."""
         raise NotImplementedError
 
     def idling(self, state: State, idle: jax.Array) -> State:

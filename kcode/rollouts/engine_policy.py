@@ -6,12 +6,13 @@ import logging
 from collections.abc import Sequence
 
 from kcode.console import progress_bar
-from kcode.decoding.engine import Engine, Request, key_of
+from kcode.decoding.engine import Engine, Output, Request, key_of
 from kcode.decoding.settings import DecodingSettings
 from kcode.environments.episode import Prompt, Task, Turn
 from kcode.errors import InputError
 from kcode.judging.protocols import listed
 from kcode.models.language_model import LanguageModel
+from kcode.rollouts.rollout import OnTurn
 
 logger = logging.getLogger(__name__)
 
@@ -90,7 +91,11 @@ class EnginePolicy:
         return self.budget is None or len(ids) <= self.budget.tokens
 
     def write(
-        self, tasks: Sequence[Task], prompts: Sequence[Prompt], keys: Sequence[int] | None = None
+        self,
+        tasks: Sequence[Task],
+        prompts: Sequence[Prompt],
+        keys: Sequence[int] | None = None,
+        on_turn: OnTurn = lambda *_: None,
     ) -> list[list[Turn]]:
         prompts, requests, long = list(prompts), [], dict[int, str]()
         keys = [key_of(task.id) for task in tasks] if keys is None else keys
@@ -103,12 +108,17 @@ class EnginePolicy:
                 "%d of %d prompts are over %s, and were shortened (%s).",
                 *(len(long), len(tasks), self.budget, listed(list(long.values()))),
             )
+
+        def turn(place: int, output: Output) -> Turn:
+            return Turn(prompts[place], requests[place].prompt, *output, place in long)
+
+        def hear(place: int, sample: int, output: Output) -> None:
+            advance()
+            on_turn(place, sample, turn(place, output))
+
         with progress_bar("writing", len(requests) * self.decoding.num_samples) as advance:
-            written = self.engine.generate(requests, advance)
-        return [
-            [Turn(prompts[place], request.prompt, *one, place in long) for one in written[place]]
-            for place, request in enumerate(requests)
-        ]
+            written = self.engine.generate(requests, hear)
+        return [[turn(place, one) for one in written[place]] for place in range(len(requests))]
 
     def _request(self, prompt: Prompt, ids: list[int], key: int) -> Request:
         return Request(

@@ -72,6 +72,28 @@ def test_greedy_with_refilled_rows(model, next_logits, paged, monkeypatch):
         assert text == model.tokenizer.decode(i for i in ids if i not in STOP_IDS)
 
 
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_a_shared_prefix_is_prefilled_once_and_changes_no_sample(kind, monkeypatch):
+    model, prefix = toys.toy_model(kind, STOP_IDS), PROMPTS[1][:1] * 7 + list(range(40, 66))
+    requests = [Request(prefix + p[:size], size) for size, p in enumerate(PROMPTS, 1)]
+    options = {"temperature": 0.3, "num_samples": 3, "repetition_penalty": 1.5}
+    engine = Engine(model, DecodingSettings(max_new_tokens=12, decode_batch_size=4, **options))
+    prefill, counts = engine.loop.prefill, []
+
+    def counted(weights, state, context, *rest):
+        counts[-1] += np.count_nonzero(context.segments)
+        return prefill(weights, state, context, *rest)
+
+    monkeypatch.setattr(engine.loop, "prefill", counted)
+    counts.append(0)
+    apart = engine.generate(requests)
+    monkeypatch.setattr("kcode.decoding.engine._WORK_IN_A_COMPILE", 0)
+    counts.append(0)
+    assert engine.generate(requests) == apart
+    whole = sum(len(request.prompt) - 1 for request in requests)
+    assert counts == [whole, whole - len(prefix) * (len(requests) - 1)]
+
+
 def test_banned_ids_and_a_forced_beginning(model, next_logits):
     start = [50, STOP_IDS[1], 51]
     banned = (*STOP_IDS, *slow_greedy(next_logits, PROMPTS[1], start)[3:])

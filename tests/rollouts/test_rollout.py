@@ -1,5 +1,7 @@
 """From tasks to judged episodes, with a policy that follows a script."""
 
+import threading
+
 import pytest
 
 from kcode.environments.episode import Turn
@@ -22,7 +24,7 @@ class Scripted:
     def __init__(self, **outputs):
         self._outputs = outputs
 
-    def write(self, tasks, prompts, keys=None):
+    def write(self, tasks, prompts, keys=None, on_turn=None):
         return [
             [Turn(prompt, [], [], text, "stop_id") for text in self._outputs[task.id]]
             for task, prompt in zip(tasks, prompts, strict=True)
@@ -48,6 +50,38 @@ def test_each_sample_is_an_episode_with_its_turn_its_code_and_each_tests_result(
     assert results == [(Verdict.PASSED, True), (Verdict.WRONG_ANSWER, False)]
     assert "assert f(2) == 4" in wrong.outcome.error
     assert [test.is_shown for test in script.outcome.tests] == [True, False]
+
+
+class Announcing(Scripted):
+    """It tells of its last sample first, waits for an event, and then tells of one more."""
+
+    def __init__(self, event, **outputs):
+        super().__init__(**outputs)
+        self._event = event
+
+    def write(self, tasks, prompts, keys=None, on_turn=None):
+        written = super().write(tasks, prompts)
+        on_turn(1, 0, written[1][0])
+        assert self._event.wait(300)
+        on_turn(0, 1, written[0][1])
+        return written
+
+
+def test_programs_are_judged_while_others_are_written_with_the_same_results(sandbox, monkeypatch):
+    outputs = {"function": ["x): return 2 * x", "x): return 2", "x"], "script": ["print(input())"]}
+    environment = Functions(sandbox, form=PromptFormat("{text}\n{test}\n{signature}"))
+    expected = rollout(Scripted(**outputs), environment, [FUNCTION, SCRIPT])
+    judge, began, seen = environment.judge, threading.Event(), []
+    monkeypatch.setattr(
+        environment, "judge", lambda some: began.set() or seen.extend(some) or judge(some)
+    )
+    episodes = rollout(Announcing(began, **outputs), environment, [FUNCTION, SCRIPT])
+    assert [(e.code, e.outcome) for e in episodes] == [(e.code, e.outcome) for e in expected]
+    assert (seen[0].task, len(seen)) == (SCRIPT, 4)
+
+    monkeypatch.setattr(environment, "judge", lambda some: began.set() or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        rollout(Announcing(began, **outputs), environment, [FUNCTION, SCRIPT])
 
 
 @pytest.mark.parametrize(("template", "is_shown"), [("{text}", False), ("{text} {tests}", True)])

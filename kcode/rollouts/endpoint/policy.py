@@ -1,10 +1,11 @@
 """An endpoint as a policy: one request for each sample, several at once, and none twice."""
 
+import collections
 import contextlib
 import dataclasses
 import logging
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.pool import ThreadPool
 from typing import Any
 
@@ -15,6 +16,7 @@ from kcode.errors import InputError, KcodeError
 from kcode.rollouts.endpoint.replies import Replies, digest
 from kcode.rollouts.endpoint.server import Reply, Server
 from kcode.rollouts.endpoint.settings import EndpointSettings
+from kcode.rollouts.rollout import OnTurn
 
 logger = logging.getLogger(__name__)
 
@@ -43,21 +45,32 @@ class EndpointPolicy:
     seed: int
 
     def write(
-        self, tasks: Sequence[Task], prompts: Sequence[Prompt], keys: Sequence[int] | None = None
+        self,
+        tasks: Sequence[Task],
+        prompts: Sequence[Prompt],
+        keys: Sequence[int] | None = None,
+        on_turn: OnTurn = lambda *_: None,
     ) -> list[list[Turn]]:
         prompts, requests = [_askable(prompt) for prompt in prompts], dict[str, _Request]()
         names: list[list[str]] = [[] for _ in tasks]
+        askers = collections.defaultdict[str, list[tuple[int, int]]](list)
         for place, (task, prompt) in enumerate(zip(tasks, prompts, strict=True)):
             for sample in range(self.decoding.num_samples):
                 draw = digest(self.seed, task.id if keys is None else int(keys[place]), sample)
                 name, body = self._request(prompt, draw)
                 requests.setdefault(name, _Request(task, body))
                 names[place].append(name)
+                askers[name].append((place, sample))
         kept = self.replies.kept
+
+        def hear(name: str) -> None:
+            for place, sample in askers[name]:
+                on_turn(place, sample, self._turn(prompts[place], kept[name]))
+
         if count := sum(name in kept for name in requests):
             told = "%d of %d replies are from %s. Delete that to ask for them again."
             logger.info(told, count, len(requests), self.replies.path)
-        self._ask({name: one for name, one in requests.items() if name not in kept}, count)
+        self._ask({name: one for name, one in requests.items() if name not in kept}, count, hear)
         _warn_of_missing_answers([kept[name] for name in requests])
         return [
             [self._turn(prompt, kept[name]) for name in own]
@@ -78,26 +91,29 @@ class EndpointPolicy:
             body |= {"stop": stops[:_MOST_STOPS]} if stops else {}
         return digest(self.server.address.url(""), body, draw if "seed" in body else ""), body
 
-    def _ask(self, requests: Mapping[str, _Request], done: int) -> None:
+    def _ask(
+        self, requests: Mapping[str, _Request], done: int, hear: Callable[[str], None]
+    ) -> None:
         """After a failure nothing more is sent, and the replies that are under way are kept."""
         stopping, failures = threading.Event(), list[tuple[Task, KcodeError]]()
 
-        def ask(name: str) -> bool:
+        def ask(name: str) -> str | None:
             try:
                 if not stopping.is_set():
                     self.replies.keep(name, self.server.complete(requests[name].body, stopping))
             except KcodeError as error:
                 failures.append((requests[name].task, error))
                 stopping.set()
-            return name in self.replies.kept
+            return name if name in self.replies.kept else None
 
         # Unlike an executor's, this pool's threads do not hold up the exit after Ctrl-C.
         pool = ThreadPool(min(self.server.concurrency, len(requests)) or 1)
         with pool, progress_bar("asking", total := done + len(requests), done) as advance:
             try:
-                for _ in filter(None, pool.imap_unordered(ask, requests)):
+                for name in filter(None, pool.imap_unordered(ask, requests)):
                     done += 1
                     advance()
+                    hear(name)
             finally:
                 stopping.set()
         for task, error in failures:
