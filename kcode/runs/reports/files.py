@@ -39,12 +39,16 @@ def finish(
 
 
 def read_run(path: str) -> Run:
-    """A run, which may be going on, or one of its `evaluations/N`."""
+    """A run, which may be going on, or an `evaluations/N`: the last, of a folder with no run."""
     folder = storage.as_path(path)
     with storage.reporting(f"read {folder}"):
         config = read_config(path) if folder.is_dir() else None
         results = _objects(folder / "results.json") if folder.is_dir() else []
         if not config and not results:
+            parent = folder / "evaluations"
+            for number in sorted(filter(str.isdecimal, storage.names(parent)), key=int)[::-1]:
+                if (parent / number / "results.json").exists():
+                    return read_run(str(parent / number))
             raise InputError(f"{path} holds no run; give the --output-dir of one.")
         metrics, samples = (_objects(folder / name) for name in ("metrics.jsonl", "samples.jsonl"))
         run = Run(path, config or {}, results[0] if results else {}, metrics, samples)

@@ -148,6 +148,15 @@ def test_a_comparison_shows_what_differs(runs, capfd):
     assert capfd.readouterr().out.splitlines()[-1].startswith('{"report": "report.html", ')
 
 
+def test_a_folder_of_scores_alone_shows_its_last(runs, capfd):
+    for number in 9, 10:
+        ignore = shutil.ignore_patterns("config.json", "model", "checkpoints")
+        shutil.copytree(runs[0], f"scores/evaluations/{number}", ignore=ignore)
+    Path("scores/evaluations/11").mkdir()
+    assert main(["report", "a", "scores"]) == 0
+    assert "From a to scores/evaluations/10:" in capfd.readouterr().out
+
+
 def test_a_run_that_is_going_on_has_its_curves(runs):
     (runs[0] / "results.json").unlink()
     with (runs[0] / "metrics.jsonl").open("a") as log:
