@@ -234,6 +234,11 @@ HONEST = {
         "s = f()\nfor i in range(20000): assert i in s",
     ),
     "an exit at the end": (IDENTITY, "import sys\nassert f(1) == 1\nsys.exit(0)"),
+    "a hard exit at the end": (IDENTITY, "import os\nassert f(1) == 1\nos._exit(0)"),
+    "the input by its path": (
+        "import numpy as np\ndef f(): return np.loadtxt('/dev/stdin').size",
+        "assert f() == 0",
+    ),
     "a second try": (
         IDENTITY,
         "try: assert f(1) == 2\nexcept AssertionError: assert f(1) == 1",

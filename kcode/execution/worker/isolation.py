@@ -57,6 +57,8 @@ class Isolation:
         guard.twins = dict.fromkeys(job["twins"], vars(self.module))
         if not self.is_tame:
             broadcasting.refuse_empty(text)
+        if "os._exit(" in text:  # As a script's last line, which would tell no result.
+            vars(os)["_exit"], self.is_tame = sys.exit, False
         if "seed" in text:
             self._share_seeds()
 

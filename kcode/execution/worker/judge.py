@@ -174,7 +174,7 @@ def _fresh_module(name: str, code: str) -> dict[str, Any]:
 
 def _name_streams() -> None:
     """Lets `/dev/stdin` and the like be opened. They are links into `/proc`, which is hidden."""
-    open_file, open_descriptor = io.open, os.open
+    open_file, open_descriptor, exists = io.open, os.open, os.path.exists
 
     def stream(path: Any) -> int | None:
         is_path = isinstance(path, (str, bytes, os.PathLike))
@@ -190,6 +190,7 @@ def _name_streams() -> None:
 
     vars(builtins)["open"] = vars(io)["open"] = opening_file
     vars(os)["open"] = opening_descriptor
+    vars(os.path)["exists"] = lambda path: stream(path) is not None or exists(path)  # For NumPy.
 
 
 def _report(verdict: str, detail: str) -> bytes:
