@@ -1,6 +1,7 @@
 """Runs the commands and Python examples of the README and the manual, in a reader's order."""
 
 import dataclasses
+import gzip
 import json
 import re
 import shlex
@@ -67,9 +68,15 @@ def test_the_readme_leads_to_every_page_and_every_link_leads_somewhere():
 
 
 def copy_samples(real_data):
-    """Some of each split of MBPP and of AVATAR-TC, and the published outputs for those."""
+    """Some of each split of MBPP and of AVATAR-TC, the outputs for those, and of the plus sets."""
     tasks = (real_data / "mbpp/mbpp.jsonl").read_bytes().splitlines(keepends=True)
     Path("mbpp.jsonl").write_bytes(b"".join(tasks[:20] + tasks[20::20]))
+    for name in "MbppPlus", "HumanEvalPlus":
+        with gzip.open(real_data / f"evalplus/{name}.jsonl.gz") as file:
+            line = file.readline()
+        Path(f"{name}.jsonl.gz").write_bytes(gzip.compress(line))
+        sample = {"task_id": json.loads(line)["task_id"], "solution": "pass"}
+        Path(f"{name}-samples.jsonl").write_text(json.dumps(sample))
     Path("avatar-tc").mkdir()
     for path in real_data.glob("avatar-tc/**/*.*"):
         lines = path.read_bytes().splitlines(keepends=True)
