@@ -27,7 +27,7 @@ def read(fields, **flags):
 def test_fields_by_their_usual_names_or_by_flag(names, flags):
     task = read(dict(zip(names, [TEXT, CODE, [TEST], SETUP], strict=True)), **flags)
     assert task == ProgramTask("", TEXT, CODE, SETUP, (TEST,), (), "here", names=("f",))
-    assert task.program("x") == Program("x", SETUP, (TEST,), names=("f",))
+    assert task.program("x") == Program("x", SETUP, (TEST,), names=("f",), reference=CODE)
 
 
 def test_a_flag_wins_over_a_usual_name():
