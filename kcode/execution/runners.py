@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterable, Sequence
 
+from kcode.execution.allowances import OnResult
 from kcode.execution.braced.cpp import Cpp
 from kcode.execution.braced.java import Java
 from kcode.execution.braced.javascript import JavaScript
@@ -14,7 +15,6 @@ from kcode.execution.settings import SandboxSettings
 
 RUNNERS: dict[str, type[Runner]] = {"java": Java, "javascript": JavaScript, "cpp": Cpp}
 
-OnResult = Callable[[int, Outcome], None]
 Judge = Callable[[Sequence[Program], OnResult | None], list[Outcome]]
 
 

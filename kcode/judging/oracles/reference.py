@@ -7,7 +7,6 @@ import json
 import reprlib
 import sys
 from collections.abc import Callable, Iterator
-from numbers import Complex
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run some milliseconds.
 if TYPE_CHECKING:
@@ -81,6 +80,6 @@ def _is_close(answer: Any, value: Any, atol: float) -> bool:
     if isinstance(value, (list, tuple)):
         is_alike = isinstance(answer, (list, tuple)) and len(answer := [*answer]) == len(value)
         return is_alike and all(map(_is_close, answer, value, [atol] * len(value)))
-    if not (isinstance(value, Complex) and isinstance(answer, Complex)):
+    if not all(isinstance(each, (int, float, complex)) for each in (answer, value)):
         return False
     return bool(answer == value or abs(answer - value) <= atol + 1e-7 * abs(value) < float("inf"))
