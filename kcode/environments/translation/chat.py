@@ -1,6 +1,9 @@
 """Translation by an instruction model, which reads and writes ordinary source."""
 
+import bisect
 import dataclasses
+import re
+from collections.abc import Callable
 
 from kcode.environments.episode import Prompt, Turn
 from kcode.environments.translation.environment import Build, Episodes, Translation
@@ -36,13 +39,21 @@ class ChatTranslation(Translation):
         language = self.direction.source
         source = task.written if isinstance(task, SourceFile) else formatted(task.source, language)
         message = _MESSAGE.format(*(name.capitalize() for name in self.direction))
-        return Prompt(message + fenced(source, language), chat=True)
+
+        def asked(length: int) -> str:
+            return message + fenced(source[:length], language)
+
+        def shorten(fits: Callable[[str], bool]) -> str:
+            lengths = range(1, len(source) + 1)
+            return asked(bisect.bisect(lengths, False, key=lambda n: not fits(asked(n))))
+
+        return Prompt(asked(len(source)), chat=True, shorten=shorten)
 
     def extract(self, task: Problem, turn: Turn) -> Completion:
         """A reply that is only talk gives an empty program."""
-        target = self.direction.target
-        source = extract_code(turn.text, turn.ended, language=target, is_script=True)
-        if source == turn.text and not _is_program(source, target):
+        target, reply = self.direction.target, turn.prompt.opening + turn.text
+        source = extract_code(reply, turn.ended, language=target, is_script=True)
+        if source == reply and not _is_program(source, target):
             return _Translated("", source.ended)
         try:
             code = _Translated(to_one_line(source, target), source.ended)
@@ -63,6 +74,18 @@ class ChatTranslation(Translation):
         if isinstance(code, _Translated):
             return Completion(code.source, code.ended)
         return super().as_source(code)
+
+
+class OpenedChatTranslation(ChatTranslation):
+    """For a local model, whose reply can be begun inside the code block and ended with it."""
+
+    def prompt(self, task: Problem) -> Prompt:
+        opening = f"```{self.direction.target}\n"
+        return dataclasses.replace(super().prompt(task), opening=opening, stop_rule=_closing_fence)
+
+
+def _closing_fence(text: str) -> int | None:
+    return found.start() if (found := re.search("^ {,3}```", text, re.MULTILINE)) else None
 
 
 def _is_program(text: str, language: str) -> bool:

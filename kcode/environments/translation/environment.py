@@ -11,11 +11,12 @@ from typing import Any, NamedTuple, cast
 from kcode.console import progress_bar
 from kcode.environments.cache import Cache
 from kcode.environments.environment import Environment, Reward
-from kcode.environments.episode import Episode, Prompt, Turn
+from kcode.environments.episode import Behaviour, Episode, Prompt, Turn
 from kcode.environments.translation import rewards, summary
 from kcode.environments.translation.equivalence import observed_checks
 from kcode.environments.translation.forms import compile_unit, formatted, to_source
 from kcode.environments.translation.problem import Check, Direction, Problem
+from kcode.environments.translation.variants import changed, observed_variants
 from kcode.execution.program import CaseResult, Compilation, Outcome, Run, Script, Verdict
 from kcode.execution.toolchains import Toolchains
 from kcode.judging.extraction import Completion
@@ -38,6 +39,35 @@ class Build(NamedTuple):
     source: str = ""
     length: int = 0
     error: int | None = 0  # None if it compiles, and 0 if the failure has no place.
+
+
+class Comparison(NamedTuple):
+    """How a translation behaves beside its source.
+
+    Attributes:
+        agreement: the share of inputs on which it prints the same. None if the source gives none.
+        followed: for each variant of a source with one answer, whether it still prints the same.
+    """
+
+    compilation: Compilation
+    agreement: float | None = None
+    followed: tuple[bool, ...] = ()
+
+    @property
+    def equivalent(self) -> bool | None:
+        """A translation may restate a literal, so only one that follows none is a constant."""
+        if self.agreement is None:
+            return None
+        return self.agreement == 1 and (any(self.followed) or not self.followed)
+
+    @property
+    def standing(self) -> float:
+        """1 if it passes every check that could be made."""
+        if not self.compilation.ok or self.agreement is None:
+            return float(self.compilation.ok)
+        if self.equivalent is False and self.followed:
+            return 0.25  # A constant is no better than a wrong answer.
+        return 0.25 + 0.5 * self.agreement + 0.25 * self.agreement * (_mean(self.followed) or 1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,6 +96,7 @@ class Translation(Environment[Problem]):
         self._builds, self._runs = Cache(self._build), Cache(self._run_once)
         # The inputs that `equivalent` compares on, with what each source prints for them.
         self.observed = Cache(functools.partial(observed_checks, toolchains, direction.source))
+        self._variants = Cache(functools.partial(observed_variants, toolchains, direction.source))
 
     def prompt(self, task: Problem) -> Prompt:
         return Prompt(task.source + self._end, stops=tuple(self._end))
@@ -93,6 +124,24 @@ class Translation(Environment[Problem]):
         """
         tests = self.observed([one.task for one in episodes])
         return [_agreement(*each) for each in zip(self.runs(episodes, tests), tests, strict=True)]
+
+    def compared(self, episodes: Episodes) -> list[Comparison]:
+        """Runs each output beside its source, if the toolchains have that language."""
+        compilations = [build.compilation for build in self.builds(episodes)]
+        if self.direction.source not in self._toolchains.languages:
+            return list(map(Comparison, compilations))
+        return [
+            Comparison(compilation, share, self._followed(one) if share == 1 else ())
+            for one, compilation, share in zip(
+                episodes, compilations, self.equivalent(episodes), strict=True
+            )
+        ]
+
+    def behaviours(self, episodes: Episodes, sees_all: bool = False) -> list[Behaviour]:
+        """The source is run on its tests' inputs, so those must not be hidden."""
+        if not sees_all:
+            return super().behaviours(episodes)
+        return [Behaviour(one.standing) for one in self.compared(episodes)]
 
     def runs(self, episodes: Episodes, tests: Sequence[Sequence[Check]]) -> list[list[Run]]:
         """Runs each output that compiles on each of its `tests`, up to the first timeout."""
@@ -165,6 +214,16 @@ class Translation(Environment[Problem]):
 
     def as_source(self, code: Completion) -> Completion:
         return Completion(formatted(code, self.direction.target), code.ended)
+
+    def _followed(self, episode: Episode[Problem]) -> tuple[bool, ...]:
+        [checks] = self.observed([episode.task])
+        if len({check.accepted for check in checks}) > 1:
+            return ()  # No constant agrees on those inputs.
+        [variants] = self._variants([(episode.task.source, checks[0])])
+        builds = self._builds([changed(episode.code, old, new) for old, new, _ in variants])
+        tests = [[variant.check] for variant in variants]
+        runs = self._run(builds, tests, lambda run, check: True)
+        return tuple(_agreement(*each) == 1 for each in zip(runs, tests, strict=True))
 
     def _build(self, lines: list[str]) -> list[Build]:
         units = [compile_unit(line, self.direction.target) for line in lines]

@@ -20,7 +20,8 @@ def evaluate(call: Call) -> Result:
         data = load_pairs(settings.data)
         provenance = Provenance.of_model(host.local_model, examples_of(data))
         held = provenance.held_out(scoring.split, data.split(scoring.split), scoring.limit)
-        policy, environment = translator(host, source, toolchains, direction, scoring.match)
+        policy, kind = translator(host, source, direction)
+        environment = kind(toolchains, direction, scoring.match)
         notes = host.notes() | direction.named() | provenance.notes(held)
         scored = benchmark.Benchmark(
             environment, data.name, scoring.split, held.examples, notes.copy

@@ -1,12 +1,12 @@
 """What `evaluate` and `run` share: finding their model, be it local or served, and asking it."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from kcode.environments.translation.chat import ChatTranslation
+from kcode.environments.translation.chat import ChatTranslation, OpenedChatTranslation
 from kcode.environments.translation.environment import Translation
 from kcode.environments.translation.problem import Direction
-from kcode.execution.toolchains import Toolchains
 from kcode.models.sources import Source, locate
 from kcode.tasks.translate.compat import baseline_folder
 from kcode.tasks.translate.data_settings import DataSettings
@@ -49,20 +49,20 @@ def find_model(given: Mapping[str, Any]) -> tuple[dict[str, Any], Source | None]
 
 
 def translator(
-    host: Host[Any],
-    source: Source | None,
-    toolchains: Toolchains,
-    direction: Direction,
-    match: str = "strict",
-    shortens: bool = True,
-) -> tuple["EnginePolicy | EndpointPolicy", Translation]:
-    """The policy, and the environment that asks it in the way that it knows."""
+    host: Host[Any], source: Source | None, direction: Direction, shortens: bool = True
+) -> tuple["EnginePolicy | EndpointPolicy", Callable[..., Translation]]:
+    """The policy, and the kind of environment that asks it in the way that it knows.
+
+    An instruction model reads ordinary source, unless it was trained on the one-line form.
+    """
     if host.endpoint:
-        return host.endpoint, ChatTranslation(toolchains, direction, match)
+        return host.endpoint, ChatTranslation
     from kcode.models.language_model import load_model  # These two import JAX.
-    from kcode.tasks.translate.translator import policy_of, translation
+    from kcode.tasks.translate.translator import policy_of, trained_direction, translation
 
     assert source is not None
     model = load_model(source, host.settings.model, seed=host.settings.common.seed)
-    environment = translation(model, toolchains, direction, match)
-    return policy_of(model, direction, host.settings, shortens=shortens), environment
+    policy = policy_of(model, direction, host.settings, shortens=shortens)
+    if model.follows_instructions and not trained_direction(source):
+        return policy, OpenedChatTranslation
+    return policy, functools.partial(translation, model)

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from kcode.config.command import Call, Result
 from kcode.data.text_files import read_text
-from kcode.environments.translation.chat import SourceFile
+from kcode.environments.episode import Turn
+from kcode.environments.translation.chat import OpenedChatTranslation, SourceFile
+from kcode.environments.translation.environment import Comparison
 from kcode.environments.translation.forms import to_one_line
 from kcode.environments.translation.problem import Check
 from kcode.errors import InputError, KcodeError
 from kcode.execution.toolchains import Toolchains
-from kcode.rollouts.selection import candidates
+from kcode.rollouts import selection
 from kcode.tasks.translate.checks import with_source_language
 from kcode.tasks.translate.data_settings import DataSettings
 from kcode.tasks.translate.inference import find_model, translator
@@ -19,6 +21,8 @@ from kcode.tasks.translate.settings import RunSettings
 from kcode.training.hosting import hosting
 
 logger = logging.getLogger(__name__)
+
+_CHAT_SAMPLES = 8
 
 
 def run(call: Call) -> Result:
@@ -37,45 +41,56 @@ def run(call: Call) -> Result:
         raise InputError(f"{path} holds no code; give a program to translate.")
     problem = SourceFile(path.name, line, "", tuple(Check(stdin, ()) for stdin in inputs), text)
 
-    count = settings.program.samples
-    compares = "samples" in given or bool(inputs)
-    languages = direction if compares else [direction.target]
-    with hosting(settings) as host, Toolchains(settings.sandbox, languages) as toolchains:
-        policy, environment = translator(host, source, toolchains, direction, shortens=False)
-        episodes = candidates(policy, environment, problem, count)
-        built = [build.compilation for build in environment.builds(episodes)]
-        agreements = environment.equivalent(episodes) if compares else [None]
-        tried = [check.stdin for check in environment.observed([problem])[0]] if compares else []
+    with hosting(settings) as host:
+        policy, kind = translator(host, source, direction, shortens=False)
+        count = settings.program.samples or (_CHAT_SAMPLES if kind is OpenedChatTranslation else 0)
+        compares = bool(count or inputs)
+        languages = direction if compares else [direction.target]
+        with Toolchains(settings.sandbox, languages) as toolchains:
+            environment = kind(toolchains, direction)
+            episodes = selection.candidates(policy, environment, problem, count)
+            if not (written := [one for one in episodes if one.code.strip()]):
+                raise _nothing_written(path, episodes[0].turns[-1])
+            best = written[selection.selected(environment.behaviours(written, sees_all=True))]
+            [comparison] = environment.compared([best])
+            tried = [one.stdin for one in environment.observed([problem])[0]] if compares else []
 
-    if not (written := [index for index in range(count) if episodes[index].code.strip()]):
-        turn = episodes[0].turns[-1]
-        said = textwrap.shorten(turn.text, 200, placeholder=" ...")
-        cause = f'It said: "{said}"' if said else "Its output is empty."
-        way_out = "" if turn.ended else " Raise --max-new-tokens."
-        raise KcodeError(f"The model wrote no translation of {path}. {cause}{way_out}")
-    best = max(written, key=lambda index: (agreements[index] or 0, built[index].ok))
-    compiles, agreement = built[best].ok, agreements[best]
-    chosen = f"Candidate {best + 1} of {count}" if count > 1 else "The translation"
     for name, stdin in zip(given.get("input", ()), inputs, strict=True):
         if tried and stdin not in tried:
             logger.warning("The source fails on %s, so that input was not compared.", name)
-    if not compiles:
-        logger.warning("%s does not compile: %s.", chosen, built[best].message.rstrip("."))
-    elif not compares:
-        logger.info("%s compiles. It was not run; --samples N compares it with the source.", chosen)
-    elif agreement is None:
-        logger.warning(
-            "%s compiles, and was not compared: the source fails, prints nothing or varies. If it "
-            "reads standard input, give some with --input FILE.",
-            chosen,
-        )
-    elif agreement < 1:
-        share = f"{1 - agreement:.0%}"
-        logger.warning("%s compiles, but differs from the source on %s of inputs.", chosen, share)
-    else:
-        told = "%s compiles, and prints what the source does on every input compared (%d)."
-        logger.info(told, chosen, len(tried))
-    code = str(environment.as_source(episodes[best].code))
-    equivalent = None if agreement is None else agreement == 1
-    results = {"code": code, "compiles": compiles, "equivalent": equivalent, "candidates": count}
+    chosen = f"Candidate {episodes.index(best) + 1} of {len(episodes)}"
+    level, checks = _checks(comparison, len(tried) if compares else None)
+    logger.log(level, "%s %s", chosen if episodes[1:] else "The translation", checks)
+    code = str(environment.as_source(best.code))
+    results: dict[str, object] = {"code": code, "compiles": comparison.compilation.ok}
+    results |= {"equivalent": comparison.equivalent, "candidates": len(episodes)}
     return Result(results | host.endpoint_notes(), code.rstrip("\n"))
+
+
+def _nothing_written(path: Path, turn: Turn) -> KcodeError:
+    said = textwrap.shorten(turn.text, 200, placeholder=" ...")
+    cause = f'It said: "{said}"' if said else "Its output is empty."
+    way_out = "" if turn.ended else " Raise --max-new-tokens."
+    return KcodeError(f"The model wrote no translation of {path}. {cause}{way_out}")
+
+
+def _checks(comparison: Comparison, inputs: int | None) -> tuple[int, str]:
+    """A log level, and which checks a translation passed. `inputs` is None if it was not run."""
+    compilation, agreement, followed = comparison
+    if not compilation.ok:
+        return logging.WARNING, f"does not compile: {compilation.message.rstrip('.')}."
+    if inputs is None:
+        return logging.INFO, "compiles. It was not run; --samples N compares it with the source."
+    if agreement is None:
+        return logging.WARNING, (
+            "compiles, and was not compared: the source fails, prints nothing or varies. If it "
+            "reads standard input, give some with --input FILE."
+        )
+    if agreement < 1:
+        share = f"{1 - agreement:.0%}"
+        return logging.WARNING, f"compiles, but differs from the source on {share} of inputs."
+    told = f"compiles, and prints what the source does on every input compared ({inputs})."
+    if followed:
+        told += f" With a literal changed in both, they agree {sum(followed)} of {len(followed)}"
+        told += " times." if any(followed) else " times, so it is wrong or a constant."
+    return logging.INFO if all(followed) else logging.WARNING, told

@@ -131,9 +131,10 @@ class ProgramSettings(Settings):
         None, "Its language. Default: by its name, else the model's.", choices=LANGUAGES
     )
     dest_lang: str | None = setting(None, "The other language.", choices=LANGUAGES)
-    samples: int = setting(
-        1,
-        "Writes so many candidates, runs them and the file in the sandbox, and prints the best.",
+    samples: int | None = setting(
+        None,
+        "Writes up to so many candidates, runs them and the file in the sandbox, and prints the "
+        "best. Default: 8 from a local instruction model, and else one that is only compiled.",
         at_least=1,
         at_most=1000,
     )

@@ -51,6 +51,35 @@ def test_variations_catch_a_translation_that_knows_only_the_given_answer(toolcha
 
 
 @pytest.mark.parametrize(
+    ("source", "honest", "constant"),
+    [
+        ("n = 12\nprint(n * n)", "print(pow(12, 2))", "n = 12\nprint(144)"),
+        ("def f(s): print(len(s))\nf('len')", 'print(len("len"))', "print(3)"),
+        ("print(sum([4, 9, 25]), 'a 9')", "print(4 + 9 + 25, 'a 9')", "print('38 a 9')"),
+    ],
+)
+def test_a_constant_does_not_behave_like_a_source_without_input(
+    toolchains, source, honest, constant
+):
+    judge = Translation(toolchains, Direction("python", "python"))
+    some = episodes(outputs("if", "print(0)", constant, honest), [problem(source)] * 4)
+    compared = judge.compared(some)
+    assert [one.agreement for one in compared] == [0, 0, 1, 1]
+    assert [one.equivalent for one in compared] == [False, False, False, True]
+    assert [one.standing for one in judge.behaviours(some, sees_all=True)] == [0, 0.25, 0.25, 1]
+
+
+def test_restating_a_literal_is_no_fault_but_ranks_lower(toolchains):
+    judge = Translation(toolchains, Direction("python", "python"))
+    source = problem("a = 7\nb = 30\nprint(a * b)")
+    [restated] = judge.compared(episodes(outputs("print(7 * 3 * 10)"), [source]))
+    assert (restated.equivalent, restated.followed) == (True, (False, True, False, True))
+    assert restated.standing < 1
+    [plain] = judge.compared(episodes(outputs("print('Hi')"), [problem("print('Hi')")]))
+    assert (plain.equivalent, plain.followed, plain.standing) == (True, (), 1)
+
+
+@pytest.mark.parametrize(
     "source",
     [
         "import random; print(random.random())",
