@@ -17,9 +17,11 @@ from markdown_it import MarkdownIt
 
 from kcode.cli import main
 from kcode.config.command import Verb
+from kcode.data.tally import tally_records
 from kcode.models.language_model import load_model
 from kcode.models.settings import ModelSettings
 from kcode.models.sources import SCRATCH, locate
+from kcode.tasks.mbpp import sources
 from tests import embedders
 from tests.rollouts.endpoint.stand_in import StandIn
 from tests.stored.test_formats import STORED
@@ -94,6 +96,7 @@ def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
     for name, sizes in SMALL_SCRATCH.items():
         monkeypatch.setitem(SCRATCH, name, SCRATCH[name] | sizes)
     copy_samples(real_data)
+    monkeypatch.setitem(sources._BUNDLED, "tally", lambda: tally_records()[::20])
     texts = Path("avatar-tc/valid.java-python.java").read_text().splitlines()
     load_model(locate("scratch-t5"), ModelSettings(), texts).save(Path("google-t5/t5-small"))
     embedders.save_encoder(transformers, torch, Path("sentence-transformers/all-MiniLM-L6-v2"))

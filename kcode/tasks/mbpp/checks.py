@@ -2,10 +2,12 @@
 
 import dataclasses
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from kcode.config.settings import flag
 from kcode.data.splits import chosen_split
+from kcode.data.text_files import read_text
 from kcode.environments.programs import braced
 from kcode.environments.programs.environment import REWARDS
 from kcode.environments.programs.prompts import choose_format
@@ -56,6 +58,8 @@ def refuse_supervised_flags(given: Mapping[str, Any], rl: str | None) -> None:
 
 def task_of(settings: TaskSettings) -> ProgramTask:
     task = ProgramTask("", str(settings.task), where="the command line", language=settings.language)
+    if settings.prelude is not None:
+        task = dataclasses.replace(task, prelude=_prelude(settings.prelude, task.language))
     try:
         if task.language != "python":
             return tested(task, list(settings.test)) if settings.test else task
@@ -65,6 +69,17 @@ def task_of(settings: TaskSettings) -> ProgramTask:
     if fault := idle_statement(tests):
         raise InputError(f"--test: {fault}")
     return dataclasses.replace(task, tests=tests)
+
+
+def _prelude(path: str, language: str) -> str:
+    if language != "python":
+        raise InputError(f"--prelude is for Python, and --language is {language}; drop one.")
+    source = read_text(Path(path).expanduser())
+    try:
+        parse(source, path)
+    except ValueError as error:
+        raise InputError(f"--prelude: {error}") from None
+    return source
 
 
 def signature_of(text: str | None, language: str = "python") -> str:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kcode.config.command import Call, Result
+from kcode.data.tally import LIBRARY
 from kcode.environments.episode import Episode
 from kcode.environments.programs import prompts
 from kcode.environments.programs.functions import Functions
@@ -69,7 +70,10 @@ def evaluate(call: Call) -> Result:
 
 def generate(call: Call) -> Result:
     """Writes a program for one task. With tests, it selects one from several."""
-    settings = GenerateSettings.from_flat(_values(call))
+    values = _values(call)
+    if values.get("data", "").lower() == "tally" and values.get("language", "python") == "python":
+        values.setdefault("prelude", str(LIBRARY))
+    settings = GenerateSettings.from_flat(values)
     task = task_of(settings.task)
     signature = signature_of(settings.task.signature, task.language)
     fields = prompts.fields_of(task)

@@ -29,6 +29,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "quick": {
         "model": "HuggingFaceTB/SmolLM2-135M",
+        "data": "tally",
         "batch_size": 8,
         "max_steps": 32,
         "eval_steps": 32,
@@ -39,7 +40,15 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "original": {"model": "Salesforce/codet5-base", "data": "mbpp", "epochs": 40, "seed": 2022},
 }
-
+# What `quick` changes for supervised training on its own data, whose programs are short and new.
+ON_TALLY = {
+    "max_steps": 40,
+    "eval_steps": 40,
+    "validation_limit": 16,
+    "limit": 100,
+    "max_new_tokens": 96,
+}
+RATE_ON_TALLY = 2e-3  # Of adapters on that preset's model.
 
 # What PPO and GRPO change in a preset, since one of their steps is many times the work.
 RL_PRESETS: dict[str, dict[str, Any]] = {
@@ -112,6 +121,12 @@ class TargetSettings(Settings):
     max_target_tokens: int = setting(512, "A longer solution is left out.", at_least=2)
 
 
+class ValidationSettings(Settings):
+    """Validation."""
+
+    validation_limit: int | None = setting(None, "Only the first so many tasks.", at_least=1)
+
+
 class ScoringSettings(Settings):
     """What is scored."""
 
@@ -155,6 +170,7 @@ class EvaluateSettings(_Scoring):
 class TrainSettings(_Scoring):
     targets: TargetSettings = group()
     training: TrainingSettings = group()
+    validation: ValidationSettings = group()
     optimizer: OptimizerSettings = group()
     lora: LoraSettings = group()
     rl: RlSettings = group()
@@ -172,6 +188,9 @@ class TaskSettings(Settings):
         separator=None,
     )
     signature: str | None = setting(None, "How the function begins, such as 'def add(a, b):'.")
+    prelude: str | None = setting(
+        None, "A Python file that runs before the program. Default: tally's, for a run on that."
+    )
     language: str = setting("python", "What to write it in.", choices=tuple(LANGUAGES))
 
     def __post_init__(self) -> None:

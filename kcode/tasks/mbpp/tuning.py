@@ -19,7 +19,9 @@ from kcode.rollouts.endpoint.settings import CHAT_TOKENS
 from kcode.tasks.mbpp.checks import refuse_supervised_flags
 from kcode.tasks.mbpp.data import TaskSet
 from kcode.tasks.mbpp.settings import (
+    ON_TALLY,
     PRESETS,
+    RATE_ON_TALLY,
     RL_PRESETS,
     ROUND_PRESETS,
     TrainSettings,
@@ -43,12 +45,23 @@ def resolve(flags: Flags) -> Resolved:
         changes = ROUND_PRESETS if rl in IN_ROUNDS else RL_PRESETS
         presets = {name: preset | changes[name] | own for name, preset in PRESETS.items()}
         flags = dataclasses.replace(flags, presets=presets)
+    elif _is_supervised_on_tally(flags):
+        flags = dataclasses.replace(flags, presets=PRESETS | {"quick": PRESETS["quick"] | ON_TALLY})
     values = algorithm_values(flags.values())
     refuse_supervised_flags(flags.given, values.get("rl"))
     check_teacher_flags(flags.given, values.get("rl"), values.get("teacher"))
     source = flags.source(values)
     suited = suited_values(not source.folder, is_encoder_decoder(source), values.get("lora_rank"))
+    is_usual = values["model"] == PRESETS["quick"]["model"] and suited["lora_rank"]
+    if is_usual and _is_supervised_on_tally(flags):
+        suited["learning_rate"] = RATE_ON_TALLY
     return Resolved(flags.checked(suited | values | absolute_paths(values, NAMES)), source)
+
+
+def _is_supervised_on_tally(flags: Flags) -> bool:
+    chosen = {**flags.stored, **flags.given}
+    is_quick = chosen.get("preset", "quick" if flags.backend == "cpu" else "") == "quick"
+    return is_quick and not chosen.get("rl") and chosen.get("data", "tally").lower() == "tally"
 
 
 def solutions(
@@ -105,6 +118,7 @@ def usable(
     job: Job[TrainSettings], data: TaskSet, tasks: Splits[ProgramTask]
 ) -> tuple[Splits[ProgramTask], Vetted]:
     """Each split less the tasks that cannot be used. A run that began with those keeps them."""
+    tasks = tasks._replace(validation=tasks.validation[: job.settings.validation.validation_limit])
     vetted = data.vet([*tasks.train, *tasks.validation, *tasks.scored], job.sandbox)
     tasks = tasks._replace(scored=vetted.kept(tasks.scored))
     if not job.earlier or "vetting" in job.earlier["inputs"]:
