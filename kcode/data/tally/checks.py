@@ -22,7 +22,7 @@ class Check(NamedTuple):
 
 def draw_checks(dice: Dice, chain: Sequence[Call]) -> list[Check]:
     """The first is short, for the prompt. There are none if a step makes no difference."""
-    shown = (_draw_check(dice, chain, 5) for _ in range(_TRIES))
+    shown = (_draw_check(dice, chain, 4) for _ in range(_TRIES))
     checks = list(itertools.islice((one for one in shown if one.answer), 1))
     drawn = (_draw_check(dice, chain, dice.pick(range(7, 12))) for _ in range(_TRIES))
     further = (c for c in drawn if c.answer and all(c.answer != one.answer for one in checks))
@@ -72,7 +72,7 @@ def _near_misses(chain: Sequence[Call]) -> Iterator[list[Call]]:
 def _draw_check(dice: Dice, chain: Sequence[Call], length: int) -> Check:
     values: list[int] = []
     for _ in range(length):
-        values.append(values[-1] if values and dice.chance(0.15) else dice.pick(range(-4, 10)))
+        values.append(values[-1] if values and dice.chance(0.15) else dice.pick(range(-2, 10)))
     arguments = {
         name: dice.pick(phrases.ARGUMENTS[phrases.STEPS[method].argument][0])
         for method, name in chain

@@ -22,13 +22,13 @@ def describe(dice: Dice, steps: Sequence[Call], ending: str, subject: str) -> st
         own = phrases.STEPS[step.method]
         if isinstance(n := step.argument, int):
             own = phrases.IDIOMS.get((step.method, n), own)
-            n = phrases.NUMBERS[n] if dice.chance(0.25) else n
+            n = phrases.NUMBERS[n] if dice.chance(0.1) else n
         options = own.results if as_result else own.commands
         return dice.pick(options.split("|")).format(n=n, **words)
 
     of_result, of_rest = (dice.pick(each.split("|")) for each in phrases.ENDINGS[ending])
     returns = dice.pick(phrases.RETURNS)
-    if dice.chance(0.35):
+    if dice.chance(0.15):
         *steps, last = steps
         wanted = of_result.format(of=say(last, as_result=True))
     else:
@@ -37,14 +37,9 @@ def describe(dice: Dice, steps: Sequence[Call], ending: str, subject: str) -> st
         return f"{returns.capitalize()} {wanted}."
 
     commands = [say(step) for step in steps]
-    if dice.chance(0.25):
-        commands[0] = f"{dice.pick(('start from', 'take', 'collect'))} {say(steps[0], True)}"
-    text = commands[0]
-    if len(commands) > 1:
-        joins = phrases.JOINS[:-1] if commands[2:] else phrases.JOINS
-        text = dice.pick(joins).format(a=text, b=commands[1])
-    for command in commands[2:]:
-        text += f"{dice.pick((', then', '; afterwards', ', and lastly'))} {command}"
+    if dice.chance(0.2):
+        commands[0] = f"{dice.pick(('start from', 'collect'))} {say(steps[0], True)}"
+    text = commands[0] + "".join(f"{dice.pick(phrases.JOINS)} {one}" for one in commands[1:])
     parts = {"steps": text, "returns": returns}
     parts |= {name.capitalize(): part.capitalize() for name, part in parts.items()}
     return dice.pick(phrases.FRAMES).format(ending=wanted, **parts, **words)

@@ -42,13 +42,14 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 # What `quick` changes for supervised training on its own data, whose programs are short and new.
 ON_TALLY = {
-    "max_steps": 40,
-    "eval_steps": 40,
+    "batch_size": 4,
+    "max_steps": 80,
+    "eval_steps": 80,
     "validation_limit": 16,
     "limit": 100,
-    "max_new_tokens": 96,
+    "max_new_tokens": 64,
 }
-RATE_ON_TALLY = 2e-3  # Of adapters on that preset's model.
+RATE_ON_TALLY = 1.5e-3  # Of adapters on that preset's model.
 
 # What PPO and GRPO change in a preset, since one of their steps is many times the work.
 RL_PRESETS: dict[str, dict[str, Any]] = {

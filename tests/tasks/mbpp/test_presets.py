@@ -36,7 +36,7 @@ def store(folder, **settings):
 
 
 def test_only_tally_has_the_longer_and_faster_training(resolve):
-    assert resolve() == resolve(data="tally") == ("tally", 40, 40, 2e-3, 100, 16)
+    assert resolve() == resolve(data="tally") == ("tally", 80, 80, 1.5e-3, 100, 16)
     for data in "starter", "mbpp", "mine.jsonl":
         assert resolve(data=data) == (data, 32, 32, 5e-4, 50, None)
     assert resolve(model="another/model")[3] == 5e-4

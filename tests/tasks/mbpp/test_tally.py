@@ -57,7 +57,7 @@ def passes(chain, tests):
 
 def test_the_tasks_never_change(tally):
     assert tally.sizes() == "640 train, 100 validation, 200 test"
-    assert tally.fingerprint == "8666218bfc894043"
+    assert tally.fingerprint == "36d7a3ac05642b64"
 
 
 def test_the_library_does_what_the_tasks_say():
@@ -66,35 +66,25 @@ def test_the_library_does_what_the_tasks_say():
         "above": [6],
         "below": [-2, 1],
         "without": [-2, 6, 1],
-        "head": [3, -2, 3],
-        "tail": [3, 6, 1],
+        "first": [3, -2, 3],
+        "last": [3, 6, 1],
         "skip": [3, 6, 1],
-        "chop": [3, -2, 3],
-        "plus": [6, 1, 6, 6, 9, 4],
-        "less": [0, -5, 0, 0, 3, -2],
-        "scale": [9, -6, 9, 9, 18, 3],
-        "cap": [3, -2, 3, 3, 3, 1],
-        "lift": [3, 3, 3, 3, 6, 3],
+        "add": [6, 1, 6, 6, 9, 4],
+        "multiply": [9, -6, 9, 9, 18, 3],
     }
     assert {name: getattr(numbers, name)(3).items() for name in by_hand} == by_hand
-    assert (numbers.tail(1).items(), numbers.chop(5).items()) == ([1], [3])
+    assert numbers.last(1).items() == [1]
     by_hand = {
-        "evens": [-2, 6],
-        "odds": [3, 3, 3, 1],
-        "once": [3, -2, 6, 1],
-        "squeeze": [3, -2, 3, 6, 1],
-        "thin": [3, 3, 6],
-        "rising": [-2, 1, 3, 3, 3, 6],
-        "falling": [6, 3, 3, 3, 1, -2],
-        "flip": [1, 6, 3, 3, -2, 3],
-        "sizes": [3, 2, 3, 3, 6, 1],
-        "squares": [9, 4, 9, 9, 36, 1],
-        "moves": [-5, 5, 0, 3, -5],
-        "accrue": [3, 1, 4, 7, 13, 14],
+        "even": [-2, 6],
+        "odd": [3, 3, 3, 1],
+        "unique": [3, -2, 6, 1],
+        "sort": [-2, 1, 3, 3, 3, 6],
+        "reverse": [1, 6, 3, 3, -2, 3],
+        "square": [9, 4, 9, 9, 36, 1],
     }
     assert {name: getattr(numbers, name)().items() for name in by_hand} == by_hand
-    by_hand = {"total": 8, "count": 4, "peak": 6, "trough": -2, "spread": 8, "middle": 1}
-    assert {name: getattr(numbers.once(), name)() for name in by_hand} == by_hand
+    by_hand = {"total": 8, "count": 4, "largest": 6, "smallest": -2}
+    assert {name: getattr(numbers.unique(), name)() for name in by_hand} == by_hand
 
 
 def test_held_out_tasks_combine_methods_in_new_ways(tally):
@@ -133,7 +123,7 @@ def test_a_sample_of_the_tasks_passes_the_vetting_that_a_run_spares_them(tally):
 
 
 def test_a_program_need_not_use_the_library(tally, sandbox):
-    task = next(t for t in tally.split("train") if methods(t) == ["squares", "items"])
+    task = next(t for t in tally.split("train") if methods(t) == ["square", "items"])
     head = task.code.partition("(")[0]
     programs = [f"{head}(xs): return [x ** {power} for x in xs]" for power in (2, 3)]
     outcomes = sandbox.run([task.program(code) for code in programs])
