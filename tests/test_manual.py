@@ -92,7 +92,8 @@ def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
-    shutil.copytree(STORED / "base", "HuggingFaceTB/SmolLM2-135M")
+    for name in "SmolLM2-135M", "SmolLM2-360M-Instruct":
+        shutil.copytree(STORED / "base", f"HuggingFaceTB/{name}")
     for name, sizes in SMALL_SCRATCH.items():
         monkeypatch.setitem(SCRATCH, name, SCRATCH[name] | sizes)
     copy_samples(real_data)

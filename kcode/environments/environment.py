@@ -1,10 +1,12 @@
 """What every kind of task offers to evaluation, scoring, selection and training."""
 
 import abc
+import dataclasses
+import textwrap
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, Generic
 
-from kcode.environments.episode import Behaviour, Episode, Prompt, T, Turn
+from kcode.environments.episode import Behaviour, Episode, Failure, Prompt, T, Turn
 from kcode.judging.extraction import Completion, extract_code, fenced
 from kcode.judging.summary import Columns
 
@@ -55,6 +57,29 @@ class Environment(abc.ABC, Generic[T]):
     def hides_tests(self, episode: Episode[T]) -> bool:
         """Whether its verdict rests on more than `behaviours` sees, and can score a selection."""
         return False
+
+    def failures(
+        self, episodes: Sequence[Episode[T]], sees_all: bool = False
+    ) -> list[Failure | None]:
+        """What repair is shown of each episode, or None where no visible test fails."""
+        return [None] * len(episodes)
+
+    def comment(self, task: T) -> str:
+        """What begins a comment line in a program for the task."""
+        return "#"
+
+    def revised(self, task: T, prompt: Prompt, failure: Failure) -> Prompt:
+        """`prompt`, showing a failure too. Where that is over the budget, it shows none."""
+        code = failure.code.strip("\n")
+        if prompt.chat:
+            text = f"{prompt.text}\n\nThis attempt:\n```\n{code}\n```\nfails with:\n{failure.error}"
+            text += "\nWrite the corrected program."
+        else:
+            text = f"This attempt:\n{code}\nfails with:\n{failure.error}\nThe corrected program:\n"
+            text = textwrap.indent(text, f"{self.comment(task)} ", lambda line: True) + prompt.text
+        return dataclasses.replace(
+            prompt, text=text, shorten=prompt.shorten or (lambda _: prompt.text)
+        )
 
     def tidied(self, task: T, code: Completion) -> Completion:
         """A program as it is kept to be learned from. Those that tidy alike are duplicates."""

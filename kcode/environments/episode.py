@@ -90,6 +90,13 @@ class Behaviour(NamedTuple):
     answers: tuple[str | None, ...] = ()
 
 
+class Failure(NamedTuple):
+    """A program, and how it fails a visible test."""
+
+    code: str
+    error: str
+
+
 @dataclasses.dataclass(frozen=True)
 class Episode(Generic[T]):
     """An attempt at a task.
@@ -100,6 +107,7 @@ class Episode(Generic[T]):
         outcome: what judging it gave, once it is judged.
         rewards: each reward before its weight, once it is rewarded.
         reward: their weighted sum.
+        repairs: what its last turn was shown, if that was a repair.
     """
 
     task: T
@@ -108,6 +116,7 @@ class Episode(Generic[T]):
     outcome: Outcome | None = None
     rewards: Mapping[str, float] = dataclasses.field(default_factory=dict)
     reward: float = 0.0
+    repairs: Failure | None = None
 
     @property
     def judged(self) -> Outcome:

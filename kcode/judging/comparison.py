@@ -68,15 +68,18 @@ def headline(comparison: Mapping[str, Any]) -> str:
     >>> headline(compare(*(by_task([{"task_id": 1, "verdict": v}]) for v in ("error", "passed"))))
     'Difference in pass@1 on the same 1 tasks: +1.000 (95% interval -0.734 to +1.000), p = 1.'
     """
-    metric, p_value = comparison["metric"], comparison["p_value"]
+    metric = comparison["metric"]
     against = f" from {comparison['against']}'s" if "against" in comparison else ""
     on = f"{comparison['tasks']:,} {'queries' if metric == 'mrr' else 'tasks'}"
-    ends = "{:+.3f} to {:+.3f}".format(*comparison["interval"])
+    label = _LABELS.get(metric, metric)
+    return f"Difference{against} in {label} on the same {on}: {measured(comparison)}."
+
+
+def measured(comparison: Mapping[str, Any]) -> str:
+    """A `difference`, with its `interval` and `p_value`."""
+    ends, p_value = "{:+.3f} to {:+.3f}".format(*comparison["interval"]), comparison["p_value"]
     chance = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3g}"
-    return (
-        f"Difference{against} in {_LABELS.get(metric, metric)} on the same {on}: "
-        f"{comparison['difference']:+.3f} (95% interval {ends}), {chance}."
-    )
+    return f"{comparison['difference']:+.3f} (95% interval {ends}), {chance}"
 
 
 def comparison_lines(comparison: Mapping[str, Any] | None) -> list[str]:

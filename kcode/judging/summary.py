@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from kcode.judging.comparison import comparison_lines
+from kcode.judging.comparison import comparison_lines, measured
 
 Columns = Mapping[str, Mapping[str, Any]]  # Sets of scores on the same tasks, by their titles.
 
@@ -49,6 +49,8 @@ def table(
     if any(cut := [one.get("outputs_at_length_limit") for one in each]):
         rows.append(("hit --max-new-tokens", cut))
     compared = comparison_lines(each[-1].get("comparison"))
+    if repair := each[-1].get("repair"):
+        compared += [f"Repair less sampling again, on {repair['tasks']} tasks: {measured(repair)}."]
     return "\n".join([*heading, *(row(*one) for one in rows), *compared])
 
 

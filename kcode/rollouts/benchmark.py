@@ -2,17 +2,21 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, cast
 
 from kcode.config.command import Call, Result
 from kcode.config.settings import Settings
 from kcode.environments.environment import Environment
 from kcode.environments.episode import Episode, T
 from kcode.judging.summary import Columns
+from kcode.rollouts.repair import scored_repair
 from kcode.rollouts.rollout import Policy, rollout
 from kcode.rollouts.selection import SelectionScore
 from kcode.runs.evaluations import save_evaluation
 from kcode.runs.folder import SCORED_TASKS
+
+if TYPE_CHECKING:
+    from kcode.rollouts.selection import Sampler
 
 
 class Judgement(NamedTuple):
@@ -30,6 +34,7 @@ class Benchmark(Generic[T]):
     Attributes:
         data, split: their names.
         notes: gives what stands beside the score, such as which tasks were seen in training.
+        repair_turns: what so many further turns come to is scored too.
     """
 
     environment: Environment[T]
@@ -37,9 +42,17 @@ class Benchmark(Generic[T]):
     split: str
     tasks: Sequence[T]
     notes: Callable[[], Mapping[str, Any]] = dict
+    repair_turns: int = 0
 
     def attempted(self, policy: Policy) -> Judgement:
-        return self.summarized(rollout(policy, self.environment, self.tasks))
+        scores, rows, episodes = self.summarized(rollout(policy, self.environment, self.tasks))
+        if self.repair_turns and rows:
+            sampler = cast("Sampler", policy)
+            more, changed = scored_repair(sampler, self.environment, episodes, self.repair_turns)
+            scores |= more
+            for place, episode in changed.items():
+                rows[place]["repair"] = self.environment.row(episode)
+        return Judgement(scores, rows, episodes)
 
     def summarized(self, episodes: Sequence[Episode[T]]) -> Judgement:
         rows = [self.environment.row(episode) for episode in episodes]

@@ -5,18 +5,22 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Generic, NamedTuple
 
-from kcode.environments.episode import T
+from kcode.environments.episode import Failure, T
 
 # An unsolved task is tried this many times as often as one with a program, and so on.
 _PREFERENCE = 4
 
 
 class Attempt(NamedTuple):
-    """A judged sample, tidied. These names are part of the stored format."""
+    """A judged sample, tidied. These names are part of the stored format.
+
+    A repair has the program that it was shown, and that one's error, as `repairs`.
+    """
 
     task_id: str
     completion: str
     passed: bool
+    repairs: Sequence[str] | None = None
 
 
 class Pool(Generic[T]):
@@ -34,6 +38,7 @@ class Pool(Generic[T]):
         self._references = {task.id: [code] for task, code in references.items()}
         self._passing: dict[str, list[str]] = {id: [] for id in self._tasks}
         self._failing: dict[str, list[str]] = {id: [] for id in self._tasks}
+        self._repairs: dict[str, dict[Failure, str]] = {id: {} for id in self._tasks}
         self._samples = collections.Counter[str]()
         self._given = dict(references)
 
@@ -49,8 +54,10 @@ class Pool(Generic[T]):
     def add(self, attempts: Iterable[Attempt]) -> int:
         """Returns how many passing programs are new."""
         new = 0
-        for id, code, passed in attempts:
+        for id, code, passed, repairs in attempts:
             self._samples[id] += 1
+            if passed and repairs and len(self._repairs[id]) < self._keep:
+                self._repairs[id].setdefault(Failure(*repairs), code)
             if not passed:
                 others = [one for one in self._failing[id] if one != code]
                 self._failing[id] = [*others, code][-self._keep :]
@@ -66,6 +73,14 @@ class Pool(Generic[T]):
     def solutions(self) -> list[tuple[T, str]]:
         """Those, after the references."""
         return [*self._given.items(), *self.verified()]
+
+    def repairs(self) -> list[tuple[T, str, Failure]]:
+        """The repairs that passed, each with what it was shown."""
+        return [
+            (self._tasks[id], code, failure)
+            for id, own in self._repairs.items()
+            for failure, code in own.items()
+        ]
 
     def pairs(self) -> list[tuple[T, str, str]]:
         """Each failing sample, after a solution of its task. A task's solutions take turns."""

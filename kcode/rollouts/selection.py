@@ -39,17 +39,17 @@ def selected(behaviours: Sequence[Behaviour]) -> int:
 def candidates(
     policy: "Sampler", environment: Environment[T], task: T, count: int
 ) -> list[Episode[T]]:
-    """The policy's own unjudged episode, and then `count - 1` that are sampled."""
+    """The policy's own unjudged episode and, unless that passes all, `count - 1` sampled ones."""
     episodes = rollout(policy, environment, [task], judge=False)
-    if count > 1:
-        episodes += rollout(_sampler(policy, count - 1), environment, [task], judge=False)
+    if count > 1 and environment.behaviours(episodes, sees_all=True)[0].standing < 1:
+        episodes += rollout(sampler_of(policy, count - 1), environment, [task], judge=False)
     return episodes
 
 
 def until_settled(policy: "Sampler", environment: Environment[T], task: T) -> list[Episode[T]]:
     """Candidates, a few at a time, until a group that passes all of the task's tests leads."""
     episodes = rollout(policy, environment, [task], judge=False)
-    sampler = _sampler(policy, _WAVE_SAMPLES)
+    sampler = sampler_of(policy, _WAVE_SAMPLES)
     for wave in range(_WAVES):
         episodes += rollout(sampler, environment, [task], keys=[wave], judge=False)
         seen = environment.behaviours(episodes, sees_all=True)
@@ -91,7 +91,8 @@ def _winner(votes: Votes) -> Behaviour:
     return max(votes, key=lambda one: (one.standing, votes[one], -one.answers.count(None)))
 
 
-def _sampler(policy: "Sampler", count: int) -> "Sampler":
+def sampler_of(policy: "Sampler", count: int) -> "Sampler":
+    """The policy as one that draws `count` samples, which are not its own."""
     sampling = dataclasses.replace(
         policy.decoding,
         temperature=policy.decoding.temperature or _TEMPERATURE,

@@ -11,6 +11,8 @@ from kcode.rollouts.endpoint.settings import check_endpoint_flags
 def check_flags(given: Mapping[str, Any]) -> None:
     """The part of `Verb.check` that every verb with a run folder shares."""
     check_endpoint_flags(given)
+    if given.get("repair_turns") and (given.get("multi_host") or given.get("coordinator")):
+        raise InputError("--repair-turns works on one host only; drop it, or use one.")
     if given.get("output_dir") == "":
         raise InputError("--output-dir is empty; give a folder.")
     if given.get("fp16") and given.get("precision", "bfloat16") != "bfloat16":

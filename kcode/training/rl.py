@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import weakref
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Generic
@@ -12,6 +13,7 @@ import optax
 from kcode.environments.environment import Environment
 from kcode.environments.episode import Episode, T
 from kcode.environments.rewards import Rewards, without
+from kcode.errors import KcodeError
 from kcode.models import lora
 from kcode.rollouts.engine_policy import EnginePolicy
 from kcode.rollouts.rollout import Policy, rollout
@@ -24,7 +26,10 @@ from kcode.training.objectives.ppo import PPO
 from kcode.training.phases import Phase, Validate
 from kcode.training.rl_settings import RlSettings
 
+logger = logging.getLogger(__name__)
+
 _SHOWN_STEPS = 20  # About so many steps of a phase log the text of their best and worst rollouts.
+_MOST_EQUAL_GROUPS = 64  # A run of GRPO stops if its first so many have nothing to teach.
 
 
 def rewarded(
@@ -104,6 +109,7 @@ class Reinforcement(Generic[T]):
         self._generator, self._environment = policy.model.generator, environment
         self._rewards, self._settings, self._seed = rewards, settings, policy.seed
         self._hosts = Consensus()  # One for all steps, as each keeps its last message.
+        self._equal_groups = 0
         prompts = Prompts(policy, environment, tasks, rewards.parts, settings)
         self.tasks, self.too_long = prompts.tasks, prompts.too_long
         self._prompts, self._policy = prompts.ids, prompts.sampler
@@ -135,6 +141,8 @@ class Reinforcement(Generic[T]):
             current["rollouts"], notes = self.collect(number, step)
             if not step and isinstance(ppo := current["objective"](), PPO):
                 ppo.expect(notes["reward"])
+            if not number and "equal_groups" in notes:
+                self._stop_if_idle(step, notes, is_last=step == steps - 1)
             if step % max(1, steps // _SHOWN_STEPS):
                 del notes["rollouts"]
             return notes
@@ -191,6 +199,23 @@ class Reinforcement(Generic[T]):
             notes["equal_groups"] = int((~teaches).sum())
         examples = [self._generator.example(turns[i].prompt_ids, turns[i].output_ids) for i in kept]
         return self._layout.arrange(examples, scores[kept].tolist()), notes
+
+    def _stop_if_idle(self, step: int, notes: Mapping[str, Any], is_last: bool) -> None:
+        """For a run whose groups have all had equal rewards, since its first step."""
+        size = self._settings.rollouts // self._settings.group_size
+        self._equal_groups = notes["equal_groups"] + (self._equal_groups if step else 0)
+        if self._equal_groups < (step + 1) * size:
+            return
+        message = (
+            f"In each of the first {self._equal_groups} groups every rollout had the same reward, "
+            f"lately {notes['reward']:.3g}, so GRPO has learned nothing. In another --output-dir, "
+            "start from a --model that sometimes passes and sometimes fails, such as a run of SFT "
+            "or of --rl=rft, or try another --rollout-temperature or --reward."
+        )
+        if self._equal_groups >= _MOST_EQUAL_GROUPS:
+            raise KcodeError(message)
+        if is_last:
+            logger.warning("%s", message)
 
     def _choose(self, number: int, step: int) -> list[T]:
         count = self._settings.rollouts // self._settings.group_size

@@ -20,6 +20,7 @@ from kcode.errors import InputError, KcodeError
 from kcode.judging.extraction import Completion
 from kcode.models.arithmetic import device_count
 from kcode.rollouts.engine_policy import EnginePolicy
+from kcode.rollouts.repair import RepairSettings
 from kcode.training.job import Job
 from kcode.training.objectives.dpo import DPO
 from kcode.training.objectives.sft import Supervised
@@ -63,8 +64,9 @@ class Rounds(Generic[T]):
         tidied = {
             task: environment.tidied(task, Completion(code)) for task, code in references.items()
         }
+        turns = job.settings.group(RepairSettings).repair_turns
         self._sampler = RejectionSampler(
-            job.run, writer, self.tasks, tidied, self._settings, job.seed
+            job.run, writer, self.tasks, tidied, self._settings, job.seed, turns
         )
         self._example = functools.cache(
             functools.partial(demonstration, policy, environment, most_target=most_target)
@@ -122,10 +124,13 @@ class Rounds(Generic[T]):
         )
 
     def _lessons(self) -> list[tuple[Example, ...]]:
-        """Each solution's example, or each pair's two."""
-        pool = self._sampler.pool
-        rows = pool.pairs() if self._settings.rl == "dpo" else pool.solutions()
-        made = ([self._example(task, code) for code in codes] for task, *codes in rows)
+        """The example of each solution and repair, or each pair's two."""
+        pool, example = self._sampler.pool, self._example
+        if self._settings.rl == "dpo":
+            made = [[example(task, good), example(task, bad)] for task, good, bad in pool.pairs()]
+        else:
+            made = [[example(task, code)] for task, code in pool.solutions()]
+            made += [[example(task, code, repairs=shown)] for task, code, shown in pool.repairs()]
         return [tuple(filter(None, each)) for each in made if all(each)]
 
     def _batches(

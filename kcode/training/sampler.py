@@ -13,9 +13,11 @@ from kcode.environments.environment import Environment
 from kcode.environments.episode import Episode, T
 from kcode.errors import InputError
 from kcode.judging.extraction import Completion
+from kcode.rollouts.endpoint.policy import EndpointPolicy
 from kcode.rollouts.engine_policy import EnginePolicy
 from kcode.rollouts.pool import Attempt, Pool
-from kcode.rollouts.rollout import Policy, rollout
+from kcode.rollouts.repair import repaired
+from kcode.rollouts.rollout import rollout
 from kcode.runs.consensus import Consensus
 from kcode.runs.folder import ATTEMPTS, VERIFIED, RunFolder
 from kcode.training.interrupts import deferring_interrupts
@@ -26,7 +28,8 @@ logger = logging.getLogger(__name__)
 _WAVE = 256  # Samples that are stored together, and after which the next tasks are chosen.
 _MOST_GROUPS = 2  # In a round, on average for each task.
 
-Writer = Callable[[], tuple[Policy, Environment[T]]]  # Who samples, and how it is asked.
+# Who samples, and how it is asked.
+Writer = Callable[[], tuple[EnginePolicy | EndpointPolicy, Environment[T]]]
 
 
 class RejectionSampler(Generic[T]):
@@ -36,6 +39,7 @@ class RejectionSampler(Generic[T]):
         writer: is called when a sample is first needed.
         tasks: those to sample.
         references: solutions that are known already.
+        repair_turns: for a sample that fails a visible test.
     """
 
     def __init__(
@@ -46,9 +50,11 @@ class RejectionSampler(Generic[T]):
         references: Mapping[T, str],
         settings: RlSettings,
         seed: int,
+        repair_turns: int = 0,
     ) -> None:
         self._run, self._writer, self._settings = run, functools.cache(writer), settings
         self._seed, self._hosts, self._waves = seed, Consensus(), 0
+        self._repair_turns = repair_turns
         order = np.random.RandomState([seed, 6]).permutation(len(tasks))
         self.pool = Pool([tasks[place] for place in order], references, settings.keep_per_task)
         self.groups = min(settings.rollouts // settings.group_size, _MOST_GROUPS * len(tasks))
@@ -110,7 +116,8 @@ class RejectionSampler(Generic[T]):
 
         def attempts() -> list[Attempt]:
             judged = episodes if is_local else rollout(policy, environment, tasks, keys=keys)
-            return tidied_attempts(environment, judged)
+            mended = repaired(policy, environment, judged, self._repair_turns, key=keys[0])
+            return tidied_attempts(environment, [*judged, *(one for one in mended if one.repairs)])
 
         return [Attempt(*one) for one in self._hosts.first(attempts)]
 
@@ -121,4 +128,7 @@ def tidied_attempts(environment: Environment[T], judged: Sequence[Episode[T]]) -
     hopeful = [i for i, one in enumerate(judged) if one.passed and one.code.ended]
     again = environment.judge([Episode(judged[i].task, codes[i]) for i in hopeful])
     passing = {place for place, one in zip(hopeful, again, strict=True) if one.passed}
-    return [Attempt(one.task.id, str(codes[i]), i in passing) for i, one in enumerate(judged)]
+    return [
+        Attempt(one.task.id, str(codes[i]), i in passing, one.repairs)
+        for i, one in enumerate(judged)
+    ]

@@ -10,7 +10,7 @@ import optax
 from kcode.data.batch import Example
 from kcode.data.packing import Batches, Packer
 from kcode.environments.environment import Environment
-from kcode.environments.episode import T
+from kcode.environments.episode import Failure, T
 from kcode.errors import InputError
 from kcode.judging.protocols import listed
 from kcode.models.arithmetic import device_count
@@ -31,11 +31,12 @@ def demonstration(
     solution: str,
     most_target: int = 512,
     budget: Budget | None = None,
+    repairs: Failure | None = None,
 ) -> Example | None:
-    """The example that teaches a solution, or None if it is over the limits."""
+    """The example that teaches a solution, or a repair, or None if it is over the limits."""
     model, budget = policy.model, budget or policy.budget or Budget(512)
     asked, text = environment.demonstration(task, solution)
-    prompt = policy.encode(task, asked)
+    prompt = policy.encode(task, environment.revised(task, asked, repairs) if repairs else asked)
     try:
         target = model.encode_reply(text) if asked.chat else model.encode_target(text)
     except InputError as error:

@@ -10,10 +10,9 @@ from kcode.errors import InputError
 from kcode.models.language_model import LanguageModel, load_model
 from kcode.models.settings import ModelSettings
 from kcode.models.sources import locate
-from kcode.rollouts.endpoint.policy import connected
+from kcode.rollouts.endpoint.policy import EndpointPolicy, connected
 from kcode.rollouts.endpoint.settings import EndpointSettings
 from kcode.rollouts.engine_policy import Budget, EnginePolicy
-from kcode.rollouts.rollout import Policy
 from kcode.training.job import Job
 from kcode.training.rl_settings import RlSettings, TeacherSettings
 from kcode.training.sampler import Writer
@@ -37,7 +36,7 @@ def teacher_of(
     own = DecodingSettings(decode_batch_size=settings.group(DecodingSettings).decode_batch_size)
     sampling = settings.group(RlSettings).sampling(own)
 
-    def served() -> tuple[Policy, Environment[T]]:
+    def served() -> tuple[EndpointPolicy, Environment[T]]:
         if not endpoint.base_url:
             raise InputError(f"This run's teacher, {name}, is served; give its --base-url again.")
         opened = connected(endpoint, name, sampling, seed, str(job.run.path))
@@ -47,7 +46,7 @@ def teacher_of(
         return served
     cache = settings.group(CommonSettings).cache_path
 
-    def local() -> tuple[Policy, Environment[T]]:
+    def local() -> tuple[EnginePolicy, Environment[T]]:
         precision = settings.group(ModelSettings).precision
         loading = ModelSettings(model=name, precision=precision)
         model = load_model(locate(name, None, cache), loading, seed=seed)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from kcode.console import progress_bar
 from kcode.environments.cache import Cache
 from kcode.environments.environment import Environment, Reward
-from kcode.environments.episode import Behaviour, Episode, Prompt, Turn
+from kcode.environments.episode import Behaviour, Episode, Failure, Prompt, Turn
 from kcode.environments.programs import prompts, visible
 from kcode.environments.programs.rewards import ProgramRewards, are_plain
 from kcode.environments.programs.task import ProgramTask
@@ -80,16 +80,10 @@ class ProgramEnvironment(Environment[ProgramTask]):
         return judged
 
     def behaviours(self, episodes: Episodes, sees_all: bool = False) -> list[Behaviour]:
-        part, varied = functools.cache(visible.visible_part), functools.cache(visible.varied)
-        tasks = [one.task if sees_all else part(one.task, self._asked(one)) for one in episodes]
-
-        def run(chosen: Mapping[int, ProgramTask]) -> dict[int, Outcome]:
-            programs = [task.program(episodes[place].code) for place, task in chosen.items()]
-            going = [dataclasses.replace(program, keep_going=True) for program in programs]
-            return dict(zip(chosen, self._outcomes(going), strict=True))
-
-        seen = run({place: task for place, task in enumerate(tasks) if task.tests or task.cases})
-        further = run({i: varied(tasks[i]) for i in seen if seen[i].verdict == Verdict.PASSED})
+        tasks, varied = self._visible(episodes, sees_all), functools.cache(visible.varied)
+        seen = self._run_through(episodes, tasks)
+        passing = {i: varied(tasks[i]) for i in seen if seen[i].verdict == Verdict.PASSED}
+        further = self._run_through(episodes, passing)
         return [
             Behaviour(1.0, tuple(map(_answer, further[place].tests)))
             if place in further
@@ -99,6 +93,17 @@ class ProgramEnvironment(Environment[ProgramTask]):
 
     def hides_tests(self, episode: Episode[ProgramTask]) -> bool:
         return not all(self._shown(episode.task, self._asked(episode)))
+
+    def failures(self, episodes: Episodes, sees_all: bool = False) -> list[Failure | None]:
+        tasks, found = self._visible(episodes, sees_all), dict[int, Failure]()
+        for place, outcome in self._run_through(episodes, tasks).items():
+            if outcome.verdict != Verdict.PASSED:
+                task, code = tasks[place], episodes[place].code
+                found[place] = Failure(self.tidied(task, code), visible.complaint(task, outcome))
+        return [found.get(place) for place in range(len(episodes))]
+
+    def comment(self, task: ProgramTask) -> str:
+        return "#" if task.language == "python" else "//"
 
     def tidied(self, task: ProgramTask, code: Completion) -> Completion:
         is_python = task.language == "python"
@@ -126,6 +131,8 @@ class ProgramEnvironment(Environment[ProgramTask]):
         labels = {key: f"{key} (95% interval)" for key in rates}
         labels |= {key: key.replace("_", " ") for key in ("validation_loss", "validation_reward")}
         labels["selected_pass_rate"] = "selected sample passes"
+        labels["repaired_pass_rate"] = "passes after repair"
+        labels["resampled_pass_rate"] = "or by sampling again"
         labels["validation_pass_rate"] = "validation pass@1"
         labels["parse_rate"] = "share that parses"
         verdicts = {verdict: verdict.replace("_", " ") for verdict in first["outcomes"]}
@@ -161,6 +168,20 @@ class ProgramEnvironment(Environment[ProgramTask]):
 
     def _asked(self, episode: Episode[ProgramTask]) -> str:
         return (episode.turns[0].prompt if episode.turns else self.prompt(episode.task)).text
+
+    def _visible(self, episodes: Episodes, sees_all: bool) -> dict[int, ProgramTask]:
+        """By an episode's place, its task with only the visible tests, if there are any."""
+        part = functools.cache(visible.visible_part)
+        tasks = [one.task if sees_all else part(one.task, self._asked(one)) for one in episodes]
+        return {place: task for place, task in enumerate(tasks) if task.tests or task.cases}
+
+    def _run_through(
+        self, episodes: Episodes, tasks: Mapping[int, ProgramTask]
+    ) -> dict[int, Outcome]:
+        """Runs the episodes at these places on all of these tasks' tests."""
+        programs = [task.program(episodes[place].code) for place, task in tasks.items()]
+        going = [dataclasses.replace(program, keep_going=True) for program in programs]
+        return dict(zip(tasks, self._outcomes(going), strict=True))
 
     def _run(self, programs: Sequence[Program]) -> list[Outcome]:
         with progress_bar("running", len(programs)) as advance:

@@ -1,4 +1,4 @@
-"""What selection may run: the tests that a prompt shows, and further inputs made from those."""
+"""What selection and repair may run: the tests that a prompt shows, and inputs made from those."""
 
 import dataclasses
 import random
@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 from kcode.environments.programs import prompts
 from kcode.environments.programs.task import ProgramTask
-from kcode.execution.program import Case
+from kcode.execution.program import Case, Outcome, Verdict
 from kcode.judging.assertions import parse
 
 FURTHER_INPUTS = 8
+_LONGEST_QUOTE = 400  # Characters.
 
 _DOCTEST = re.compile(r"(?m)^[ \t]*>>> *(\w+\(.*)\n(?=(.*))")
 _VALUE = re.compile(r"""[-\d\[({]|True|False|None|["'](?!["']{2})""")
@@ -29,6 +30,16 @@ def visible_part(task: ProgramTask, prompt: str) -> ProgramTask:
     asserts += _doctests(task.text) if task.language == "python" and not task.cases else ()
     own = tuple(cases[example] for example in shown if example in cases)
     return dataclasses.replace(task, tests=tuple(dict.fromkeys(asserts)), cases=own)
+
+
+def complaint(task: ProgramTask, outcome: Outcome) -> str:
+    """The first test of a task that a program failed, and the error."""
+    tests = [*task.tests, *map(prompts.case_text, task.cases)]
+    failed = (one for one in outcome.tests if one.verdict not in (None, Verdict.PASSED))
+    test = next((tests[one.source_index] for one in failed), "")
+    is_needless = test in outcome.detail or outcome.verdict == Verdict.SYNTAX_ERROR
+    quotes = [outcome.detail] if is_needless else [test, outcome.detail]
+    return "\n".join(quote[:_LONGEST_QUOTE] for quote in quotes) or outcome.verdict.value
 
 
 def varied(task: ProgramTask) -> ProgramTask:

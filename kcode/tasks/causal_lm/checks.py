@@ -29,7 +29,7 @@ def evaluate(given: Mapping[str, Any]) -> None:
     settings = EvaluateSettings.from_flat(values)
     instead = "give other --data"
     if not is_benchmark(settings.corpus.data):
-        idle = ["base_url", "protocol", "k", *settings.decoding.flat()]
+        idle = ["base_url", "protocol", "k", "repair_turns", *settings.decoding.flat()]
         refuse_idle(given, idle, "on a corpus", instead)
         return
     refuse_idle(given, ["block_size", "validation_file", "text_field"], "on HumanEval", instead)

@@ -56,5 +56,6 @@ def _pass_at_k(host: Host[EvaluateSettings]) -> Result:
         environment = HumanEval(sandbox, settings.choice.k, protocol or "", chat)
         if host.endpoint and chat and protocol == "evalplus":
             environment = ServedEvalPlus(sandbox, settings.choice.k, chat=True)
-        scored = benchmark.Benchmark(environment, data.name, "test", tasks, notes.copy)
+        turns = settings.repair.repair_turns
+        scored = benchmark.Benchmark(environment, data.name, "test", tasks, notes.copy, turns)
         return benchmark.evaluate(settings, scored, policy, host.folder, shows_examples=False)

@@ -9,6 +9,7 @@ from kcode.errors import InputError
 from kcode.execution.settings import SandboxSettings
 from kcode.models.settings import LoraSettings, ModelSettings
 from kcode.rollouts.endpoint.settings import EndpointSettings
+from kcode.rollouts.repair import RepairSettings
 from kcode.training.settings import (
     CommonSettings,
     DeviceSettings,
@@ -165,6 +166,7 @@ class EvaluateSettings(Settings):
     blocks: BlockSettings = group()
     chat: ChatSettings = group()
     decoding: DecodingSettings = group()
+    repair: RepairSettings = group()
     sandbox: SandboxSettings = group()
     devices: DeviceSettings = group()
 

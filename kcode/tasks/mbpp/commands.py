@@ -15,6 +15,7 @@ VERBS = {
         examples=(
             "--preset=tiny --output-dir=runs/tiny",
             "--data=mbpp --model=google-t5/t5-small --epochs=2",
+            "--rl=rft --data=mbpp --teacher=HuggingFaceTB/SmolLM2-360M-Instruct",
             "--rl=grpo --model=runs/mbpp --output-dir=runs/grpo",
         ),
     ),

@@ -21,6 +21,7 @@ from kcode.judging.summary import joined_samples, verdict_line
 from kcode.models.prompt_format import PromptFormat
 from kcode.models.sources import locate
 from kcode.rollouts import benchmark, selection
+from kcode.rollouts.repair import repaired
 from kcode.rollouts.rollout import rollout
 from kcode.runs.provenance import Provenance
 from kcode.tasks.mbpp import protocols
@@ -59,9 +60,10 @@ def evaluate(call: Call) -> Result:
         environment = Functions(sandbox, scoring.k, form, fields)
         notes = host.notes() | {"of_tasks": held.total, "protocol": protocol}
         notes |= provenance.notes(held) | {"prompt": form.template} | vetted.notes()
+        turns = settings.repair.repair_turns
         return benchmark.evaluate(
             host.settings,
-            benchmark.Benchmark(environment, data.name, scoring.split, tasks, notes.copy),
+            benchmark.Benchmark(environment, data.name, scoring.split, tasks, notes.copy, turns),
             policy,
             host.folder,
             more=functools.partial(protocols.evalplus_files, data),
@@ -100,6 +102,11 @@ def generate(call: Call) -> Result:
         if task.tests:
             episodes = environment.judge(episodes)
             best = selection.selected(environment.behaviours(episodes, sees_all=True))
+            turns = settings.repair.repair_turns
+            (mended,) = repaired(policy, environment, [episodes[best]], turns, sees_all=True)
+            if mended.repairs and mended.passed:
+                logger.info("A sample passes after %d turns of repair.", len(mended.turns) - 1)
+                episodes, best = [*episodes, mended], len(episodes)
             _log_choice(episodes, best)
     shown = [episodes[best]] + ([] if searches else episodes[:best] + episodes[best + 1 :])
     if not all(episode.turns[-1].ended for episode in shown):

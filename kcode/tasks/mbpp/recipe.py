@@ -63,8 +63,9 @@ def plan(job: Job[TrainSettings]) -> Plan:
     # Score pass@k on the held-out tasks.
     notes = {"prompt": form.template, "of_tasks": tasks.total, **vetted.notes()}
     notes["too_long"] = {"train": too_long, "validation": len(held_out) - len(validation)}
+    turns = settings.repair.repair_turns
     benchmark = Benchmark(
-        environment, data.name, scoring.split, tasks.scored, lambda: notes | tasks.notes()
+        environment, data.name, scoring.split, tasks.scored, lambda: notes | tasks.notes(), turns
     )
     counts = {"train tasks": used, "validation tasks": len(tasks.validation)}
     counts[f"{scoring.split} tasks to score"] = len(tasks.scored)

@@ -10,6 +10,7 @@ from kcode.execution.settings import SandboxSettings
 from kcode.judging.protocols import Protocol
 from kcode.models.settings import LoraSettings, ModelSettings
 from kcode.rollouts.endpoint.settings import EndpointSettings
+from kcode.rollouts.repair import RepairSettings
 from kcode.tasks.mbpp.data_settings import DataSettings
 from kcode.training.rl_settings import RlSettings, TeacherSettings
 from kcode.training.settings import (
@@ -153,6 +154,7 @@ class _Scoring(Settings):
     prompt: PromptSettings = group()
     scoring: ScoringSettings = group()
     decoding: DecodingSettings = group()
+    repair: RepairSettings = group()
     sandbox: SandboxSettings = group()
     devices: DeviceSettings = group()
 
@@ -206,12 +208,15 @@ class GenerateSettings(Settings):
     endpoint: EndpointSettings = group()
     prompt: PromptSettings = group()
     decoding: DecodingSettings = group()
+    repair: RepairSettings = group()
     sandbox: SandboxSettings = group()
     devices: DeviceSettings = group()
 
     def __post_init__(self) -> None:
         if self.task.task is None:
             raise InputError('Say what to write, such as: generate "Add two numbers."')
+        if self.repair.repair_turns and not self.task.test:
+            raise InputError("--repair-turns needs a test to fail; add --test, or drop it.")
 
 
 class SamplesSettings(Settings):

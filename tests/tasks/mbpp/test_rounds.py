@@ -12,7 +12,7 @@ import pytest
 from kcode.config.command import Call
 from kcode.rollouts.engine_policy import EnginePolicy
 from kcode.tasks.mbpp.commands import VERBS
-from kcode.training import sampler
+from kcode.training import rounds, sampler
 from tests import toys
 from tests.rollouts.endpoint.stand_in import StandIn
 from tests.tasks.mbpp.test_commands import BODIES, kcode, read_rows, write_rows  # noqa: F401
@@ -66,9 +66,9 @@ def test_a_model_learns_what_its_teacher_got_right_and_nothing_else(taught):
     assert {row["text"]: row["completion"] for row in read_rows(run / "verified.jsonl")} == {
         name: f"def f(x):\n    return {BODIES[name]}\n" for name in ("inc", "dbl", "neg")
     }
-    rounds = [row for row in read_rows(run / "metrics.jsonl") if "samples" in row]
-    assert [(row["step"], row["solved_tasks"]) for row in rounds] == [(1, 3), (61, 3)]
-    assert sum(row["samples"] for row in rounds) == len(requests)
+    logged = [row for row in read_rows(run / "metrics.jsonl") if "samples" in row]
+    assert [(row["step"], row["solved_tasks"]) for row in logged] == [(1, 3), (61, 3)]
+    assert sum(row["samples"] for row in logged) == len(requests)
     assert not any(b"hush" in path.read_bytes() for path in run.rglob("*") if path.is_file())
 
 
@@ -178,3 +178,25 @@ def test_nothing_is_trained_when_no_sample_passes(taught, kcode, tmp_path):
 def test_what_cannot_work_is_refused(flags, message, kcode, tmp_path):
     assert message in kcode("--preset=tiny", *flags.split(), status=2)[0]
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_repair_that_passes_is_learned_as_a_repair_and_as_a_solution(
+    taught, kcode, tmp_path, monkeypatch
+):
+    def careless(request):
+        body = BODIES[request.text.split()[0]] if "fails with" in request.text else "0"
+        return f"```python\ndef f(x): return {body}\n```"
+
+    def noting(policy, environment, task, solution, **others):
+        lessons.append((task.text, others.get("repairs"), solution))
+        return demonstration(policy, environment, task, solution, **others)
+
+    lessons, demonstration = [], rounds.demonstration
+    monkeypatch.setattr(rounds, "demonstration", noting)
+    with StandIn() as server:
+        server.answer = careless
+        kcode(*words(taught[1] | SHORT), "--base-url", server.url, "--repair-turns=1")
+    plain, repair = (lesson[1:] for lesson in lessons if lesson[0] == "inc")
+    assert plain == (None, "def f(x):\n    return x + 1\n")
+    assert (repair[0].code, repair[1]) == ("def f(x):\n    return 0\n", plain[1])
+    assert len(read_rows(tmp_path / "runs/mbpp/verified.jsonl")) == 4

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 
-from kcode.errors import InputError
+from kcode.errors import InputError, KcodeError
 from kcode.training.objectives.formulas import group_advantages
 from tests.training.rl.toy_rl import early_letters, learner, policy, run, settings_of
 from tests.training.test_trainer import records
@@ -78,6 +78,16 @@ def test_groups_of_equal_rewards_are_counted_and_teach_nothing(tmp_path):
     assert [(r["equal_groups"], r["tokens"]) for r in records(tmp_path)] == [(4, 0)] * 2
     start = {v.name: v.value for v in policy("llama").generator.variables if "lora_A" not in v.name}
     assert all(np.array_equal(weights[name], value) for name, value in start.items())
+
+
+def test_a_run_whose_groups_never_differ_stops_early():
+    source = learner(policy("llama"), settings_of("grpo", **SMALL), lambda a, b: [0.5] * len(a))
+    phase = source.phase(0, 100, 100, dict)
+    phase.objective()
+    for step in range(15):
+        phase.collect(step)
+    with pytest.raises(KcodeError, match=r"first 64 groups .* same reward, lately 0\.5"):
+        phase.collect(15)
 
 
 def test_a_step_samples_its_own_prompts_and_leaves_out_equal_groups():
