@@ -84,7 +84,7 @@ class Allowances:
             program = limited[place]
             if program.is_measured and _task(program) not in self._known:
                 if outcome.verdict == Verdict.OUT_OF_MEMORY and self._can_grow(program):
-                    more = self._trial._replace(memory_mb=self._most.memory_mb)
+                    more = (program.limits or self._trial)._replace(memory_mb=self._most.memory_mb)
                     large[keys[place]] = dataclasses.replace(program, limits=more)
                     return
                 self._known[_task(program)] = measure = self._measure(program, outcome)
@@ -107,7 +107,10 @@ class Allowances:
         if program.reference and (known := self._known.get(_task(program))):
             return dataclasses.replace(program, limits=known.limits, record=known.record)
         if _is_reference(program):
-            return dataclasses.replace(program, limits=self._trial, is_measured=True)
+            # Without its answers no program can be judged in time, and they are stored.
+            seconds = (self._most if _has_inputs(program) else self._trial).seconds
+            limits = self._usual._replace(seconds=seconds)
+            return dataclasses.replace(program, limits=limits, is_measured=True)
         return dataclasses.replace(program, limits=self._usual)
 
     def _measure(self, reference: Program, outcome: Outcome) -> Measure:
