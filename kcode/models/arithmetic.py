@@ -1,9 +1,11 @@
 """The array functions that every architecture shares."""
 
+import contextlib
+import contextvars
 import functools
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -19,6 +21,7 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "gelu_new": jax.nn.gelu,
     "gelu_pytorch_tanh": jax.nn.gelu,
 }
+_STANDING_IN = contextvars.ContextVar[tuple[Sequence[str], Any]]("standing_in", default=(("",), 0))
 
 
 @jax.custom_vjp
@@ -88,12 +91,26 @@ def dropout(
     """
     if dropout_keys is None or rate == 0:
         return x
-    return _dropout(x, rate, dropout_keys, np.uint32(zlib.crc32(site.encode())), units)
+    names, index = _STANDING_IN.get()
+    sites = [name + site.removeprefix(names[0]) for name in names]
+    hashes = np.array([zlib.crc32(one.encode()) for one in sites], np.uint32)
+    own = jnp.take(hashes, index, mode="clip") if sites[1:] else hashes[0]
+    return _dropout(x, rate, dropout_keys, own, units)
+
+
+@contextlib.contextmanager
+def standing_in(names: Sequence[str], index: jax.Array) -> Iterator[None]:
+    """Gives the dropout sites inside the layer `names[0]` the masks of those in `names[index]`."""
+    token = _STANDING_IN.set((names, index))
+    try:
+        yield
+    finally:
+        _STANDING_IN.reset(token)
 
 
 @functools.partial(jax.jit, static_argnames="rate")  # So that one trace serves every layer.
 def _dropout(
-    x: jax.Array, rate: float, dropout_keys: jax.Array, site: np.uint32, units: jax.Array | None
+    x: jax.Array, rate: float, dropout_keys: jax.Array, site: Any, units: jax.Array | None
 ) -> jax.Array:
     if units is None:
         units = jnp.arange(x.shape[-1])

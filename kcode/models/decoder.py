@@ -12,6 +12,7 @@ from kcode.models.attention import AttentionMask, KVCache, Prefix, SelfAttention
 from kcode.models.generator import Generator, context_lengths, next_tokens
 from kcode.models.layers import FeedForward, Module
 from kcode.models.rotary import Rotation
+from kcode.models.stack import block_calls
 
 
 class DecoderState(NamedTuple):
@@ -112,9 +113,9 @@ class Decoder(Generator):
         x = self.embed(tokens._replace(positions=positions))
         x = dropout(x, self.embedding_dropout, tokens.dropout_keys, self.embedding_name)
         x, rotation, kvs = shard_rows(x), self.rotation(positions), []
-        for index, block in enumerate(self.blocks):
+        for index, block in enumerate(block_calls(self.blocks, self.remat)):
             cache = caches[index] if caches else None
             mask = mask._replace(prefix=prefixes[index] if prefixes else None)
-            x, kv = self.run_block(block, x, tokens, mask, rotation, cache)
+            x, kv = block(x, tokens, mask, rotation, cache)
             kvs.append(kv)
         return x, kvs

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from kcode.data.batch import Batch, Example, Tokens
-from kcode.models.arithmetic import device_count, log_probs_of, rematerialized
+from kcode.models.arithmetic import device_count, log_probs_of
 from kcode.models.layers import Embedding, Module
 from kcode.models.products import project
 
@@ -157,17 +157,6 @@ class Generator(keras.Model):
         layers: list[keras.layers.Layer] = [self, *self.modules()]
         for layer in layers:
             layer.dtype_policy = "mixed_bfloat16" if precision == "bfloat16" else precision
-
-    def run_block(self, block: Module, x: jax.Array, *others: Any) -> tuple[jax.Array, Any]:
-        """Calls a block; under `remat`, with gradient checkpointing."""
-        if not self.remat:
-            return block(x, *others)
-
-        def pure(x: jax.Array, weights: list[jax.Array], others: Any) -> tuple[jax.Array, Any]:
-            with keras.StatelessScope(list(zip(block.variables, weights, strict=True))):
-                return block(x, *others)
-
-        return rematerialized(pure)(x, [variable.value for variable in block.variables], others)
 
     @contextlib.contextmanager
     def using(self, values: Sequence[jax.Array]) -> Iterator[None]:

@@ -18,6 +18,7 @@ from kcode.models.attention import Attention, AttentionMask, KVCache
 from kcode.models.config import ConfigReader
 from kcode.models.generator import Generator, context_lengths
 from kcode.models.layers import Embedding, FeedForward, LayerNorm, Linear, Module
+from kcode.models.stack import block_calls
 
 MODEL_TYPE = "hole-bert"
 SLOTS = 256  # A directed model's prompt begins with so many value ids, of which 0 is padding.
@@ -164,9 +165,9 @@ class HoleBert(Generator):
     def _encoded(self, tokens: Tokens) -> jax.Array:
         x = self.norm(self.embedding(tokens.ids) + self.positions(tokens.positions))
         x = shard_rows(dropout(x, self.rate, tokens.dropout_keys, self.embedding_name))
-        for block in self.blocks:
-            mask = AttentionMask.packed(tokens, tokens, causal=False)
-            x, _ = self.run_block(block, x, tokens, mask)
+        mask = AttentionMask.packed(tokens, tokens, causal=False)
+        for block in block_calls(self.blocks, self.remat):
+            x, _ = block(x, tokens, mask)
         return x
 
     def _condition(self, ids: jax.Array, dropout_keys: jax.Array | None) -> jax.Array:

@@ -16,6 +16,7 @@ from kcode.models.attention import Attention, AttentionMask, KVCache
 from kcode.models.config import ConfigReader
 from kcode.models.generator import Generator, context_lengths, next_tokens
 from kcode.models.layers import Embedding, FeedForward, Linear, Module, RMSNorm
+from kcode.models.stack import block_calls
 
 
 class T5Config:
@@ -245,9 +246,9 @@ class T5(Generator):
         x = shard_rows(self.embedding(tokens.ids))
         x = dropout(x, self.rate, tokens.dropout_keys, stack.name)
         kvs = []
-        for index, block in enumerate(stack.blocks):
+        for index, block in enumerate(block_calls(stack.blocks, self.remat)):
             cache = caches[index] if caches else None
             context = contexts[index] if contexts else None
-            x, kv = self.run_block(block, x, tokens, mask, cache, context)
+            x, kv = block(x, tokens, mask, cache, context)
             kvs.append(kv)
         return dropout(stack.norm(x), self.rate, tokens.dropout_keys, stack.norm.name), kvs
