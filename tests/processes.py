@@ -5,6 +5,7 @@ signals and limits. Use `subprocess` for a variable that a library reads as it i
 """
 
 import atexit
+import gc
 import json
 import multiprocessing
 import os
@@ -16,7 +17,9 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 
 _FORKING = multiprocessing.get_context("forkserver")
-_FORKING.set_forkserver_preload(["jax", "keras", "optax", "orbax.checkpoint", "pytest"])
+_FORKING.set_forkserver_preload(
+    ["jax", "keras", "optax", "orbax.checkpoint", "pytest", "scipy.optimize", "matplotlib.figure"]
+)
 _JAX_OPTIONS = {
     "jax_compilation_cache_dir": lambda value: value or None,
     "jax_disable_most_optimizations": lambda value: value == "True",
@@ -92,6 +95,8 @@ def calling(function, *arguments, env=None):
 def _run(script, arguments, variables, cwd, paths):
     import jax
 
+    gc.freeze()  # Or each collection would go through the server's memory, and so copy it.
+    gc.set_threshold(50_000)
     for descriptor, path in enumerate(paths, 1):
         os.dup2(os.open(path, os.O_WRONLY), descriptor)
     os.chdir(cwd)

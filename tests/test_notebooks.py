@@ -4,9 +4,11 @@ import functools
 import json
 import os
 
+import matplotlib
 import pytest
 
 from kcode.cli import catalog
+from kcode.data.token_cache import default_cache_dir
 from tests.processes import ROOT, Forked
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("recipe", catalog.recipes())]
@@ -29,6 +31,9 @@ print(short_runs.compiled())
 def variables(tmp_path_factory):
     """With them, kcode keeps compiled programs where it does for users, and finds none at first."""
     cache = {"XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache"))}
+    # Other libraries' caches stay where they are, since they take seconds to fill.
+    cache["KF_RULE_CACHE_DIR"] = str(default_cache_dir().with_name("kingfisher") / "rule-cache")
+    cache["MPLCONFIGDIR"] = matplotlib.get_cachedir()
     return cache | {"JAX_COMPILATION_CACHE_DIR": "", "HF_HUB_OFFLINE": "1"}
 
 

@@ -211,7 +211,7 @@ def test_codegen_file_layout(torch, transformers, tmp_path):
     ],
 )
 def test_published_models(name, torch, transformers, hub_folder, tmp_path):
-    if name not in ("google-t5/t5-small", "distilbert/distilgpt2"):  # These compile as for users.
+    if name != "distilbert/distilgpt2":  # This one compiles as for users.
         toys.compile_quickly()
     folder = hub_folder(name)
     model, original = load(folder), transformers.AutoTokenizer.from_pretrained(folder)

@@ -31,7 +31,7 @@ def measure(mode, coordinator=None, process=None):
         else {}
     )
     with using_devices(DeviceSettings(shard_weights=mode == "sharded", **hosts)):
-        return {name: measure_model(toys.toy_model(name)) for name in ("flan", "llama")}
+        return {name: measure_model(toys.toy_model(name)) for name in ("small-flan", "small")}
 
 
 def measure_model(model):
