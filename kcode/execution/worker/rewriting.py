@@ -167,7 +167,7 @@ def _place(node: Any) -> dict[str, Any]:
     return {"lineno": line, "col_offset": column, "end_lineno": line, "end_col_offset": column}
 
 
-def _call(method: str, at: ast.AST, *arguments: ast.expr) -> ast.Call:
+def _call(method: str, at: ast.AST, *arguments: ast.expr) -> ast.expr:
     place = _place(at)
     function = ast.Attribute(ast.Constant(CHECKS, **place), method, ast.Load(), **place)
     return ast.Call(function, list(arguments), [], **place)
