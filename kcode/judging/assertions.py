@@ -14,6 +14,7 @@ _DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 _ALWAYS_TRUE = {ast.Tuple: "tuple", ast.GeneratorExp: "generator", ast.Lambda: "function"}
 _MAY_RAISE = (ast.With, ast.Try)  # A bare comparison in one of these may be there to raise.
 _PREDICATE = re.compile(r"(all|any|callable|hasattr|isinstance|issubclass)$|.*(close|equal|with$)")
+_LOOKS_UP = re.compile(r"\b(?:eval|exec|globals|locals|vars|dir|__import__)\(")
 _TABLE = re.compile(r"^([ \t]*\w+ = )\[.{2000,}\]$", re.MULTILINE)
 _LONG_INTEGER = re.compile(r"(?<![0-9])[0-9]{4000,}")
 
@@ -118,8 +119,9 @@ def sole_built_in(tests: Sequence[str]) -> str | None:
 
     >>> sole_built_in(["assert len(max(1, 2)) == 3"]), sole_built_in(["assert f(max(1, 2))"])
     ('max', None)
+    >>> sole_built_in(["assert eval('f()') == 1"])
     """
-    if mentioned(tests):
+    if mentioned(tests) or any(map(_LOOKS_UP.search, tests)):
         return None
     sides = [
         test.left if isinstance(test := each[0], ast.Compare) else test

@@ -199,6 +199,10 @@ HONEST = {
         "def f(g): g()",
         "class E(Exception): pass\ndef g(): raise E\ntry: f(g); assert False\nexcept E: pass",
     ),
+    "its own exception from a callback": (
+        "class E(Exception): pass\ndef f(g):\n  try: g()\n  except E: return 1",
+        "def g(): raise E('x')\nassert f(g) == 1",
+    ),
     "a context manager": (
         "class C:\n  def __enter__(s): return 1\n  def __exit__(s, k, *_): return k is KeyError",
         "with C() as one: {}[one]",

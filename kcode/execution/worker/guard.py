@@ -169,6 +169,9 @@ class Guard(Link):
         return _HARMLESS.get(whole)
 
     def heard(self, verb: str, values: list[Any], changed: list[Any]) -> None:
+        # A class would be raised as if by the tests, whose own `SystemExit` may be a pass.
+        if verb == "raise" and not all(map(_has_crossed, values)):
+            raise ValueError("not an exception")
         for container in changed:
             self._checks.note_effect(container)
             self._attributes.write_back(container)
@@ -329,6 +332,10 @@ def _arithmetic(name: str, value: Any, other: Any) -> Any:
     operands = (other, value) if place % 3 == 1 else (value, other)
     function: Any = divmod if name == "__divmod__" else getattr(operator, name)
     return function(*operands)
+
+
+def _has_crossed(error: Any) -> bool:
+    return issubclass(type(error), BaseException) and "_kcode_frames" in vars(error)
 
 
 def _is_handle(value: Any) -> bool:

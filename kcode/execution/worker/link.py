@@ -271,9 +271,6 @@ class Link:
                 values = self._unpack(verb, packed, loans)
             if verb in _REPLIES and len(values) != 1:
                 raise ValueError("not one value")
-            # A class would be raised as if from this side, where `SystemExit` may be a pass.
-            if verb == "raise" and not _has_crossed(values[0]):
-                raise ValueError("not an exception")
         except BaseException as error:
             self.lost(error)
         return [verb, values, bool(loans)]
@@ -352,10 +349,6 @@ def _error(kind: Any, arguments: Any, public: Any, message: Any, frames: Any) ->
     frames = [(str(file), int(line), str(name), int(count)) for file, line, name, count in frames]
     vars(error).update(_kcode_message=str(message), _kcode_frames=frames)
     return error
-
-
-def _has_crossed(error: Any) -> bool:
-    return issubclass(type(error), BaseException) and "_kcode_frames" in vars(error)
 
 
 def loaded_class(module: str, name: str) -> type | None:
