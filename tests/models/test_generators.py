@@ -132,7 +132,7 @@ def test_fused_attention_computes_the_same(name, monkeypatch):
         jax.nn, "dot_product_attention", lambda *a, **k: calls.append(k) or fused(*a, **k)
     )
     assert_close(gradient(model, batch), whole)
-    assert len(calls) == len(model.decoder.blocks if model.is_encoder_decoder else model.blocks)
+    assert len(calls) == 1  # One block is traced for all.
 
 
 @pytest.mark.parametrize(
