@@ -121,7 +121,8 @@ class Engine:
         """`num_samples` outputs for each request. Beams come best first."""
         weights, outputs = self.loop.weights(), dict[Job, Output]()
         shared = self._shared_ids(requests)
-        prefix = prefilled(self.loop, weights, shared, _bucket(len(shared))) if shared else None
+        room = _prefix_room(len(shared))
+        prefix = prefilled(self.loop, weights, shared, room) if shared else None
         for group in self._similar_lengths(requests, len(shared)):
             chosen = [requests[index] for index in group]
             for job, output in self._decode(weights, chosen, prefix, len(shared)):
@@ -167,7 +168,7 @@ class Engine:
         slots = self._slots(len(requests) * samples)
 
         state = self.loop.empty_state(slots * beams, length, new_tokens)
-        rows = Rows.idle(slots * beams, _bucket(shared) + length, new_tokens)
+        rows = Rows.idle(slots * beams, _prefix_room(shared) + length, new_tokens)
         waiting = PrefillQueue(self.loop, weights, prefix, examples, samples, slots, length)
         jobs: dict[int, Job] = {}
         steps = self._chunk(slots * beams) if len(requests) * samples > slots else _LONG_CHUNK
@@ -260,6 +261,11 @@ class Engine:
         return (
             Output(ids, decode(said), "stop_id" if by_id else "length") if rows.done[row] else None
         )
+
+
+def _prefix_room(length: int) -> int:
+    """Finer than `_bucket`, since every step reads all of it and a data set has only one."""
+    return _LEAST_ROOM * math.ceil(length / _LEAST_ROOM)
 
 
 def _bucket(size: int) -> int:
