@@ -16,12 +16,18 @@ from tests.stored.test_formats import STORED
 TASK = {"task_id": 1, "text": "Set x.", "code": "x = 1", "test_list": ["assert x == 1"]}
 HOSTILE = "<script>[red]\x1b[2J\x1b]0;x\x07"
 SMALL = {"preset": "tiny", "model": STORED / "base", "max_steps": 2, "limit": 2}
+SMALL |= {"data": "twelve.jsonl"}
 
 
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("tasks.jsonl").write_text(json.dumps(TASK))
+    with open("twelve.jsonl", "w") as file:
+        for n, split in enumerate(["train", "validation", "test"] * 4):
+            tests = [f"assert f({x}) == {x + n}" for x in range(4)]
+            row = {"text": f"Add {n}.", "code": f"def f(x): return x + {n}", "tests": tests}
+            print(json.dumps(row | {"split": split}), file=file)
 
 
 def test_score_takes_programs_or_a_file_and_agrees_with_the_command(capfd):
@@ -165,7 +171,7 @@ def test_a_model_card_has_the_command_that_repeats_the_run_and_its_scores(capfd)
     results = kcode.train("mbpp", output_dir="first", max_new_tokens=5, device="cpu")
     card = Path("first/model/README.md").read_text()
     assert Path("first/adapter/README.md").read_text().endswith(card.partition("## Command")[2])
-    assert f"Scored on: {results['data']}, test, 2 tasks" in card
+    assert "Scored on: twelve.jsonl, test, 2 tasks" in card
     losses = results["before"]["validation_loss"], results["validation_loss"]
     assert "| validation_loss | {:.4g} | {:.4g} |".format(*losses) in card
     assert "Started from: base\n" in card
