@@ -15,7 +15,7 @@ from tests.tasks.mbpp.test_survival import STEPS, finish
 @pytest.fixture(scope="session")
 def launch(tmp_path_factory):
     inputs, processes = tmp_path_factory.mktemp("inputs"), []
-    toys.toy_model("llama").save(inputs / "base")
+    toys.toy_model("small").save(inputs / "base")
     common = [
         f"--model={inputs / 'base'}",
         f"--data={write_rows(inputs / 'tasks.jsonl', task_rows())}",
