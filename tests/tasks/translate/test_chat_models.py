@@ -34,6 +34,9 @@ def test_a_local_chat_model_is_sampled_on_ordinary_source(kcode, tmp_path, monke
     assert source in asked[0]
     assert asked[0].endswith("```python\n")
 
+    answer(right)
+    assert kcode("run", "A.java", *flags)[0] == result | {"candidates": 1}
+
     answer("```", "# I cannot.")
     assert "wrote no translation" in kcode("run", "A.java", *flags, status=1)[0]
 
