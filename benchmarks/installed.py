@@ -59,6 +59,8 @@ def main() -> None:
                     f"to a validation loss of {results['validation_loss']:.4f}",
                     flush=True,
                 )
+                if recipe == "mbpp":
+                    assert results["validation_loss"] < 0.7 * results["before"]["validation_loss"]
 
 
 if __name__ == "__main__":
