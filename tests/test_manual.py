@@ -114,6 +114,7 @@ def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
     )
     files |= dict.fromkeys(["pairs.jsonl", "pairs/pairs.jsonl"], "\n".join(pairs))
     files |= {"types.h": "typedef int count;", "sum.py": "print(1 + 2)", "out.txt": JAVA % 9}
+    files["Sum.java"] = JAVA % 3
     files |= {"samples.jsonl": '{"task_id": 11, "completion": "pass"}'}
     for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,6 @@ import zlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from kcode.config.settings import Settings, setting
 from kcode.environments.environment import Environment
 from kcode.environments.episode import Episode, T
 from kcode.metrics.paired import paired
@@ -13,17 +12,6 @@ from kcode.rollouts.selection import sampler_of
 
 if TYPE_CHECKING:
     from kcode.rollouts.selection import Sampler
-
-
-class RepairSettings(Settings):
-    """Repair."""
-
-    repair_turns: int = setting(
-        0,
-        "Further turns for a program that fails a visible test, which see it and the error.",
-        at_least=0,
-        at_most=16,
-    )
 
 
 def repaired(

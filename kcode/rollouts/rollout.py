@@ -1,7 +1,7 @@
 """The one path from tasks to episodes, for evaluation, generation, validation and RL alike."""
 
 from collections.abc import Callable, Sequence
-from multiprocessing.pool import AsyncResult, ThreadPool
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Generic, Protocol
 
 from kcode.environments.environment import Environment
@@ -47,13 +47,14 @@ def rollout(
     if not judge:
         written = policy.write(tasks, prompts, keys)
         return [episode(place, turn) for place, turns in enumerate(written) for turn in turns]
-    # Unlike an executor's, this pool's thread does not hold up the exit after Ctrl-C.
-    with ThreadPool(1) as pool:
-        early = _EarlyJudge(environment, pool)
+    early = _EarlyJudge(environment, pool := ThreadPoolExecutor(1))
+    try:
         written = policy.write(
             tasks, prompts, keys, lambda i, j, turn: early.add((i, j), episode(i, turn))
         )
         judged = early.judged()
+    finally:
+        pool.shutdown(wait=False)  # After Ctrl-C, its batch ends when the sandbox is closed.
     turns = {(i, j): turn for i, own in enumerate(written) for j, turn in enumerate(own)}
     if rest := {at: episode(at[0], turn) for at, turn in turns.items() if at not in judged}:
         judged |= zip(rest, environment.judge([*rest.values()]), strict=True)
@@ -63,22 +64,22 @@ def rollout(
 class _EarlyJudge(Generic[T]):
     """Judges in another thread, a batch at a time: all that was written during the last one."""
 
-    def __init__(self, environment: Environment[T], pool: ThreadPool) -> None:
+    def __init__(self, environment: Environment[T], pool: Executor) -> None:
         self._environment, self._pool = environment, pool
         self._waiting: dict[_Place, Episode[T]] = {}
         self._judged: dict[_Place, Episode[T]] = {}
-        self._batch: AsyncResult[None] | None = None
+        self._batch: Future[None] | None = None
 
     def add(self, place: _Place, episode: Episode[T]) -> None:
         self._waiting[place] = episode
-        if self._batch is None or self._batch.ready():
+        if self._batch is None or self._batch.done():
             self.judged()  # If judging has failed, there is no use in writing more.
-            self._batch, self._waiting = self._pool.apply_async(self._judge, [self._waiting]), {}
+            self._batch, self._waiting = self._pool.submit(self._judge, self._waiting), {}
 
     def judged(self) -> dict[_Place, Episode[T]]:
         """Waits for the batch that is under way, and starts no other."""
         if self._batch:
-            self._batch.get()
+            self._batch.result()
         return self._judged
 
     def _judge(self, batch: dict[_Place, Episode[T]]) -> None:

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from kcode.config.settings import Settings, flag
 from kcode.errors import InputError, KcodeError
+from kcode.execution.settings import USUAL
 from kcode.runs import storage
 from kcode.runs.checkpoints import checkpoint_folder
 from kcode.runs.lock import CLAIM, Lock
@@ -196,7 +197,7 @@ class RunFolder:
             for name in {*_RUN_FILES, *self.outputs.names()}:
                 storage.recover(self.path / name)
             if old and (self.path / "results.json").exists():
-                was, now = old["settings"], _stored(config["settings"])
+                was, now = _with_limits(old["settings"]), _with_limits(_stored(config["settings"]))
                 changed = (was[name] != now[name] for name in (was.keys() & now.keys()) - _PLACES)
                 config |= {_OUTDATED: True} if _OUTDATED in old or any(changed) else {}
         self._write_config(config)
@@ -349,6 +350,12 @@ def _copying_messages() -> Iterator[TextLog]:
         logger.removeHandler(log)
         logger.setLevel(level)
         log.save()
+
+
+def _with_limits(settings: dict[str, Any]) -> dict[str, Any]:
+    """A run may have recorded the sandbox's usual limits as numbers, or as unset."""
+    usual = {"timeout": USUAL.seconds, "memory_mb": USUAL.memory_mb}
+    return settings | {name: settings.get(name) or value for name, value in usual.items()}
 
 
 def _stored(value: Any) -> Any:

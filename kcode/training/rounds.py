@@ -20,7 +20,7 @@ from kcode.errors import InputError, KcodeError
 from kcode.judging.extraction import Completion
 from kcode.models.arithmetic import device_count
 from kcode.rollouts.engine_policy import EnginePolicy
-from kcode.rollouts.repair import RepairSettings
+from kcode.rollouts.repair_settings import RepairSettings
 from kcode.training.job import Job
 from kcode.training.objectives.dpo import DPO
 from kcode.training.objectives.sft import Supervised

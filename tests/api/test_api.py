@@ -63,7 +63,7 @@ def test_what_a_model_writes_stays_text_on_the_terminal(monkeypatch, capfd):
     code = f"raise ValueError('{HOSTILE}')"
     monkeypatch.setattr(Engine, "generate", lambda *_: [[Output([], code, "stop_id")]])
     flags = f"--model={STORED / 'base'}", "--prompt=docstring", "--max-new-tokens=2"
-    assert main(["mbpp", "generate", "Set x.", "--test=assert x", *flags]) == 0
+    assert main(["mbpp", "generate", "Set x.", "--test=assert x == 1", *flags]) == 0
     output, errors = capfd.readouterr()
     assert output == r"raise ValueError('<script>[red]\x1b[2J\x1b]0;x\x07')" + "\n"
     assert "<script>[red]" in errors

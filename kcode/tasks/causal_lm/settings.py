@@ -9,7 +9,7 @@ from kcode.errors import InputError
 from kcode.execution.settings import SandboxSettings
 from kcode.models.settings import LoraSettings, ModelSettings
 from kcode.rollouts.endpoint.settings import EndpointSettings
-from kcode.rollouts.repair import RepairSettings
+from kcode.rollouts.repair_settings import RepairSettings
 from kcode.training.settings import (
     CommonSettings,
     DeviceSettings,

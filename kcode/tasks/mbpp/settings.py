@@ -10,7 +10,7 @@ from kcode.execution.settings import SandboxSettings
 from kcode.judging.protocols import Protocol
 from kcode.models.settings import LoraSettings, ModelSettings
 from kcode.rollouts.endpoint.settings import EndpointSettings
-from kcode.rollouts.repair import RepairSettings
+from kcode.rollouts.repair_settings import RepairSettings
 from kcode.tasks.mbpp.data_settings import DataSettings
 from kcode.training.rl_settings import RlSettings, TeacherSettings
 from kcode.training.settings import (

@@ -130,11 +130,11 @@ def test_a_stopped_run_resumes_to_the_same_bits_and_samples_nothing_twice(
     flags = *own_samples(taught, "rft"), "--save-steps=1"
     write, drawn, stops = EnginePolicy.write, [], set()
 
-    def noting(self, tasks, prompts, keys=None):
+    def noting(self, tasks, prompts, keys=None, *rest):
         drawn.extend(keys or ())
         if keys and len(drawn) in stops:
             os.kill(os.getpid(), signal.SIGTERM)
-        return write(self, tasks, prompts, keys)
+        return write(self, tasks, prompts, keys, *rest)
 
     monkeypatch.setattr(EnginePolicy, "write", noting)
     monkeypatch.setattr(sampler, "_WAVE", 8)
