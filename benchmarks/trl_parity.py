@@ -123,11 +123,8 @@ def grpo(folder: Path, generator: Generator) -> None:
     @jax.jit
     def step(trainable: Any, frozen: Any, rollouts: Any) -> Any:
         rollouts = jax.tree.map(lambda x: jax.numpy.moveaxis(x, 0, 2), rollouts)
-        old, reference = objective.record(trainable, frozen, rollouts.batch)
-        targets = objective.targets(rollouts, old, reference, frozen)[0]
-        first = jax.tree.map(
-            lambda x: x[0], (rollouts.batch, targets | {"log_probs": old.log_probs})
-        )
+        targets = objective.prepared(trainable, frozen, rollouts)[0] | {"copies": rollouts.copies}
+        first = jax.tree.map(lambda x: x[0], (rollouts.batch, targets))
         return objective.loss_and_gradients(trainable, frozen, *first)
 
     means, gradients = step(*values(objective), rollouts)

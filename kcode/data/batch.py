@@ -33,6 +33,7 @@ class Tokens(NamedTuple):
     segments: Array  # Segment ids: equal within an example, and 0 on padding.
     positions: Array
     dropout_keys: Array | None = None  # uint32, one for each token. None turns dropout off.
+    parents: Array | None = None  # A further segment that it sees: a context that several share.
 
 
 class Batch(NamedTuple):

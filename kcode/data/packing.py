@@ -185,6 +185,23 @@ def pack(
     return Batch(context, target, labels)
 
 
+def pack_sharing(
+    examples: Sequence[Example], rows: Sequence[int] | np.ndarray, shape: tuple[int, ...]
+) -> Batch:
+    """As `pack`, but a context lies in a row once, however many of the row's examples have it.
+
+    It is segment `-1 - i`, after the first such example, and its targets' `parents` say so.
+    """
+    firsts: dict[tuple[int, ...], int] = {}
+    places = zip(rows, examples, strict=True)
+    owners = [firsts.setdefault((row, *one.context), i) for i, (row, one) in enumerate(places)]
+    bare = [one if owners[i] == i else one._replace(context=[]) for i, one in enumerate(examples)]
+    context, target, labels = pack(bare, rows, shape)
+    parents = -1 - np.array([-1, *owners], np.int32)[target.segments]
+    context = context._replace(segments=-context.segments, parents=-context.segments)
+    return Batch(context, target._replace(parents=parents), labels)
+
+
 def _round_robin(items: np.ndarray, bins: int) -> np.ndarray:
     """Distributes `items` in turn over `[bins, places]`, with -1 where the last round ran out."""
     return np.append(items, np.full(-len(items) % bins, -1)).reshape(-1, bins).T

@@ -91,6 +91,8 @@ class AttentionMask(NamedTuple):
     def packed(cls, queries: Tokens, keys: Tokens, causal: bool) -> Self:
         """Each query sees its own example; if `causal`, only up to its own position."""
         mask = queries.segments[:, :, None] == keys.segments[:, None, :]
+        if queries.parents is not None:
+            mask |= queries.parents[:, :, None] == keys.segments[:, None, :]
         if causal:
             mask &= queries.positions[:, :, None] >= keys.positions[:, None, :]
         return cls(mask, keys.positions)

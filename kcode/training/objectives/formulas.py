@@ -34,9 +34,9 @@ def generalized_advantages(
     return jnp.moveaxis(advantages, 0, -1)
 
 
-def mean(x: jax.Array, mask: jax.Array) -> jax.Array:
-    """The mean of `x` where `mask` is true, or 0 if it is nowhere true."""
-    return jnp.where(mask, x, 0).sum() / jnp.maximum(mask.sum(), 1)
+def mean(x: jax.Array, counts: jax.Array) -> jax.Array:
+    """The mean of `x`, with each value taken so many times, or 0 if none is. A mask will do."""
+    return (counts * x).sum(where=counts > 0) / jnp.maximum(counts.sum(), 1)
 
 
 def variance(x: jax.Array, mask: jax.Array) -> jax.Array:
@@ -71,9 +71,12 @@ def value_loss(values: jax.Array, old: jax.Array, returns: jax.Array, clip: floa
     return 0.5 * jnp.maximum((values - returns) ** 2, (clipped - returns) ** 2)
 
 
-def rollout_kl(log_probs: jax.Array, reference: jax.Array, segments: jax.Array) -> jax.Array:
-    """The mean over rollouts of `Σₜ(ℓₜ − ℓₜʳᵉᶠ)`."""
-    return (log_probs - reference).sum() / jnp.maximum(last_actions(segments).sum(), 1)
+def rollout_kl(
+    log_probs: jax.Array, reference: jax.Array, segments: jax.Array, copies: jax.Array
+) -> jax.Array:
+    """The mean of `Σₜ(ℓₜ − ℓₜʳᵉᶠ)` over rollouts, each of which has so many copies."""
+    rollouts = (copies * last_actions(segments)).sum()
+    return (copies * (log_probs - reference)).sum() / jnp.maximum(rollouts, 1)
 
 
 def kl_penalty(log_probs: jax.Array, reference: jax.Array) -> jax.Array:

@@ -71,6 +71,17 @@ class PolicyGradient(keras.Model):
 
     # Shared code. Arrays lead with `[minibatches, microbatches, rows]`, or with the last two.
 
+    def prepared(
+        self, trainable: Weights, frozen: Weights, rollouts: Rollouts
+    ) -> tuple[Arrays, Arrays, Weights]:
+        """`targets`, with the `log_probs` that the policy has before any update."""
+        old, reference = self.record(trainable, frozen, rollouts.batch)
+        targets, logs, next_frozen = self.targets(rollouts, old, reference, frozen)
+        segments, copies = rollouts.batch.target.segments, rollouts.copies
+        logs["kl"] = formulas.rollout_kl(old.log_probs, reference, segments, copies)
+        logs["entropy"] = formulas.mean(old.entropies, copies)
+        return targets | {"log_probs": old.log_probs}, logs, next_frozen
+
     def record(
         self, trainable: Weights, frozen: Weights, batch: Batch
     ) -> tuple[Actions, jax.Array]:
@@ -99,19 +110,19 @@ class PolicyGradient(keras.Model):
         self, trainable: Weights, frozen: Weights, minibatch: Batch, targets: Arrays
     ) -> tuple[Arrays, list[jax.Array]]:
         """Means over the minibatch's real actions, the `loss` among them, and its gradient."""
-        count, clip = (minibatch.target.segments > 0).sum(), self.settings.policy_clip
+        count, clip = targets["copies"].sum(), self.settings.policy_clip
 
         def share(
             trainable: Weights, microbatch: Batch, targets: Arrays
         ) -> tuple[jax.Array, Arrays]:
             new = self._actions(trainable, frozen, microbatch)
-            ratios = jnp.exp(new.log_probs - targets["log_probs"])
+            old = targets.get("log_probs", jax.lax.stop_gradient(new.log_probs))
+            ratios, copies = jnp.exp(new.log_probs - old), targets["copies"]
             policy = formulas.policy_loss(ratios, targets["advantages"], clip)
             penalty, terms = self.penalty(new, targets)
             terms |= {"loss": policy + penalty, "policy_loss": policy, "ratio": ratios}
             terms["clip_fraction"] = (ratios - 1) * jnp.sign(targets["advantages"]) > clip
-            mask = microbatch.target.segments > 0
-            means = {name: jnp.where(mask, x, 0).sum() / count for name, x in terms.items()}
+            means = {name: (copies * x).sum(where=copies > 0) / count for name, x in terms.items()}
             return means["loss"], means
 
         def add(_: jax.Array, microbatch: tuple[Batch, Arrays], total: Any) -> Any:
@@ -127,11 +138,10 @@ class PolicyGradient(keras.Model):
     def train_step(self, state: KerasState, data: tuple[Rollouts]) -> tuple[Any, KerasState]:
         trainable, frozen, moments, metrics = state
         rollouts = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 2), data[0])
-        batch, mask = rollouts.batch, rollouts.batch.target.segments > 0
-        old, reference = self.record(trainable, frozen, batch)
-        targets, logs, next_frozen = self.targets(rollouts, old, reference, frozen)
-        targets |= {"log_probs": old.log_probs}
-        used = mask.any(axis=(1, 2, 3)).sum()  # The empty minibatches come last.
+        batch, copies = rollouts.batch, rollouts.copies
+        targets, logs, next_frozen = self.prepared(trainable, frozen, rollouts)
+        targets |= {"copies": copies}
+        used = copies.any(axis=(1, 2, 3)).sum()  # The empty minibatches come last.
         updates = self.settings.rl_passes * used
 
         def update(index: jax.Array, carry: Any) -> Any:
@@ -146,11 +156,7 @@ class PolicyGradient(keras.Model):
         start = list(trainable), list(moments), totals
         trainable, moments, totals = jax.lax.fori_loop(0, updates, update, start)
 
-        logs |= totals | {
-            "kl": formulas.rollout_kl(old.log_probs, reference, batch.target.segments),
-            "entropy": formulas.mean(old.entropies, mask),
-            "tokens": mask.sum(),
-        }
+        logs |= totals | {"tokens": copies.sum()}
         metrics = self.metrics[0].stateless_update_state(metrics, logs["loss"])
         return jax.tree.map(replicate, logs), (trainable, list(next_frozen), moments, metrics)
 

@@ -49,7 +49,7 @@ class PPO(PolicyGradient):
         targets = {"advantages": formulas.whitened(advantages, mask), "returns": returns}
 
         if settings.kl_target:
-            kl = formulas.rollout_kl(old.log_probs, reference, segments)
+            kl = formulas.rollout_kl(old.log_probs, reference, segments, rollouts.copies)
             share = last.sum() * (1 / settings.kl_horizon)
             frozen[place] = formulas.adapted_kl_weight(weight, kl, settings.kl_target, share)
         unexplained = formulas.variance(advantages, mask) / (

@@ -24,11 +24,15 @@ from tests.processes import calling, simulated
 from tests.training.rl.toy_rl import policy, settings_of
 
 LONGEST = 9
-PAIRS = toys.random_pairs(7, longest=LONGEST)
-SCORES = [2.0, 0.3, -1.0, 0.0, 1.5, 0.7, -0.2]
+_DRAWN = toys.random_pairs(7, longest=LONGEST)
+# Some share a prompt, and the last is a copy of the third.
+PAIRS = [
+    (_DRAWN[i][0], _DRAWN[j][1]) for i, j in zip([0, 1, 0, 1, 2, 3, 0], [*range(6), 2], strict=True)
+]
+SCORES = [2.0, 0.3, -1.0, 0.0, 1.5, 0.7, -1.0]
 ALLOWED = np.isin(np.arange(toys.VOCAB), [0, 1], invert=True)
 RATE = 0.05  # Large enough for the later updates to be clipped.
-COMMON = {"rollouts": 7, "group_size": 1, "rollout_temperature": 0.8, "kl_weight": 0.3}
+COMMON = {"rollouts": 7, "group_size": 7, "rollout_temperature": 0.8, "kl_weight": 0.3}
 PPO_VALUES = {"gamma": 0.9, "gae_lambda": 0.8, "value_clip": 0.05, "kl_horizon": 10}
 
 
@@ -154,6 +158,18 @@ def test_a_step_matches_the_plain_loop(family, rl):
         assert weights["kl_weight"] == pytest.approx(0.3 * (1 + error * 7 / 10))
 
 
+@pytest.mark.parametrize("family", [pytest.param("t5", marks=pytest.mark.slow), "llama"])
+def test_one_update_without_a_penalty_needs_no_recording(family):
+    objective = objective_of(family, "grpo", minibatch_size=7, kl_weight=0.0)
+    before = {variable.name: np.asarray(variable.value) for variable in objective.variables}
+    (logs, weights), (plain_logs, plain_weights) = take_step(objective), plain_step(objective)
+    assert plain_logs.keys() - logs.keys() == {"kl"}
+    for name in "loss", "entropy", "tokens":
+        assert logs[name] == pytest.approx(plain_logs[name], rel=2e-4)
+    for name, expected in plain_weights.items():
+        toys.assert_close(weights[name] - before[name], expected - before[name], 1e-3)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("family", "rl"), [("t5", "grpo"), ("llama", "ppo")])
 def test_at_the_reference_kl_is_zero_and_the_ratio_one_whatever_the_padding(family, rl):
@@ -171,7 +187,7 @@ def test_a_minibatch_with_a_wild_ratio_gives_no_gradient():
     objective = objective_of("llama", "grpo")
     examples = [objective.generator.example(*pair) for pair in PAIRS]
     rollouts = Layout.planned(objective.settings, LONGEST, LONGEST).arrange(examples, SCORES)
-    batch, scores = jax.tree.map(lambda x: np.moveaxis(x, 0, 2), rollouts)
+    batch, scores, copies = jax.tree.map(lambda x: np.moveaxis(x, 0, 2), rollouts)
     groups = objective.trainable_variables, objective.non_trainable_variables
     weights = [[variable.value for variable in group] for group in groups]
 
@@ -179,6 +195,7 @@ def test_a_minibatch_with_a_wild_ratio_gives_no_gradient():
     def at_ratio(ratio):
         old = objective.record(*weights, batch)[0].log_probs
         targets = {"log_probs": old - jnp.log(ratio), "reference": old, "advantages": scores}
+        targets["copies"] = copies
         minibatch = jax.tree.map(lambda x: jnp.asarray(x)[0], (batch, targets))
         means, gradients = objective.loss_and_gradients(*weights, *minibatch)
         return means["skipped"], optax.tree.norm(gradients) > 0
@@ -221,13 +238,27 @@ def test_a_layout_holds_each_rollout_once_and_fills_its_first_microbatches():
     model = policy("llama").generator
     examples = [model.example(*pair) for pair in toys.random_pairs(23, longest=30)]
     settings = dataclasses.replace(settings_of("ppo"), rollouts=32, minibatch_size=8, part_tokens=9)
-    batch, scores = Layout.planned(settings, 30, 30).arrange(examples, list(range(1, 24)))
+    batch, scores, _ = Layout.planned(settings, 30, 30).arrange(examples, list(range(1, 24)))
     assert np.array_equal(scores, batch.target.segments)
     for number, example in enumerate(examples, 1):
         assert batch.labels[batch.target.segments == number].tolist() == list(example.target)
-        assert batch.context.ids[batch.context.segments == number].tolist() == list(example.context)
+        [parent] = np.unique(batch.target.parents[batch.target.segments == number])
+        assert batch.context.ids[batch.context.segments == parent].tolist() == list(example.context)
     sizes = [len(np.unique(scores[:, minibatch])) - 1 for minibatch in range(4)]
     used = scores.any(axis=(0, 3)).astype(int)
     assert sizes == [8, 8, 7, 0]
     assert (np.diff(used) <= 0).all()
     assert used.sum() < 23
+
+
+def test_a_group_shares_its_prompt_and_its_equal_rollouts():
+    model, prompt = policy("llama").generator, list(range(3, 23))
+    outputs = [[5, 2], [6, 7, 2], [5, 2], [5, 2], [8, 2], [6, 7, 2], [5, 2], [5, 2]]
+    examples = [model.example(prompt, output) for output in outputs]
+    layout = Layout.planned(settings_of("grpo", rollouts=8), 20, 4)
+    batch, scores, copies = layout.arrange(examples, [output[0] for output in outputs])
+    assert batch.context.ids[batch.context.segments != 0].tolist() == prompt[:-1]
+    real = batch.target.segments > 0
+    assert batch.labels[real].tolist() == [5, 2, 6, 7, 2, 8, 2]
+    assert scores[real].tolist() == [5, 5, 6, 6, 6, 8, 8]
+    assert copies[real].tolist() == [5, 5, 2, 2, 2, 1, 1]
