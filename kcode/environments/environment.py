@@ -17,6 +17,7 @@ class Environment(abc.ABC, Generic[T]):
     """A kind of task: how one is asked, and how an answer is read, judged and summarised."""
 
     noun: ClassVar[str] = "tasks"  # What messages call them.
+    verdict: ClassVar[str] = "tests"  # The reward that `verified` goes by.
 
     @abc.abstractmethod
     def prompt(self, task: T) -> Prompt: ...
@@ -49,6 +50,18 @@ class Environment(abc.ABC, Generic[T]):
     @abc.abstractmethod
     def rewards(self) -> Mapping[str, Reward]:
         """The built-in rewards, by name. Each runs only what it needs of an unjudged episode."""
+
+    def verified(self, episodes: Sequence[Episode[T]]) -> list[bool]:
+        """Whether each is right, and so fit to be learned from."""
+        return [one.passed for one in self.judge(episodes)]
+
+    def verifiable(self, tasks: Sequence[T]) -> list[bool]:
+        """Whether any program for each could be `verified`, where only a run can tell."""
+        return [True] * len(tasks)
+
+    def record(self, task: T, code: str) -> dict[str, str]:
+        """A verified program as a line of `verified.jsonl`."""
+        return {"task_id": task.id, "text": task.text, "completion": code}
 
     def behaviours(self, episodes: Sequence[Episode[T]], sees_all: bool = False) -> list[Behaviour]:
         """What selection goes by. If it `sees_all`, no test of a task is hidden."""

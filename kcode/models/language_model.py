@@ -63,8 +63,7 @@ class LanguageModel:
     @property
     def follows_instructions(self) -> bool:
         """Whether it stops where its chat template ends a reply. Some base models have one too."""
-        has_template = self.tokenizer.chat_template and not self.generator.is_encoder_decoder
-        return bool(has_template) and self.chat.turn_end() in self.stop_ids
+        return not self.generator.is_encoder_decoder and _ends_turns(self.tokenizer, self.stop_ids)
 
     def encode_reply(self, text: str) -> list[int]:
         """The ids of a whole reply in a chat, with its end."""
@@ -143,6 +142,19 @@ def load_model(
         has_new_rows=sources is not None and bool((sources < 0).any()),
         base=source if source.folder and source.opens_in_transformers and sources is None else None,
     )
+
+
+def is_instruction_model(source: Source) -> bool:
+    """`LanguageModel.follows_instructions`, without reading any weights."""
+    if not source.folder or not source.has_tokenizer() or hugging_face.is_encoder_decoder(source):
+        return False
+    tokenizer, names = source.read_tokenizer(), ("config.json", "generation_config.json")
+    ends = [tokenizer.eos_id, *(source.read_json(name).get("eos_token_id") for name in names)]
+    return _ends_turns(tokenizer, _end_ids(source, ends))
+
+
+def _ends_turns(tokenizer: Tokenizer, stop_ids: tuple[int, ...]) -> bool:
+    return bool(tokenizer.chat_template) and Chat(tokenizer).turn_end() in stop_ids
 
 
 def _tokenizers(

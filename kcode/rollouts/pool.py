@@ -14,11 +14,12 @@ _PREFERENCE = 4
 class Attempt(NamedTuple):
     """A judged sample, tidied. These names are part of the stored format.
 
-    A repair has the program that it was shown, and that one's error, as `repairs`.
+    A repair has the program that it was shown, and that one's error, as `repairs`. A task that
+    was not sampled, since nothing could be verified on it, has one attempt without a `completion`.
     """
 
     task_id: str
-    completion: str
+    completion: str | None
     passed: bool
     repairs: Sequence[str] | None = None
 
@@ -40,7 +41,7 @@ class Pool(Generic[T]):
         self._failing: dict[str, list[str]] = {id: [] for id in self._tasks}
         self._repairs: dict[str, dict[Failure, str]] = {id: {} for id in self._tasks}
         self._samples = collections.Counter[str]()
-        self._given = dict(references)
+        self._given, self._dropped = dict(references), set[str]()
 
     def wanted(self, count: int, size: int) -> list[T]:
         """Up to `count` tasks to draw `size` more samples of. None has all that it may keep."""
@@ -48,13 +49,19 @@ class Pool(Generic[T]):
         def cost(id: str) -> int:
             return (self._samples[id] + size) * _PREFERENCE ** len(self._known(id))
 
-        unfilled = (id for id in self._tasks if len(self._known(id)) < self._keep)
+        going = (id for id in self._tasks if id not in self._dropped)
+        unfilled = (id for id in going if len(self._known(id)) < self._keep)
         return [self._tasks[id] for id in sorted(unfilled, key=cost)[:count]]
+
+    def drop(self, ids: Iterable[str]) -> None:
+        """These tasks are wanted no more."""
+        self._dropped.update(ids)
 
     def add(self, attempts: Iterable[Attempt]) -> int:
         """Returns how many passing programs are new."""
         new = 0
         for id, code, passed, repairs in attempts:
+            assert code is not None
             self._samples[id] += 1
             if passed and repairs and len(self._repairs[id]) < self._keep:
                 self._repairs[id].setdefault(Failure(*repairs), code)

@@ -5,7 +5,7 @@ from typing import Any
 
 from kcode.errors import InputError
 from kcode.models.settings import LoraSettings
-from kcode.rollouts.endpoint.settings import check_endpoint_flags
+from kcode.rollouts.endpoint.settings import EndpointSettings, check_endpoint_flags
 
 
 def check_flags(given: Mapping[str, Any]) -> None:
@@ -22,3 +22,9 @@ def check_flags(given: Mapping[str, Any]) -> None:
 def check_lora_flags(given: Mapping[str, Any]) -> None:
     if given.get("lora_rank") == 0:
         LoraSettings.from_flat(given).refuse_if_unused()
+
+
+def without_teachers_endpoint(given: Mapping[str, Any]) -> dict[str, Any]:
+    """In training an endpoint is the teacher's, and `--model` is still local."""
+    endpoint = EndpointSettings.defaults() if "base_url" in given else ()
+    return {name: value for name, value in given.items() if name not in endpoint}

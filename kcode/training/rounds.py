@@ -5,6 +5,7 @@ while sampling goes on with the weights that it was sampling from.
 """
 
 import functools
+import itertools
 import logging
 import math
 from collections.abc import Mapping, Sequence
@@ -21,6 +22,7 @@ from kcode.judging.extraction import Completion
 from kcode.models.arithmetic import device_count
 from kcode.rollouts.engine_policy import EnginePolicy
 from kcode.rollouts.repair_settings import RepairSettings
+from kcode.runs.folder import VERIFIED
 from kcode.training.job import Job
 from kcode.training.objectives.dpo import DPO
 from kcode.training.objectives.sft import Supervised
@@ -57,8 +59,9 @@ class Rounds(Generic[T]):
         teacher: Writer[T] | None = None,
     ) -> None:
         self._settings, self._seed = job.settings.group(RlSettings), job.seed
-        self._generator, self._noun = policy.model.generator, environment.noun
-        self._prompts = prompts = Prompts(policy, environment, tasks, ["tests"], self._settings)
+        self._generator, self._noun, self._run = policy.model.generator, environment.noun, job.run
+        prompts = Prompts(policy, environment, tasks, [environment.verdict], self._settings)
+        self._prompts, self._record = prompts, environment.record
         self.tasks, self.too_long = prompts.tasks, prompts.too_long
         writer = teacher or (lambda: (prompts.sampler, environment))
         tidied = {
@@ -96,7 +99,8 @@ class Rounds(Generic[T]):
                 batches[:] = [self._batches(training, done, notes, *batches)]
             if not notes or step % length:
                 return {}
-            sampler.save_verified()
+            records = itertools.starmap(self._record, sampler.pool.verified())
+            self._run.write_jsonl(VERIFIED, records)
             logger.info(
                 "Round %d: %d of %d samples pass. %d programs are verified, for %d of %d %s.",
                 *(done, notes["passing_samples"], notes["samples"], notes["verified_programs"]),
@@ -149,6 +153,11 @@ class Rounds(Generic[T]):
         return Packer([only for (only,) in lessons], *sizes, seed, last)
 
     def _nothing_to_learn(self, samples: int, passing: int) -> KcodeError:
+        if not samples:
+            return InputError(
+                f"None of the training {self._noun} can tell a right answer from a wrong one: each "
+                "fails, prints nothing or varies. Give whole programs, with their input."
+            )
         if not passing:
             return KcodeError(
                 f"None of {samples} samples passes its tests, so there is nothing to learn from. "

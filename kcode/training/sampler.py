@@ -1,9 +1,10 @@
 """Rejection sampling, a round at a time. What is sampled is stored, so that it is sampled once."""
 
 import functools
+import itertools
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Generic
 
 import jax
@@ -19,7 +20,7 @@ from kcode.rollouts.pool import Attempt, Pool
 from kcode.rollouts.repair import repaired
 from kcode.rollouts.rollout import rollout
 from kcode.runs.consensus import Consensus
-from kcode.runs.folder import ATTEMPTS, VERIFIED, RunFolder
+from kcode.runs.folder import ATTEMPTS, RunFolder
 from kcode.training.interrupts import deferring_interrupts
 from kcode.training.rl_settings import RlSettings
 
@@ -65,9 +66,9 @@ class RejectionSampler(Generic[T]):
         It ends early at a wave that finds nothing new, if there is something to learn from.
         """
         size, left, attempts = self._settings.group_size, self.groups, list[Attempt]()
-        while tasks := self.pool.wanted(min(left, math.ceil(_WAVE / size)), size):
-            attempts += (wave := self._wave(tasks))
-            left -= len(tasks)
+        while self.pool.wanted(count := min(left, math.ceil(_WAVE / size)), size):
+            attempts += (wave := self._wave(count))
+            left -= len({one.task_id for one in wave})
             if not self.pool.add(wave) and has_enough():
                 break
         verified = self.pool.verified()
@@ -78,39 +79,41 @@ class RejectionSampler(Generic[T]):
             "solved_tasks": len({task.id for task, _ in verified}),
         }
 
-    def save_verified(self) -> None:
-        rows = [
-            {"task_id": task.id, "text": task.text, "completion": code}
-            for task, code in self.pool.verified()
-        ]
-        self._run.write_jsonl(VERIFIED, rows)
-
-    def _wave(self, tasks: Sequence[T]) -> list[Attempt]:
+    def _wave(self, count: int) -> list[Attempt]:
+        """Samples of the next `count` tasks that are wanted, and can be verified."""
         number, self._waves = self._waves, self._waves + 1
         name = f"{ATTEMPTS}/{number}.json"
         if (rows := self._hosts.first(lambda: self._run.read_json(name))) is None:
-            keys = np.random.RandomState([self._seed, 7, number]).randint(2**32, size=len(tasks))
+            keys = np.random.RandomState([self._seed, 7, number]).randint(2**32, size=count)
             with deferring_interrupts() as interrupted:  # The round's weights are saved already.
-                rows = [one._asdict() for one in self._sampled(tasks, keys.tolist())]
+                rows = [one._asdict() for one in self._sampled(count, keys.tolist())]
                 self._run.write_json(name, rows)
                 if any(self._hosts.each(interrupted)):
                     logger.info("Saved the samples so far. The same command resumes.")
                     raise KeyboardInterrupt
         try:
-            attempts = [Attempt(**row) for row in rows]
+            stored = [Attempt(**row) for row in rows]
         except TypeError:
-            attempts = []
-        if {one.task_id for one in attempts} != {task.id for task in tasks}:
+            stored = []
+        self.pool.drop(one.task_id for one in stored if one.completion is None)
+        attempts = [one for one in stored if one.completion is not None]
+        if {one.task_id for one in attempts} != {task.id for task in self._wanted(count)}:
             raise InputError(
                 f"{self._run.path / name} is not of the tasks that this run samples there. Delete "
                 "it to sample them again."
             )
         return attempts
 
-    def _sampled(self, tasks: Sequence[T], keys: Sequence[int]) -> list[Attempt]:
+    def _wanted(self, count: int) -> list[T]:
+        return self.pool.wanted(count, self._settings.group_size)
+
+    def _sampled(self, count: int, keys: Sequence[int]) -> list[Attempt]:
         """All hosts decode together, but only the first asks an endpoint, or judges."""
         policy, environment = self._writer()
-        is_first, episodes = not jax.process_index(), list[Episode[T]]()
+        dropped = [Attempt(id, None, False) for id in self._dropped(environment, count)]
+        if not (tasks := self._wanted(count)):
+            return dropped
+        is_first, episodes, keys = not jax.process_index(), list[Episode[T]](), keys[: len(tasks)]
         if is_local := isinstance(policy, EnginePolicy):
             episodes = rollout(policy, environment, tasks, keys=keys, judge=is_first)
 
@@ -119,15 +122,26 @@ class RejectionSampler(Generic[T]):
             mended = repaired(policy, environment, judged, self._repair_turns, key=keys[0])
             return tidied_attempts(environment, [*judged, *(one for one in mended if one.repairs)])
 
-        return [Attempt(*one) for one in self._hosts.first(attempts)]
+        return dropped + [Attempt(*one) for one in self._hosts.first(attempts)]
+
+    def _dropped(self, environment: Environment[T], count: int) -> Iterator[str]:
+        """Drops tasks from the pool, until the next `count` can all be verified."""
+
+        def unfit() -> list[str]:
+            fit = environment.verifiable(tasks := self._wanted(count))
+            return [task.id for task, is_fit in zip(tasks, fit, strict=True) if not is_fit]
+
+        while ids := self._hosts.first(unfit):
+            self.pool.drop(ids)
+            yield from ids
 
 
 def tidied_attempts(environment: Environment[T], judged: Sequence[Episode[T]]) -> list[Attempt]:
     """A pass is of the very text that will be learned. One that was cut off is left a failure."""
     codes: list[Completion] = [environment.tidied(one.task, one.code) for one in judged]
-    hopeful = [i for i, one in enumerate(judged) if one.passed and one.code.ended]
-    again = environment.judge([Episode(judged[i].task, codes[i]) for i in hopeful])
-    passing = {place for place, one in zip(hopeful, again, strict=True) if one.passed}
+    hopeful = [i for i, ok in enumerate(environment.verified(judged)) if ok and codes[i].ended]
+    again = environment.verified([Episode(judged[i].task, codes[i]) for i in hopeful])
+    passing = set(itertools.compress(hopeful, again))
     return [
         Attempt(one.task.id, str(codes[i]), i in passing, one.repairs)
         for i, one in enumerate(judged)

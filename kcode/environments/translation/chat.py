@@ -75,6 +75,9 @@ class ChatTranslation(Translation):
             return Completion(code.source, code.ended)
         return super().as_source(code)
 
+    def _shown(self, code: Completion) -> str:
+        return str(self.as_source(code))
+
 
 class OpenedChatTranslation(ChatTranslation):
     """For a local model, whose reply can be begun inside the code block and ended with it."""
@@ -82,6 +85,9 @@ class OpenedChatTranslation(ChatTranslation):
     def prompt(self, task: Problem) -> Prompt:
         opening = f"```{self.direction.target}\n"
         return dataclasses.replace(super().prompt(task), opening=opening, stop_rule=_closing_fence)
+
+    def demonstration(self, task: Problem, solution: str) -> tuple[Prompt, str]:
+        return self.prompt(task), formatted(solution, self.direction.target).rstrip("\n") + "\n```"
 
 
 def _closing_fence(text: str) -> int | None:

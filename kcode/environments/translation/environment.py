@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import re
+import reprlib
 import statistics
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, cast
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple, cast
 from kcode.console import progress_bar
 from kcode.environments.cache import Cache
 from kcode.environments.environment import Environment, Reward
-from kcode.environments.episode import Behaviour, Episode, Prompt, Turn
+from kcode.environments.episode import Behaviour, Episode, Failure, Prompt, Turn
 from kcode.environments.translation import rewards, summary
 from kcode.environments.translation.equivalence import observed_checks
 from kcode.environments.translation.forms import compile_unit, formatted, to_source
@@ -87,7 +88,7 @@ class Translation(Environment[Problem]):
         end: what parts the two programs for a causal model. A one-line program has no line break.
     """
 
-    noun = "programs"
+    noun, verdict = "programs", "equivalence"
 
     def __init__(
         self, toolchains: Toolchains, direction: Direction, match: str = "strict", end: str = ""
@@ -97,6 +98,7 @@ class Translation(Environment[Problem]):
         # The inputs that `equivalent` compares on, with what each source prints for them.
         self.observed = Cache(functools.partial(observed_checks, toolchains, direction.source))
         self._variants = Cache(functools.partial(observed_variants, toolchains, direction.source))
+        self._rewards = rewards.built_in(self)
 
     def prompt(self, task: Problem) -> Prompt:
         return Prompt(task.source + self._end, stops=tuple(self._end))
@@ -135,6 +137,27 @@ class Translation(Environment[Problem]):
             for one, compilation, share in zip(
                 episodes, compilations, self.equivalent(episodes), strict=True
             )
+        ]
+
+    def verified(self, episodes: Episodes) -> list[bool]:
+        """The source's own behaviour is the test, so it takes no reference and no output."""
+        return [reward == 1 for reward in self._rewards[self.verdict](episodes)]
+
+    def verifiable(self, tasks: Sequence[Problem]) -> list[bool]:
+        return list(map(bool, self.observed(tasks)))
+
+    def record(self, task: Problem, code: str) -> dict[str, str]:
+        """A pair, as `--data` takes it."""
+        sides = zip(self.direction, (task.source, code), strict=True)
+        return {"source_id": task.id} | {name: formatted(line, name) for name, line in sides}
+
+    def failures(self, episodes: Episodes, sees_all: bool = False) -> list[Failure | None]:
+        """The compiler's error, or else the first difference from the source, which hides none."""
+        tests = self.observed([one.task for one in episodes])
+        errors = map(_complaint, self.builds(episodes), self.runs(episodes, tests), tests)
+        return [
+            Failure(self._shown(one.code), error) if error else None
+            for one, error in zip(episodes, errors, strict=True)
         ]
 
     def behaviours(self, episodes: Episodes, sees_all: bool = False) -> list[Behaviour]:
@@ -203,7 +226,7 @@ class Translation(Environment[Problem]):
         return summary.examples([(one.task, self.row(one)) for one in episodes], self.direction)
 
     def rewards(self) -> Mapping[str, Reward]:
-        return rewards.built_in(self)
+        return self._rewards
 
     def first_rewards(self, tasks: Sequence[Problem]) -> Mapping[str, Reward]:
         return rewards.first_version(self, tasks)
@@ -214,6 +237,10 @@ class Translation(Environment[Problem]):
 
     def as_source(self, code: Completion) -> Completion:
         return Completion(formatted(code, self.direction.target), code.ended)
+
+    def _shown(self, code: Completion) -> str:
+        """A program as the model reads and writes one."""
+        return str(code)
 
     def _followed(self, episode: Episode[Problem]) -> tuple[bool, ...]:
         [checks] = self.observed([episode.task])
@@ -289,6 +316,14 @@ def _failure(run: Run, check: Check) -> CaseResult | None:
         return CaseResult(run.verdict, run.detail)
     mismatch = strict_mismatch(run.output, check.accepted)
     return CaseResult(Verdict.WRONG_ANSWER, mismatch) if mismatch else None
+
+
+def _complaint(build: Build, runs: Sequence[Run], checks: Sequence[Check]) -> str:
+    for run, check in zip(runs, checks, strict=False):
+        if failure := _failure(run, check):
+            given = f"On the input {reprlib.repr(check.stdin)}: " * bool(check.stdin)
+            return given + (failure.detail or str(failure.verdict))
+    return build.compilation.message * (not build.compilation.ok)
 
 
 def _agreement(runs: Sequence[Run], checks: Sequence[Check]) -> float | None:

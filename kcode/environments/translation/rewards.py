@@ -177,11 +177,16 @@ def built_in(environment: Translation) -> dict[str, Reward]:
         if lacking and not has_warned:
             has_warned = True
             logger.warning(
-                "--reward=equivalence has no verdict on %d of this batch's %d programs, such as "
-                "%s: the source fails, prints nothing or varies. Such programs always earn 0.",
+                "Equivalence has no verdict on %d of this batch's %d programs, such as %s: the "
+                "source fails, prints nothing or varies. Such programs always earn 0.",
                 *(len(set(lacking)), len(set(ids)), lacking[0]),
             )
-        return behaviour(episodes, seen)
+        values = behaviour(episodes, seen)
+        full = [place for place, value in enumerate(values) if value == 1]
+        compared = environment.compared([episodes[place] for place in full])
+        for place, found in zip(full, compared, strict=True):
+            values[place] = float(bool(found.equivalent))  # A constant follows no changed literal.
+        return values
 
     return dict(zip(REWARDS, (compiler, compiles, tests, codebleu, equivalence), strict=True))
 

@@ -17,10 +17,9 @@ from kcode.environments.rewards import read_weights
 from kcode.errors import InputError
 from kcode.judging.assertions import idle_statement, parse
 from kcode.judging.task_tests import read_tests
-from kcode.rollouts.endpoint.settings import EndpointSettings
 from kcode.tasks.mbpp.settings import SUPERVISED_ONLY, TaskSettings
 from kcode.tasks.mbpp.splits import SPLITS
-from kcode.training.checks import check_flags, check_lora_flags
+from kcode.training.checks import check_flags, check_lora_flags, without_teachers_endpoint
 from kcode.training.rl_settings import check_rl_flags
 
 
@@ -32,8 +31,7 @@ def evaluate(given: Mapping[str, Any]) -> None:
 
 
 def train(given: Mapping[str, Any]) -> None:
-    endpoint = EndpointSettings.defaults()  # It is the teacher's, and the model is still local.
-    evaluate({k: v for k, v in given.items() if k not in endpoint or "base_url" not in given})
+    evaluate(without_teachers_endpoint(given))
     refuse_supervised_flags(given, given.get("rl"))
     check_rl_flags(given)
     check_lora_flags(given)

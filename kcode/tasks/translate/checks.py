@@ -9,8 +9,8 @@ from kcode.environments.rewards import read_weights
 from kcode.environments.translation.rewards import REWARDS
 from kcode.errors import InputError
 from kcode.tasks.translate.data_settings import DataSettings
-from kcode.training.checks import check_flags
-from kcode.training.rl_settings import IN_ROUNDS, check_rl_flags
+from kcode.training.checks import check_flags, without_teachers_endpoint
+from kcode.training.rl_settings import check_rl_flags
 
 _SUFFIXES = {".java": "java", ".py": "python"}
 
@@ -24,9 +24,7 @@ def evaluate(given: Mapping[str, Any]) -> None:
 
 
 def train(given: Mapping[str, Any]) -> None:
-    evaluate(given)
-    if given.get("rl") in IN_ROUNDS:
-        raise InputError(f"translate has no --rl={given['rl']}; use --rl=ppo or --rl=grpo.")
+    evaluate(without_teachers_endpoint(given))
     if given.get("rounds") != 0:
         check_rl_flags(given)
     if "reward" in given:

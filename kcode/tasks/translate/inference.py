@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from kcode.environments.translation.chat import ChatTranslation, OpenedChatTranslation
+from kcode.environments.translation.chat import ChatTranslation
 from kcode.environments.translation.environment import Translation
 from kcode.environments.translation.problem import Direction
 from kcode.models.sources import Source, locate
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # What a run's model takes from its run, whatever `--data` is. That may be a copy of the run's.
 _INHERITED = (
-    *("max_source_tokens", "max_new_tokens"),
+    *("max_source_tokens", "max_new_tokens", "src_lang", "dest_lang"),
     *("validation_fraction", "test_fraction", "split_seed"),
 )
 
@@ -42,7 +42,7 @@ def find_model(given: Mapping[str, Any]) -> tuple[dict[str, Any], Source | None]
     cache = GeneralSettings.from_flat(values).cache_path
     source = locate(values["model"], values.get("revision"), cache)
     if not {"src_lang", "dest_lang"} & given.keys():
-        direction = trained_direction(source) or direction
+        direction = trained_direction(source) or DataSettings.from_flat(values).direction
     check_direction(source, direction)
     usual = {"max_new_tokens": PRESETS["original"]["max_new_tokens"]}
     return usual | values | direction.named(), source
@@ -51,18 +51,13 @@ def find_model(given: Mapping[str, Any]) -> tuple[dict[str, Any], Source | None]
 def translator(
     host: Host[Any], source: Source | None, direction: Direction, shortens: bool = True
 ) -> tuple["EnginePolicy | EndpointPolicy", Callable[..., Translation]]:
-    """The policy, and the kind of environment that asks it in the way that it knows.
-
-    An instruction model reads ordinary source, unless it was trained on the one-line form.
-    """
+    """The policy, and the kind of environment that asks it in the way that it knows."""
     if host.endpoint:
         return host.endpoint, ChatTranslation
     from kcode.models.language_model import load_model  # These two import JAX.
-    from kcode.tasks.translate.translator import policy_of, trained_direction, translation
+    from kcode.tasks.translate.translator import policy_of, translation
 
     assert source is not None
     model = load_model(source, host.settings.model, seed=host.settings.common.seed)
     policy = policy_of(model, direction, host.settings, shortens=shortens)
-    if model.follows_instructions and not trained_direction(source):
-        return policy, OpenedChatTranslation
     return policy, functools.partial(translation, model)

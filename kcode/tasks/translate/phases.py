@@ -115,8 +115,8 @@ class Stages:
         references = {problem: problem.reference for problem in self.train if problem.reference}
         if not references:
             raise InputError(
-                "No training program has a translation to learn from. Add some, or give a trained "
-                "--model with --round-steps=0 and --reward=equivalence."
+                "No training program has a translation to learn from. Add some, use --rl=rft, or "
+                "give a trained --model with --round-steps=0 and --reward=equivalence."
             )
         most = self.job.settings.method.max_target_tokens
         return demonstrations(self.policy, self.environment, references, "train", most)

@@ -94,6 +94,35 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
+# With --rl=rft or --rl=dpo, which take the place of the whole method.
+_INSTRUCTED = {
+    "model": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "max_grad_norm": 1.0,
+    "max_new_tokens": 160,
+    "group_size": 2,
+    "rollout_temperature": 0.5,
+}
+ROUND_PRESETS: dict[str, dict[str, Any]] = {
+    "tiny": {
+        **{name: PRESETS["tiny"][name] for name in ("model", "vocab_size", "max_new_tokens")},
+        **{name: PRESETS["tiny"][name] for name in ("starter_pairs", "validation_limit", "limit")},
+        "src_lang": "java",
+        "max_steps": 100,
+        "eval_steps": 50,
+        "rollouts": 16,
+    },
+    "quick": _INSTRUCTED
+    | {
+        "batch_size": 4,
+        "max_steps": 48,
+        "eval_steps": 24,
+        "rollouts": 256,
+        "validation_limit": 32,
+        "limit": 50,
+    },
+    "accelerator": _INSTRUCTED | {"precision": "bfloat16", "epochs": 3},
+}
+
 
 def is_wide(config: Mapping[str, Any]) -> bool:
     return next((config[key] for key in _WIDTHS if key in config), 0) > 256

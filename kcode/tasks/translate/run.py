@@ -6,14 +6,16 @@ from pathlib import Path
 
 from kcode.config.command import Call, Result
 from kcode.data.text_files import read_text
-from kcode.environments.episode import Turn
-from kcode.environments.translation.chat import OpenedChatTranslation, SourceFile
-from kcode.environments.translation.environment import Comparison
+from kcode.environments.episode import Episode, Turn
+from kcode.environments.translation.chat import SourceFile
+from kcode.environments.translation.environment import Comparison, Episodes, Translation
 from kcode.environments.translation.forms import to_one_line
-from kcode.environments.translation.problem import Check
+from kcode.environments.translation.problem import Check, Problem
 from kcode.errors import InputError, KcodeError
 from kcode.execution.toolchains import Toolchains
 from kcode.rollouts import selection
+from kcode.rollouts.endpoint.policy import EndpointPolicy
+from kcode.rollouts.repair import repaired
 from kcode.tasks.translate.checks import with_source_language
 from kcode.tasks.translate.data_settings import DataSettings
 from kcode.tasks.translate.inference import find_model, translator
@@ -43,15 +45,20 @@ def run(call: Call) -> Result:
 
     with hosting(settings) as host:
         policy, kind = translator(host, source, direction, shortens=False)
-        count = settings.program.samples or (_CHAT_SAMPLES if kind is OpenedChatTranslation else 0)
-        compares = bool(count or inputs)
+        count = settings.program.samples or _usual_samples(policy)
+        turns = settings.repair.repair_turns
+        compares = bool(count or inputs or turns)
         languages = direction if compares else [direction.target]
         with Toolchains(settings.sandbox, languages) as toolchains:
             environment = kind(toolchains, direction)
             episodes = selection.candidates(policy, environment, problem, count)
             if not (written := [one for one in episodes if one.code.strip()]):
                 raise _nothing_written(path, episodes[0].turns[-1])
-            best = written[selection.selected(environment.behaviours(written, sees_all=True))]
+            best = _best(environment, written)
+            [mended] = repaired(policy, environment, [best], turns) if turns else [best]
+            if mended.repairs:
+                episodes.append(mended)
+                best = _best(environment, [best, mended])
             [comparison] = environment.compared([best])
             tried = [one.stdin for one in environment.observed([problem])[0]] if compares else []
 
@@ -65,6 +72,18 @@ def run(call: Call) -> Result:
     results: dict[str, object] = {"code": code, "compiles": comparison.compilation.ok}
     results |= {"equivalent": comparison.equivalent, "candidates": len(episodes)}
     return Result(results | host.endpoint_notes(), code.rstrip("\n"))
+
+
+def _usual_samples(policy: "selection.Sampler") -> int:
+    if isinstance(policy, EndpointPolicy):  # Each would cost a request.
+        return 0
+    from kcode.tasks.translate.translator import reads_source  # It imports JAX.
+
+    return _CHAT_SAMPLES * reads_source(policy.model)
+
+
+def _best(environment: Translation, episodes: Episodes) -> Episode[Problem]:
+    return episodes[selection.selected(environment.behaviours(episodes, sees_all=True))]
 
 
 def _nothing_written(path: Path, turn: Turn) -> KcodeError:

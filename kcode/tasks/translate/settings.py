@@ -7,9 +7,10 @@ from kcode.errors import InputError
 from kcode.execution.settings import SandboxSettings
 from kcode.models.settings import LoraSettings, ModelSettings
 from kcode.rollouts.endpoint.settings import EndpointSettings
+from kcode.rollouts.repair_settings import RepairSettings
 from kcode.tasks.translate.data_settings import DataSettings
 from kcode.tasks.translate.score_settings import ScoringSettings
-from kcode.training.rl_settings import RlSettings
+from kcode.training.rl_settings import RlSettings, TeacherSettings
 from kcode.training.settings import (
     CommonSettings,
     DeviceSettings,
@@ -121,6 +122,9 @@ class TrainSettings(_Scoring):
     optimizer: OptimizerSettings = group()
     rl: RlSettings = group()
     lora: LoraSettings = group()
+    repair: RepairSettings = group()
+    teacher: TeacherSettings = group()
+    endpoint: EndpointSettings = group()
 
 
 class ProgramSettings(Settings):
@@ -145,6 +149,7 @@ class ProgramSettings(Settings):
 
 class RunSettings(TranslatingSettings):
     program: ProgramSettings = group()
+    repair: RepairSettings = group()
     endpoint: EndpointSettings = group()
 
     def __post_init__(self) -> None:

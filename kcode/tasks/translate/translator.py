@@ -1,8 +1,9 @@
-"""A model as a translator of one-line programs in one direction."""
+"""A model as a translator in one direction, of ordinary source or of one-line programs."""
 
 import dataclasses
 
 from kcode.decoding.settings import DecodingSettings
+from kcode.environments.translation.chat import OpenedChatTranslation
 from kcode.environments.translation.environment import Translation
 from kcode.environments.translation.problem import LANGUAGES, Direction
 from kcode.errors import InputError
@@ -18,11 +19,19 @@ from kcode.tasks.translate.settings import TranslatingSettings
 
 def trained_direction(source: Source) -> Direction | None:
     """The way that a model translates, if its template or a baseline folder's name says."""
-    prompt = PromptFormat.load(source)
+    return _direction_of(PromptFormat.load(source)) or baseline_direction(source)
+
+
+def _direction_of(prompt: PromptFormat | None) -> Direction | None:
     for direction in Direction(*LANGUAGES), Direction(*reversed(LANGUAGES)):
         if prompt and prompt.template.rstrip() == f"{{{direction.source}}}":
             return direction
-    return baseline_direction(source)
+    return None
+
+
+def reads_source(model: LanguageModel) -> bool:
+    """An instruction model reads ordinary source, unless it was trained on the one-line form."""
+    return model.follows_instructions and not _direction_of(model.prompt)
 
 
 def check_direction(source: Source, direction: Direction) -> None:
@@ -37,10 +46,19 @@ def check_direction(source: Source, direction: Direction) -> None:
 def translation(
     model: LanguageModel, toolchains: Toolchains, direction: Direction, match: str = "strict"
 ) -> Translation:
-    """The environment, with the prompt that suits the model. The model then carries that."""
-    end = "" if model.generator.is_encoder_decoder else "\n"
-    model.prompt = PromptFormat(f"{{{direction.source}}}{end}", tuple(end))
-    return Translation(toolchains, direction, match, end)
+    """The environment, with the prompt that suits the model."""
+    if reads_source(model):
+        return OpenedChatTranslation(toolchains, direction, match)
+    return Translation(toolchains, direction, match, _line_end(model))
+
+
+def one_line_prompt(model: LanguageModel, direction: Direction) -> PromptFormat:
+    """What a model carries once it is trained on the one-line form."""
+    return PromptFormat(f"{{{direction.source}}}{_line_end(model)}", tuple(_line_end(model)))
+
+
+def _line_end(model: LanguageModel) -> str:
+    return "" if model.generator.is_encoder_decoder else "\n"
 
 
 def policy_of(

@@ -27,6 +27,19 @@ METRIC = Metric(
 _MEASURES = {"compile_rate": "compile_rate", "pass_rate": "strict_pass_rate", "bleu": "bleu"}
 
 
+def reference_loss(
+    job: Job[TrainSettings],
+    policy: EnginePolicy,
+    environment: Translation,
+    problems: Sequence[Problem],
+) -> Validate:
+    """Measures the `validation_loss` of the references, if there are any."""
+    references = {problem: problem.reference for problem in problems if problem.reference}
+    most = job.settings.method.max_target_tokens
+    rows = demonstrations(policy, environment, references, "validation", most)
+    return loss_validation(policy.model.generator, rows, job.settings.training)
+
+
 def validation_of(
     job: Job[TrainSettings],
     policy: EnginePolicy,
@@ -40,10 +53,7 @@ def validation_of(
     the mean reward. No flag that may change on a used folder has a say in it.
     """
     settings, model = job.settings, policy.model
-    references = {problem: problem.reference for problem in problems if problem.reference}
-    most = settings.method.max_target_tokens
-    rows = demonstrations(policy, environment, references, "validation", most)
-    loss = loss_validation(model.generator, rows, settings.training)
+    loss = reference_loss(job, policy, environment, problems)
     length = settings.rl.rollout_tokens or settings.decoding.max_new_tokens
     decoding = DecodingSettings(length, decode_batch_size=settings.decoding.decode_batch_size)
     greedy = policy_of(model, environment.direction, settings, decoding)
