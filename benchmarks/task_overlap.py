@@ -5,7 +5,8 @@
 Each solution is tried in the sandbox, under the benchmark's function name, on the tests of every
 benchmark task. A last argument that only repeats the first one's length, as many in MBPP do, is
 left out for a solution that has no place for it. A call that takes over 20 ms of CPU time counts
-as a failure. Passes by chance are listed too. The exit status is 1 if any task is listed.
+as a failure. Passes by chance are listed too. The exit status is 1 if any task is listed, or if a
+solution fails its own tests.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from pathlib import Path
 
 from kcode.data.records import read_records
 from kcode.environments.programs.task import ProgramTask
+from kcode.environments.programs.vetting import vet
 from kcode.execution.program import Program, Verdict
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.settings import SandboxSettings
@@ -109,12 +111,14 @@ def main() -> None:
     parser.add_argument("--humaneval", type=Path, required=True)
     args = parser.parse_args()
     tasks = load_tasks(DataSettings(data=args.data), quiet=True).split("all")
+    with Sandbox(SandboxSettings()) as sandbox:
+        failing = vet(tasks, sandbox).failing
     rows = benchmark_rows(args.mbpp, args.humaneval)
     found = overlaps(tasks, rows)
     for task_id, solved in found.items():
         print(task_id, *solved)
     print(f"{len(found)} of {len(tasks)} solutions pass one of {len(rows)} benchmark tasks.")
-    sys.exit(bool(found))
+    sys.exit(bool(found or failing))
 
 
 if __name__ == "__main__":

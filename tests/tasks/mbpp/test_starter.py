@@ -91,19 +91,19 @@ def assert_sound(tasks):
 
 def test_splits(starter, practice):
     assert starter.sizes() == "220 train, 30 validation, 50 test"
-    assert practice.sizes() == "604 train, 150 validation, 150 test"
+    assert practice.sizes() == "1914 train, 150 validation, 150 test"
     assert practice.name == "kcode's practice tasks"
 
 
 def test_a_sample_of_the_tasks_is_sound(starter, practice):
-    assert_sound(starter.split("all")[::10] + practice.split("all")[::50])
+    assert_sound(starter.split("all")[::10] + practice.split("all")[::100])
 
 
 @pytest.mark.slow
-def test_every_reference_passes(starter, practice):
+def test_every_starter_reference_passes(starter):
+    """`benchmarks/task_overlap.py` runs all of the practice tasks'."""
     with Sandbox(SandboxSettings()) as sandbox:
-        vetted = vet(starter.split("all") + practice.split("all"), sandbox, is_published=True)
-    assert vetted.failing == []
+        assert vet(starter.split("all"), sandbox, is_published=True).failing == []
 
 
 def test_no_task_repeats_another(starter, practice):
