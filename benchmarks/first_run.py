@@ -10,20 +10,16 @@ are not repeated, and a stopped one resumes. The minutes need an otherwise idle 
 
 import argparse
 import inspect
-import json
-import subprocess
-import sys
-import time
 from pathlib import Path
-from typing import Any
+
+from commands import Results, gain, rate, run
 
 from kcode.data.tally.library import Tally
 from kcode.environments.programs import prompts
-from kcode.judging.comparison import by_task, compare
+from kcode.judging.comparison import measured
 from kcode.tasks.mbpp.data import load_tasks
 from kcode.tasks.mbpp.data_settings import DataSettings
 
-RECIPE = Path(__file__).parents[1] / "recipes/mbpp.py"
 EXAMPLES = 4
 
 
@@ -42,32 +38,6 @@ def templates() -> dict[str, str]:
     return {name: start + form.template for name, start in starts.items()}
 
 
-def run(folder: Path, *flags: str) -> dict[str, Any]:
-    """A command's results, with its `minutes`. Those are unknown if it had to resume."""
-    if not (kept := folder.with_suffix(".json")).exists():
-        start, is_new = time.monotonic(), not folder.exists()
-        command = [sys.executable, str(RECIPE), *flags, f"--output-dir={folder}", "--json"]
-        output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
-        minutes = (time.monotonic() - start) / 60 if is_new else float("nan")
-        kept.write_text(json.dumps(json.loads(output) | {"minutes": minutes}))
-    return json.loads(kept.read_text())
-
-
-def samples(folder: Path) -> list[dict[str, Any]]:
-    path = max(folder.glob("**/samples.jsonl"))
-    return [json.loads(line) for line in path.read_text().splitlines()]
-
-
-def rate(scores: dict[str, Any]) -> str:
-    return "{:.2f} ({:.2f} to {:.2f})".format(scores["pass@1"], *scores["pass@1_interval"])
-
-
-def gain(comparison: dict[str, Any] | None) -> str:
-    assert comparison
-    fixed, broken = len(comparison["fixed"]), len(comparison["broken"])
-    return f"{(fixed - broken) / comparison['tasks']:+.2f}, p = {comparison['p_value']:.1g}"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--folder", type=Path, default=Path("runs/first-run"))
@@ -75,25 +45,24 @@ def main() -> None:
     parser.add_argument("--validation-tasks", type=int, default=50)
     flags, tried = parser.parse_args(), templates()
 
-    def untuned(name: str, split: str, limit: int) -> dict[str, Any]:
+    def untuned(name: str, split: str, limit: int) -> Results:
         own = (
             f"--preset=quick --data=tally --split={split} --limit={limit} --max-prompt-tokens=2048"
         )
         folder = flags.folder / f"{split}-{name}"
-        scores = run(folder, "evaluate", *own.split(), f"--prompt={tried[name]}")
+        scores = run(folder, "mbpp", "evaluate", *own.split(), f"--prompt={tried[name]}")
         print(f"untuned, {name:9} on {limit} {split} tasks: {rate(scores)}", flush=True)
         return scores
 
     rates = {n: untuned(n, "validation", flags.validation_tasks)["pass@1"] for n in tried}
     best = max(reversed([*tried][1:]), key=rates.__getitem__)  # A tie goes to the fuller.
     for seed in range(flags.seeds):
-        results = run(folder := flags.folder / f"seed-{seed}", "--backend=jax", f"--seed={seed}")
+        results = run(flags.folder / f"seed-{seed}", "mbpp", "--backend=jax", f"--seed={seed}")
         if not seed:
-            untuned(best, "test", results["tasks"])
-        pair = (by_task(samples(each)) for each in (flags.folder / f"test-{best}", folder))
+            fairest = untuned(best, "test", results["tasks"])
         print(
             f"seed {seed}: before {rate(results['before'])}, after {rate(results)}: "
-            f"{gain(results['comparison'])}. Against {best}: {gain(compare(*pair, 'strict'))}. "
+            f"{measured(results['comparison'])}. Against {best}: {gain(fairest, results)}. "
             f"{results['minutes']:.1f} minutes.",
             flush=True,
         )

@@ -3,6 +3,7 @@
     python benchmarks/speed.py [train lora greedy sample ppo humaneval] [--precision bfloat16]
     python benchmarks/speed.py codegen --precision bfloat16    # For an accelerator.
     python benchmarks/speed.py kodcode --kodcode KodCode_prefill_200.json
+    pip install trl human-eval && python benchmarks/speed.py grpo rft
 
 Each contestant is a process of its own, and they take their rounds by turns. All use an accelerator
 if they find one. The peers are installed in `--folder`. Run it on an idle machine.
@@ -25,6 +26,7 @@ from typing import Any
 from workloads import Entry, Work, Workloads
 
 WORKS = "train", "lora", "greedy", "sample", "ppo", "humaneval"
+_ON_REQUEST = "codegen", "kodcode", "grpo", "rft"
 HEADING = (
     "| Work | Contestant | Median (range) | kcode's lead | First round, s | Peak GB | |",
     "|---|---|---|---|---|---|---|",
@@ -149,8 +151,8 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("runs/peers"))
     parser.add_argument("--keep-compiled", action="store_true", help="reuse compiled programs")
     flags = parser.parse_args()
-    if unknown := set(flags.works) - {*WORKS, "codegen", "kodcode"}:
-        parser.error(f"{unknown.pop()} is none of {', '.join(WORKS)}, codegen, kodcode")
+    if unknown := set(flags.works) - {*WORKS, *_ON_REQUEST}:
+        parser.error(f"{unknown.pop()} is none of {', '.join(WORKS + _ON_REQUEST)}")
     if "kodcode" in flags.works and not flags.kodcode:
         parser.error("kodcode needs --kodcode FILE")
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contestants share a GPU.

@@ -98,7 +98,7 @@ def values(objective: Any) -> tuple[list[jax.Array], ...]:
 def dpo(folder: Path, generator: Generator) -> None:
     rows = [(ids(8), ids(9, END), ids(9, END)) for _ in range(6)]
     pairs = [(generator.example(p, good), generator.example(p, bad)) for p, good, bad in rows]
-    objective = DPO(generator, beta=BETA)
+    objective = DPO(generator, beta=BETA, nll_weight=0)
     batch = PairPacker(pairs, len(pairs)).batch(0)
     loss, gradients = jax.jit(objective.loss_and_gradients)(*values(objective), batch)
 

@@ -111,6 +111,21 @@ class Workloads:
             if self._precision == "float32"
         ]
 
+    def grpo(self) -> list[Work]:
+        """Steps of 4 tasks and 8 rollouts, under each side's own defaults."""
+        job = self._on_tests(4 * self._flags.rounds, group_size=8, temperature=1.0)
+        entries = [Entry("kcode", "kcode", "grpo_on_tests")]
+        entries += [Entry("TRL", "trl_learning", "grpo_on_tests", in_parts=True)]
+        return [Work("GRPO on MBPP's tests, rollouts/s", job, entries)]
+
+    def rft(self) -> list[Work]:
+        """There are about as many samples for each step as in a round of `quick`."""
+        rounds = self._flags.rounds
+        job = self._on_tests(12 * rounds, group_size=4, temperature=0.8, steps=2 * rounds)
+        entries = [Entry("kcode", "kcode", "rejection_round")]
+        entries += [Entry("TRL, human-eval", "trl_learning", "rejection_round", in_parts=True)]
+        return [Work("A round of rejection sampling, samples/s", job | {"batch_size": 8}, entries)]
+
     def humaneval(self) -> list[Work]:
         fields = "task_id", "prompt", "entry_point", "canonical_solution", "test"
         tasks = load_benchmark(self._flags.humaneval, None).tasks.values()
@@ -140,6 +155,21 @@ class Workloads:
     def _job(self, model: str, **more: Any) -> dict[str, Any]:
         folder = str(locate(model).with_weights())
         return {"folder": folder, "precision": self._precision, "rounds": self._flags.rounds} | more
+
+    def _on_tests(self, count: int, **more: Any) -> dict[str, Any]:
+        """SmolLM2-135M with LoRA, on the first training tasks, with the recipe's prompt."""
+        form, tasks = prompts.NAMED["signature"], self._tasks.split("train")[:count]
+        rows = [
+            {
+                "prompt": prompts.render(form.template, fields),
+                "opening": prompts.opening(form, fields),
+                "tests": task.tests,
+                "code": prompts.normalized(task.code, docstrings=False),
+            }
+            for task, fields in zip(tasks, map(prompts.fields_of, tasks), strict=True)
+        ]
+        more |= {"stops": prompts.stop_strings(form, tasks[0], is_opened=True), "new_tokens": 96}
+        return self._job(SMOL, data=self._flags.mbpp, tasks=rows, rank=16, **more)
 
     def _blocks(self, rows: int, length: int) -> list[list[list[int]]]:
         """`[2, rows, length + 1]` ids, cut from MBPP's solutions."""

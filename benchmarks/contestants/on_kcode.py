@@ -17,32 +17,40 @@ import numpy as np
 from serving import Job, Round, serve
 
 from kcode.data.batch import Batch, Example
-from kcode.data.packing import pack
+from kcode.data.packing import Packer, pack
 from kcode.data.tokenizer import Tokenizer
 from kcode.decoding.engine import Engine, Request
 from kcode.decoding.settings import DecodingSettings
 from kcode.environments.episode import Episode, Prompt, Task
 from kcode.environments.programs.environment import ProgramEnvironment
+from kcode.environments.programs.functions import Functions
+from kcode.environments.programs.prompts import NAMED
 from kcode.environments.programs.task import ProgramTask
-from kcode.environments.rewards import Rewards
+from kcode.environments.rewards import Rewards, named_rewards
 from kcode.environments.translation.environment import Translation
 from kcode.environments.translation.problem import Direction, Problem
 from kcode.environments.translation.rewards import compile_reward
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.settings import SandboxSettings
 from kcode.execution.toolchains import Toolchains
+from kcode.judging.extraction import Completion
 from kcode.models import hugging_face, lora
 from kcode.models.language_model import LanguageModel
 from kcode.models.settings import LoraSettings
 from kcode.models.sources import locate
 from kcode.models.weight_files import read_weights
 from kcode.rollouts.engine_policy import EnginePolicy
+from kcode.rollouts.pool import Pool
+from kcode.rollouts.rollout import rollout
+from kcode.tasks.mbpp.data import load_tasks
+from kcode.tasks.mbpp.data_settings import DataSettings
 from kcode.training.devices.mesh import using_devices
 from kcode.training.phases import Phase, Progress
 from kcode.training.rl import Reinforcement
-from kcode.training.rl_settings import RlSettings
+from kcode.training.rl_settings import RlSettings, algorithm_values
+from kcode.training.sampler import tidied_attempts
 from kcode.training.settings import DeviceSettings, OptimizerSettings, TrainingSettings
-from kcode.training.sft import phase_on, supervised_phase
+from kcode.training.sft import demonstration, phase_on, supervised_phase
 from kcode.training.steps import Steps
 
 _OPEN = contextlib.ExitStack()
@@ -181,6 +189,59 @@ def grpo(job: Job) -> Round:
 
     def take(_: int) -> tuple[float, None]:
         return fit(1)["tokens"][0], None
+
+    return take
+
+
+def _on_tests(job: Job) -> tuple[EnginePolicy, Functions, list[ProgramTask]]:
+    model = _loaded(job)
+    lora.add_adapters(model.generator, LoraSettings(job.rank), seed=0)
+    sandbox = _OPEN.enter_context(Sandbox(SandboxSettings()))
+    decoding = DecodingSettings(job.new_tokens, job.temperature, num_samples=job.group_size)
+    tasks = load_tasks(DataSettings(data=job.data)).split("train")[: len(job.tasks)]
+    return EnginePolicy(model, decoding, 0), Functions(sandbox, form=NAMED["signature"]), tasks
+
+
+def grpo_on_tests(job: Job) -> Round:
+    """A round is a pass over the tasks, in as many steps as the peer has rounds."""
+    policy, environment, tasks = _on_tests(job)
+    values = {"rl": "grpo", "rollouts": len(tasks) * job.group_size // job.rounds}
+    values |= {"rollout_tokens": job.new_tokens, "rollout_temperature": job.temperature}
+    settings = RlSettings.from_flat(algorithm_values(values | {"group_size": job.group_size}))
+    rewards = named_rewards(["tests"], environment, {})
+    fit = _fitter(Reinforcement(policy, environment, tasks, rewards, settings).phase(1, 1, 1, dict))
+
+    def take(_: int) -> tuple[float, None]:
+        for _step in range(job.rounds):
+            fit(1)
+        return len(tasks) * job.group_size, None
+
+    return take
+
+
+def rejection_round(job: Job) -> Round:
+    """Each round begins with the references alone, as the peer's do."""
+    policy, environment, tasks = _on_tests(job)
+    references = {task: environment.tidied(task, Completion(task.code)) for task in tasks}
+    packers: list[Packer] = []
+
+    class Latest:
+        steps_per_epoch = job.steps
+
+        def batch(self, step: int) -> Batch:
+            return packers[-1].batch(step % job.steps)
+
+    settings, generator = TrainingSettings(max_steps=1000), policy.model.generator
+    fit = _fitter(phase_on(generator, Latest(), dict, settings, OptimizerSettings()))
+
+    def take(number: int) -> tuple[float, None]:
+        keys = [number * len(tasks) + place for place in range(len(tasks))]
+        episodes, pool = rollout(policy, environment, tasks, keys=keys), Pool(tasks, references, 4)
+        pool.add(tidied_attempts(environment, episodes))
+        examples = [demonstration(policy, environment, *each) for each in pool.solutions(False)]
+        packers.append(Packer(examples, job.batch_size, 1, number, *packers[-1:]))
+        fit(job.steps if number else 1)
+        return len(episodes), None
 
     return take
 

@@ -121,7 +121,10 @@ class Packer:
 
 
 class PairPacker(Packer):
-    """Batches of pairs, without dropout. Pair `i` is segments `2i + 1` and `2i + 2` of one row."""
+    """Batches of pairs, without dropout. Pair `i` is segments `2i + 1` and `2i + 2` of one row.
+
+    Both of a pair have the same context, which is packed once.
+    """
 
     def __init__(
         self,
@@ -132,13 +135,14 @@ class PairPacker(Packer):
         like: Packer | None = None,
     ) -> None:
         self._pairs = pairs
-        joined = [Example(a.context + b.context, 0, a.target + b.target, 0) for a, b in pairs]
+        joined = [Example(a.context, 0, a.target + b.target, 0) for a, b in pairs]
         super().__init__(joined, batch_size, row_multiple, seed, like)
 
     def _packed(
         self, step: int, members: np.ndarray, rows: np.ndarray, shape: tuple[int, ...]
     ) -> Batch:
-        return pack([one for i in members for one in self._pairs[i]], rows.repeat(2), shape)
+        examples = [one for i in members for one in self._pairs[i]]
+        return pack_sharing(examples, rows.repeat(2), shape)
 
 
 def pack(

@@ -77,9 +77,13 @@ class Pool(Generic[T]):
         """The samples that passed."""
         return [(self._tasks[id], code) for id, own in self._passing.items() for code in own]
 
-    def solutions(self) -> list[tuple[T, str]]:
-        """Those, after the references."""
-        return [*self._given.items(), *self.verified()]
+    def solutions(self, with_mastered: bool = True) -> list[tuple[T, str]]:
+        """Those, after the references. A task is mastered if it has samples, and all pass."""
+        return [
+            (task, code)
+            for task, code in (*self._given.items(), *self.verified())
+            if with_mastered or not self._samples[task.id] or self._failing[task.id]
+        ]
 
     def repairs(self) -> list[tuple[T, str, Failure]]:
         """The repairs that passed, each with what it was shown."""

@@ -9,11 +9,11 @@ from kcode.errors import InputError
 
 IN_ROUNDS = ("rft", "dpo")  # These sample once for many steps.
 
-# Where the usual values are not PPO's. The weights are those of arXiv 2402.03300 and 2305.18290.
+# Where the usual values are not PPO's. The weights are those of arXiv 2503.14476 and 2305.18290.
 _RFT = {"group_size": 4, "rollouts": 4096, "rollout_temperature": 0.8}
 _USUAL: dict[str, Mapping[str, Any]] = {
     "ppo": {},
-    "grpo": {"group_size": 8, "rl_passes": 1, "kl_weight": 0.04},
+    "grpo": {"group_size": 8, "rl_passes": 1, "kl_weight": 0.0},
     "rft": _RFT,
     "dpo": _RFT | {"kl_weight": 0.1},
 }
@@ -70,7 +70,7 @@ class RlSettings(Settings):
     policy_clip: float = setting(0.2, "How far a probability ratio may leave 1.", above=0)
     kl_weight: float = setting(
         0.2,
-        "The price of leaving the reference; PPO adapts it. With GRPO: 0.04. DPO's β: 0.1.",
+        "The price of leaving the reference; PPO adapts it. With GRPO: 0. DPO's β: 0.1.",
         at_least=0,
     )
     kl_target: float = setting(6.0, "PPO steers a rollout's KL to this; 0 for never.", at_least=0)

@@ -67,6 +67,7 @@ class Rounds(Generic[T]):
         tidied = {
             task: environment.tidied(task, Completion(code)) for task, code in references.items()
         }
+        self._has_teacher = teacher is not None
         turns = job.settings.group(RepairSettings).repair_turns
         self._sampler = RejectionSampler(
             job.run, writer, self.tasks, tidied, self._settings, job.seed, turns
@@ -128,12 +129,15 @@ class Rounds(Generic[T]):
         )
 
     def _lessons(self) -> list[tuple[Example, ...]]:
-        """The example of each solution and repair, or each pair's two."""
+        """The example of each solution and repair, or each pair's two.
+
+        A task that the model itself has never failed has nothing to teach it.
+        """
         pool, example = self._sampler.pool, self._example
         if self._settings.rl == "dpo":
             made = [[example(task, good), example(task, bad)] for task, good, bad in pool.pairs()]
         else:
-            made = [[example(task, code)] for task, code in pool.solutions()]
+            made = [[example(task, code)] for task, code in pool.solutions(self._has_teacher)]
             made += [[example(task, code, repairs=shown)] for task, code, shown in pool.repairs()]
         return [tuple(filter(None, each)) for each in made if all(each)]
 
@@ -164,10 +168,11 @@ class Rounds(Generic[T]):
                 "In another --output-dir, try more --rollouts, a stronger --model, --rl=rft with "
                 f"a --teacher, or solutions for some of the {self._noun}."
             )
-        if self._settings.rl == "dpo":
+        pool, is_dpo = self._sampler.pool, self._settings.rl == "dpo"
+        if not (pool.pairs() if is_dpo else pool.solutions(self._has_teacher)):
             return KcodeError(
                 f"{passing} of {samples} samples pass, but no task has both a passing and a "
-                "failing one for DPO to compare. In another --output-dir, try a larger "
-                "--group-size or --rollout-temperature, or --rl=rft."
+                "failing one, so there is nothing new to learn. In another --output-dir, try a "
+                "larger --group-size or --rollout-temperature, or --rl=rft with a --teacher."
             )
         return InputError("Every passing sample is over --max-target-tokens; raise that limit.")

@@ -31,3 +31,11 @@ def test_an_unsolved_task_gets_four_times_the_samples_of_one_with_a_program():
         pool.add([Attempt(task.id, "wrong", False)] * 4)
         tries[task] += 1
     assert tries == {B: 40, A: 10}
+
+
+def test_a_task_is_mastered_until_a_sample_of_it_fails():
+    pool = Pool(TASKS, {A: "given", C: "untried"}, keep=4)
+    pool.add([Attempt("a", "own", True), Attempt("b", "right", True), Attempt("b", "no", False)])
+    assert pool.solutions(with_mastered=False) == [(C, "untried"), (B, "right")]
+    pool.add([Attempt("a", "no", False)])
+    assert pool.solutions(with_mastered=False) == pool.solutions()

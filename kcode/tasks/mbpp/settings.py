@@ -52,16 +52,23 @@ ON_TALLY = {
 }
 RATE_ON_TALLY = 1.5e-3  # Of adapters on that preset's model.
 
-# What PPO and GRPO change in a preset, since one of their steps is many times the work.
+# What PPO and GRPO change in a preset, since one of their steps is many times the work. An
+# untuned model passes no tally task, so it could learn nothing from their verdicts.
 RL_PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {"max_steps": 4, "eval_steps": 4, "rollouts": 16, "max_new_tokens": 32},
-    "quick": {"max_steps": 8, "eval_steps": 8, "rollout_tokens": 96},
+    "quick": {"data": "starter", "max_steps": 8, "eval_steps": 8, "rollout_tokens": 96},
     "original": {},
 }
 # And RFT and DPO, whose rounds are the steps between two validations.
 ROUND_PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {"rollouts": 32, "rollout_tokens": 64},
-    "quick": {"max_steps": 72, "eval_steps": 24, "rollouts": 512, "rollout_tokens": 96},
+    "quick": {
+        "data": "starter",
+        "max_steps": 72,
+        "eval_steps": 24,
+        "rollouts": 512,
+        "rollout_tokens": 96,
+    },
     "original": {"epochs": 3},
 }
 # Flags that PPO and GRPO have no use for, and what they have in their place.

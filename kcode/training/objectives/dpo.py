@@ -16,12 +16,19 @@ class DPO(Supervised):
 
     The loss is the mean over pairs of `−log σ(β·(margin − the reference's margin))`, where a margin
     is the chosen output's log-probability less the rejected one's. The reference is the model with
-    its adapters switched off.
+    its adapters switched off. To that is added `nll_weight` times the chosen output's mean negative
+    log-likelihood (arXiv 2404.19733), without which both outputs of a pair grow less likely.
     """
 
-    def __init__(self, generator: Generator, accumulation: int = 1, beta: float = 0.1) -> None:
+    def __init__(
+        self,
+        generator: Generator,
+        accumulation: int = 1,
+        beta: float = 0.1,
+        nll_weight: float = 1.0,
+    ) -> None:
         super().__init__(generator, accumulation)
-        self.beta = beta
+        self.beta, self.nll_weight = beta, nll_weight
 
     def terms(self, batch: Batch) -> jax.Array:
         return batch.target.segments.max() // 2
@@ -32,16 +39,20 @@ class DPO(Supervised):
         outputs = adapter_outputs(self.generator)
         named = zip(self.trainable_variables, jax.lax.stop_gradient(trainable), strict=True)
         reference = [value * (variable.name not in outputs) for variable, value in named]
-        ratios = self.log_probs(trainable, frozen, microbatch)
-        ratios -= self.log_probs(reference, frozen, microbatch)
+        log_probs = self.log_probs(trainable, frozen, microbatch)
+        ratios = log_probs - self.log_probs(reference, frozen, microbatch)
 
         # A pair is two segments in one row, the chosen one first. Number a row's pairs from 0.
         segments = microbatch.target.segments  # [rows, length]
         is_chosen = segments % 2 == 1
         begins = is_chosen & (jnp.diff(segments, prepend=0) != 0)
         places = jnp.cumsum(begins, axis=1) - 1
-        margins = jax.vmap(lambda x, at: jnp.zeros_like(x).at[at].add(x))(
-            jnp.where(is_chosen, ratios, -ratios), places
-        )
+
+        def by_pair(x: jax.Array) -> jax.Array:
+            return jax.vmap(lambda row, at: jnp.zeros_like(row).at[at].add(row))(x, places)
+
+        margins = by_pair(jnp.where(is_chosen, ratios, -ratios))
+        likelihoods = by_pair(is_chosen * log_probs) / jnp.maximum(by_pair(1.0 * is_chosen), 1)
+        gains = jax.nn.log_sigmoid(self.beta * margins) + self.nll_weight * likelihoods
         is_pair = jnp.arange(segments.shape[1]) < begins.sum(axis=1, keepdims=True)
-        return -jnp.where(is_pair, jax.nn.log_sigmoid(self.beta * margins), 0).sum()
+        return -gains.sum(where=is_pair)

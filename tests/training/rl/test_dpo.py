@@ -9,7 +9,7 @@ from kcode.models.settings import LoraSettings
 from kcode.training.objectives.dpo import DPO
 from tests import toys
 
-BETA = 0.3
+BETA, NLL_WEIGHT = 0.3, 0.02
 
 
 def pairs_of(model, count):
@@ -24,7 +24,7 @@ def test_the_loss_and_its_gradient_are_the_papers():
         np.random.RandomState(0),
     )
     lora.add_adapters(model, LoraSettings(2), seed=0)
-    objective, pairs = DPO(model, 2, BETA), pairs_of(model, 5)
+    objective, pairs = DPO(model, 2, BETA, NLL_WEIGHT), pairs_of(model, 5)
     trainable = [
         random.normal(0, 0.1, v.shape).astype("float32") for v in model.trainable_variables
     ]
@@ -38,14 +38,14 @@ def test_the_loss_and_its_gradient_are_the_papers():
     reference = toys.compiled(base, base.log_probs)(apart).sum(axis=1)
 
     def plain(trainable):
-        ratios = objective.log_probs(trainable, frozen, apart).sum(axis=1) - reference
-        return (
-            -sum(jax.nn.log_sigmoid(BETA * (ratios[i] - ratios[i + 1])) for i in (0, 2, 4, 6, 8))
-            / 5
-        )
+        log_probs = objective.log_probs(trainable, frozen, apart).sum(axis=1)
+        ratios, total = log_probs - reference, 0
+        for i, (chosen, _) in zip(range(0, 10, 2), pairs, strict=True):
+            total -= jax.nn.log_sigmoid(BETA * (ratios[i] - ratios[i + 1]))
+            total -= NLL_WEIGHT * log_probs[i] / len(chosen.target)
+        return total / 5
 
     expected, slopes = jax.jit(jax.value_and_grad(plain))(trainable)
-    assert abs(expected - np.log(2)) > 0.005
     np.testing.assert_allclose(loss, expected, rtol=1e-4)
     for ours, theirs in zip(gradients, slopes, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-5)
