@@ -29,7 +29,6 @@ from kcode.environments.programs.task import ProgramTask
 from kcode.environments.rewards import Rewards, named_rewards
 from kcode.environments.translation.environment import Translation
 from kcode.environments.translation.problem import Direction, Problem
-from kcode.environments.translation.rewards import compile_reward
 from kcode.execution.sandbox import Sandbox
 from kcode.execution.settings import SandboxSettings
 from kcode.execution.toolchains import Toolchains
@@ -139,7 +138,8 @@ def ppo(job: Job) -> Round:
     def reward(episodes: Sequence[Episode]) -> list[float]:
         words = [episode.code.split() for episode in episodes]
         built = toolchains.compile("java", list(map("\n".join, words)))
-        return [compile_reward(len(w), b.line) for w, b in zip(words, built, strict=True)]
+        each = zip(words, built, strict=True)
+        return [2.0 if one.ok else (one.line or 0) / (len(own) + 1) for own, one in each]
 
     settings = RlSettings(
         "ppo",
