@@ -59,7 +59,7 @@ class Environment(abc.ABC, Generic[T]):
         """Whether any program for each could be `verified`, where only a run can tell."""
         return [True] * len(tasks)
 
-    def record(self, task: T, code: str) -> dict[str, str]:
+    def record(self, task: T, code: str) -> dict[str, Any]:
         """A verified program as a line of `verified.jsonl`."""
         return {"task_id": task.id, "text": task.text, "completion": code}
 

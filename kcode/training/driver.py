@@ -41,6 +41,7 @@ logger = logging.getLogger(__name__)
 # Flags that say where a run was made, and not how. A model card is public, so it has none of them.
 _PRIVATE = {"output_dir", "cache_dir", "json", "notify", "dry_run", *DeviceSettings().flat()}
 _PRIVATE |= {"allow_unconfined", "python", "workers", *EndpointSettings().flat()}
+_WITH_REFERENCE = "ppo", "grpo", "dpo"  # Phases whose reference is all but the adapters.
 _JUDGE = 2  # The version of the rules that verdicts follow. A baseline that names none had 1.
 
 
@@ -170,7 +171,8 @@ def _trainable(job: Job[Any], plan: Plan) -> Storable:
     model, last = plan.model, plan.phases[-1]
     if isinstance(model, LanguageModel):
         if (adapters := job.settings.group(LoraSettings)).lora_rank:
-            trains_rows = model.has_new_rows and not (plan.trains_all or last.collect)
+            keeps_rows = plan.trains_all or last.name in _WITH_REFERENCE
+            trains_rows = model.has_new_rows and not keeps_rows
             lora.add_adapters(model.generator, adapters, job.seed, trains_rows)
         model = TextModel(model)
     if last.step_text and not plan.trains_all:

@@ -149,6 +149,8 @@ class Rounds(Generic[T]):
         last: Packer | None = None,
     ) -> Packer:
         if not (lessons := self._lessons()):
+            if last:  # All that it had to learn has been mastered since.
+                return last
             raise self._nothing_to_learn(int(notes["samples"]), int(notes["passing_samples"]))
         seed = (self._seed + number * 0x9E3779B9) % 2**32
         sizes = training.batch_size, device_count() * training.accumulation
@@ -159,8 +161,8 @@ class Rounds(Generic[T]):
     def _nothing_to_learn(self, samples: int, passing: int) -> KcodeError:
         if not samples:
             return InputError(
-                f"None of the training {self._noun} can tell a right answer from a wrong one: each "
-                "fails, prints nothing or varies. Give whole programs, with their input."
+                f"None of the training {self._noun} was sampled: each cannot be verified, or has "
+                "its --keep-per-task solutions already. Give others, or raise that."
             )
         if not passing:
             return KcodeError(

@@ -14,6 +14,7 @@ from kcode.environments.environment import Environment
 from kcode.environments.episode import Episode, T
 from kcode.errors import InputError
 from kcode.judging.extraction import Completion
+from kcode.judging.protocols import listed
 from kcode.rollouts.endpoint.policy import EndpointPolicy
 from kcode.rollouts.engine_policy import EnginePolicy
 from kcode.rollouts.pool import Attempt, Pool
@@ -110,7 +111,12 @@ class RejectionSampler(Generic[T]):
     def _sampled(self, count: int, keys: Sequence[int]) -> list[Attempt]:
         """All hosts decode together, but only the first asks an endpoint, or judges."""
         policy, environment = self._writer()
-        dropped = [Attempt(id, None, False) for id in self._dropped(environment, count)]
+        if ids := list(self._dropped(environment, count)):
+            logger.warning(
+                "%d train %s fail, print nothing or vary, so they are not sampled (%s).",
+                *(len(ids), environment.noun, listed(ids)),
+            )
+        dropped = [Attempt(id, None, False) for id in ids]
         if not (tasks := self._wanted(count)):
             return dropped
         is_first, episodes, keys = not jax.process_index(), list[Episode[T]](), keys[: len(tasks)]

@@ -1,9 +1,11 @@
 import pytest
 
 from kcode.environments.programs import prompts, signatures
+from kcode.environments.programs.functions import Functions
 from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.execution.program import Case
+from kcode.judging.extraction import Completion
 
 CODE = "def helper(x): pass\ndef add(a, b=1):\n    return a + b\ndef unused(): pass"
 DOCSTRING = prompts.NAMED["docstring"]
@@ -89,3 +91,13 @@ def test_only_a_task_of_one_function_is_opened(given, signature):
     template = prompts.NAMED["signature"].template
     assert signatures.signature(given) == signature
     assert prompts.render(template, prompts.fields_of(given)).endswith(f'\n"""\n{signature}')
+
+
+def test_a_task_whose_text_begins_the_program_is_taught_the_sample_and_not_its_reference():
+    text = 'def half(x):\n    """Halve it."""\n'
+    task = ProgramTask("1", text, f"{text}    return x / 2\n", opening=text, entry_point="half")
+    environment = Functions(None, form=prompts.NAMED["signature"])
+    for sample in f"{text}    return 0.5 * x\n", "def half(x): return (0.5*x)  # Whole.":
+        kept = environment.tidied(task, Completion(sample))
+        prompt, target = environment.demonstration(task, kept)
+        assert (prompt.text, target) == (text.strip(), "\n    return 0.5 * x\n")

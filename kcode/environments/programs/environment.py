@@ -99,15 +99,16 @@ class ProgramEnvironment(Environment[ProgramTask]):
         for place, outcome in self._run_through(episodes, tasks).items():
             if outcome.verdict != Verdict.PASSED:
                 task, code = tasks[place], episodes[place].code
-                found[place] = Failure(self.tidied(task, code), visible.complaint(task, outcome))
+                found[place] = Failure(_bare(task, code), visible.complaint(task, outcome))
         return [found.get(place) for place in range(len(episodes))]
 
     def comment(self, task: ProgramTask) -> str:
         return "#" if task.language == "python" else "//"
 
     def tidied(self, task: ProgramTask, code: Completion) -> Completion:
-        is_python = task.language == "python"
-        return Completion(prompts.normalized(code, False), code.ended) if is_python else code
+        if task.language == "python" and task.opening == task.text != "":  # As HumanEval's are.
+            return Completion(prompts.continuing(task.text, code, task.called), code.ended)
+        return Completion(_bare(task, code), code.ended)
 
     def summarize(self, episodes: Episodes) -> dict[str, Any]:
         outcomes, codes = collections.defaultdict(list), collections.defaultdict(list)
@@ -186,6 +187,10 @@ class ProgramEnvironment(Environment[ProgramTask]):
     def _run(self, programs: Sequence[Program]) -> list[Outcome]:
         with progress_bar("running", len(programs)) as advance:
             return self._sandbox.run(programs, lambda index, outcome: advance())
+
+
+def _bare(task: ProgramTask, code: str) -> str:
+    return prompts.normalized(code, docstrings=False) if task.language == "python" else code
 
 
 def _standing(failure: Outcome) -> float:

@@ -58,6 +58,8 @@ class Functions(ProgramEnvironment):
 
     def demonstration(self, task: ProgramTask, solution: str) -> tuple[Prompt, str]:
         if self._is_continued(task):
+            if solution != task.code and solution.startswith(opening := task.text.strip()):
+                return Prompt(opening), solution.removeprefix(opening)
             return Prompt(task.text), str(task.code).removeprefix(task.text)
         prompt = Prompt(prompts.training_prompt(self.form, task), self.form.chat)
         return prompt, fenced(solution, task.language) if prompt.chat else solution

@@ -4,7 +4,8 @@ import ast
 import bisect
 import dataclasses
 import re
-from collections.abc import Callable, Mapping, Sequence
+import textwrap
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from kcode.environments.programs import signatures
 from kcode.environments.programs.task import ProgramTask
@@ -167,6 +168,24 @@ def normalized(code: str, docstrings: bool = True) -> str:
         return ast.unparse(tree) + "\n"
     except (ValueError, RecursionError):
         return code
+
+
+def continuing(opening: str, code: str, names: Collection[str]) -> str:
+    r"""The program as one that goes on from an opening, which ends in a function among `names`.
+
+    >>> continuing('def f(x):\n    "Halve."\n', "import math\ndef f(x): return x / 2", ["f"])
+    'def f(x):\n    "Halve."\n    import math\n    return x / 2\n'
+    """
+    if code.lstrip().startswith(opening.strip()):
+        return code.lstrip()
+    try:
+        nodes = parse(normalized(code, docstrings=False), "the solution").body
+    except (ValueError, RecursionError):
+        return code
+    own = [node for node in nodes if isinstance(node, ast.FunctionDef) and node.name in names]
+    body = [node for node in nodes if node not in own] + (own[-1].body if own else [])
+    lines = textwrap.indent("\n".join(map(ast.unparse, body)), "    ")
+    return f"{opening.strip()}\n{lines}\n"
 
 
 def case_text(case: Case) -> str:

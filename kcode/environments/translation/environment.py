@@ -146,10 +146,11 @@ class Translation(Environment[Problem]):
     def verifiable(self, tasks: Sequence[Problem]) -> list[bool]:
         return list(map(bool, self.observed(tasks)))
 
-    def record(self, task: Problem, code: str) -> dict[str, str]:
+    def record(self, task: Problem, code: str) -> dict[str, Any]:
         """A pair, as `--data` takes it."""
         sides = zip(self.direction, (task.source, code), strict=True)
-        return {"source_id": task.id} | {name: formatted(line, name) for name, line in sides}
+        programs = {name: formatted(line, name) for name, line in sides}
+        return {"source_id": task.id, **programs, "tests": task.checks}
 
     def failures(self, episodes: Episodes, sees_all: bool = False) -> list[Failure | None]:
         """The compiler's error, or else the first difference from the source, which hides none."""

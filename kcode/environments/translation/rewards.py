@@ -30,6 +30,8 @@ logger = logging.getLogger(__name__)
 REWARDS = ("compiler", "compile", "tests", "codebleu", "equivalence")
 
 _TRANSLATES = 0.15  # The least fidelity of a translation. Few unrelated programs have as much.
+# What one language prints for a value, the other must spell out.
+_RESPELLED = {"True", "False", "None", "true", "false", "null"}
 _NEEDS: dict[str, tuple[str, Callable[[Problem], object]]] = {
     "compiler": ("a reference translation", lambda problem: problem.reference),
     "codebleu": ("a reference translation", lambda problem: problem.reference),
@@ -78,7 +80,7 @@ def recites(output: str, language: str, problem: Problem, checks: Sequence[Check
     Honest programs are full of single digits, so one counts only where it is printed.
     """
     answers = _words(" ".join(check.accepted[0] for check in checks if check.accepted))
-    computed = answers - _words(f"{problem.source} {problem.reference}")
+    computed = answers - _words(f"{problem.source} {problem.reference}") - _RESPELLED
     literals = (
         word
         for before, word in itertools.pairwise(content(output, language))

@@ -1,5 +1,6 @@
 """`run`: translate one source file, and say what was checked."""
 
+import dataclasses
 import logging
 import textwrap
 from pathlib import Path
@@ -55,7 +56,7 @@ def run(call: Call) -> Result:
             if not (written := [one for one in episodes if one.code.strip()]):
                 raise _nothing_written(path, episodes[0].turns[-1])
             best = _best(environment, written)
-            [mended] = repaired(policy, environment, [best], turns) if turns else [best]
+            [mended] = repaired(_lenient(policy), environment, [best], turns) if turns else [best]
             if mended.repairs:
                 episodes.append(mended)
                 best = _best(environment, [best, mended])
@@ -80,6 +81,13 @@ def _usual_samples(policy: "selection.Sampler") -> int:
     from kcode.tasks.translate.translator import reads_source  # It imports JAX.
 
     return _CHAT_SAMPLES * reads_source(policy.model)
+
+
+def _lenient(policy: "selection.Sampler") -> "selection.Sampler":
+    """The file fits, so a repair that does not may fall back on it."""
+    if isinstance(policy, EndpointPolicy):
+        return policy
+    return dataclasses.replace(policy, shortens=True)
 
 
 def _best(environment: Translation, episodes: Episodes) -> Episode[Problem]:

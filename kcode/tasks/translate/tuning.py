@@ -10,12 +10,14 @@ from kcode.config.flags import OLD_FLAG_USED, REPEATED_RUN
 from kcode.config.settings import refuse_idle
 from kcode.environments.translation.chat import ChatTranslation
 from kcode.environments.translation.environment import Translation
-from kcode.environments.translation.problem import Problem
+from kcode.environments.translation.problem import Direction, Problem
+from kcode.errors import InputError
 from kcode.execution.toolchains import Toolchains
 from kcode.models.hugging_face import is_encoder_decoder
 from kcode.models.language_model import LanguageModel, is_instruction_model
 from kcode.models.sources import Source, locate
 from kcode.rollouts.endpoint.settings import CHAT_TOKENS
+from kcode.runs.folder import read_config, run_folder_of
 from kcode.tasks.translate.compat import MODEL_PATH, baseline_folder, is_baseline
 from kcode.tasks.translate.data_settings import DataSettings
 from kcode.tasks.translate.keywords import with_keywords
@@ -78,11 +80,22 @@ def teacher(job: Job[TrainSettings], toolchains: Toolchains) -> Writer[Problem] 
             return ChatTranslation(toolchains, direction)
         return translation(model, toolchains, direction)
 
+    name, cache = job.settings.teacher.teacher, job.settings.common.cache_path
+    if name and not job.earlier and not job.settings.endpoint.base_url:
+        check_direction(locate(name, None, cache), direction)
     return teacher_of(job, asked)
 
 
 def _is_translator(source: Source) -> bool:
     return is_baseline(source) or trained_direction(source) is not None
+
+
+def _own_direction(model: str) -> Direction | None:
+    """Of a local model. One that reads ordinary source has only its run's to go by."""
+    config = read_config(run_folder_of(model) or model)
+    if config and config["recipe"] == "translate":
+        return DataSettings.from_flat(config["settings"]).direction
+    return trained_direction(locate(model))
 
 
 def _translates(source: Source) -> bool:
@@ -95,7 +108,12 @@ def _for_rounds(flags: Flags) -> tuple[dict[str, Any], Source]:
     if "base_url" in flags.given:
         values.setdefault("rollout_tokens", CHAT_TOKENS)
     values, source = algorithm_values(values), flags.source(values)
-    rank = values.setdefault("lora_rank", 16 * (values["rl"] == "dpo" or _translates(source)))
+    if values["rl"] == "dpo" and not _translates(source):
+        raise InputError(
+            f"DPO needs a model that translates already, and {source.name} does not. Give an "
+            "instruction model or a run, or use --rl=rft."
+        )
+    rank = values.setdefault("lora_rank", 16 * _translates(source))
     whole = suited_values(source.read_json("config.json"), is_encoder_decoder(source))
     values.setdefault("learning_rate", 2e-4 if rank else whole["learning_rate"])
     return flags.checked(values), source
@@ -140,7 +158,7 @@ def _located(flags: Flags, values: dict[str, Any]) -> dict[str, Any]:
     is_asked = bool({"src_lang", "dest_lang"} & given.keys())
     direction = DataSettings.from_flat(given if is_asked else values).direction
     if not is_asked and not stored and os.path.isdir(os.path.expanduser(given.get("model", ""))):
-        direction = trained_direction(locate(given["model"])) or direction
+        direction = _own_direction(given["model"]) or direction
     values["src_lang"], values["dest_lang"] = direction
 
     usual = os.path.join(MODEL_PATH, "2".join(direction))

@@ -63,7 +63,8 @@ class Layout:
         kept, shape = list(copies), (self.minibatches * rows, *self.lengths)
         batch = pack_sharing([examples[index] for index in kept], places[kept], shape)
         each = [scores[index] for index in kept], copies.values()
-        rollouts = Rollouts(batch, *(np.float32([0, *x])[batch.target.segments] for x in each))
+        spread = (np.array([0, *x], np.float32)[batch.target.segments] for x in each)
+        rollouts = Rollouts(batch, *spread)
         split = self.minibatches, self.microbatches, self.rows, -1
         return jax.tree.map(lambda x: x.reshape(split).transpose(2, 0, 1, 3), rollouts)
 

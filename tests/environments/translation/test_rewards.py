@@ -6,7 +6,7 @@ from kcode.environments.rewards import named_rewards
 from kcode.environments.translation.environment import Translation
 from kcode.environments.translation.forms import compile_unit
 from kcode.environments.translation.problem import Check, Direction, Problem
-from kcode.environments.translation.rewards import REWARDS, languages
+from kcode.environments.translation.rewards import REWARDS, languages, recites
 from kcode.errors import InputError, KcodeError
 from kcode.judging.extraction import Completion
 from tests.environments.translation.conftest import episodes
@@ -125,3 +125,10 @@ def test_a_users_function_sees_ordinary_source(judge, tmp_path, monkeypatch):
 def test_only_equivalence_needs_the_sources_toolchain():
     assert languages(["compiler", "tests=2", "my:equivalence"], TO["python"]) == {"python"}
     assert languages(["Equivalence=0.5"], TO["python"]) == {"java", "python"}
+
+
+def test_spelling_out_the_other_languages_booleans_recites_nothing():
+    problem = Problem("one", "print ( a == b ) NEW_LINE print ( a + b ) NEW_LINE")
+    truth, total = [Check("", ("True",))], [Check("", ("True 42",))]
+    assert not recites('System.out.println(a == b ? "True" : "False");', "java", problem, truth)
+    assert recites('System.out.println("True 42");', "java", problem, total)

@@ -64,6 +64,8 @@ def test_a_chat_model_learns_what_behaves_like_its_source(kcode, tmp_path, monke
     # It has kept its tokenizer and its direction, and needs no teacher to read its samples back.
     assert kcode()[0]["resumed_from_step"] == 2
     assert kcode("evaluate")[0]["src_lang"] == "java"
+    onward = "--rl=dpo", f"--model={run}", "--data=sources.jsonl", "--output-dir=next", "--dry-run"
+    assert kcode(*onward)[0]["settings"]["src_lang"] == "java"
     sizes = (
         json.loads((at / "config.json").read_text()) for at in (run / "model", tmp_path / "chat")
     )
@@ -89,6 +91,7 @@ def test_a_file_is_repaired_by_how_it_differs_from_its_source(kcode, tmp_path):
         ("--rl=rft --rounds=2", "--rounds does nothing with --rl=rft"),
         ("--rl=dpo --reward=tests", "use --rl=ppo or --rl=grpo"),
         ("--rl=rft --preset=original", "use tiny or quick or accelerator"),
+        ("--rl=dpo --preset=tiny", "needs a model that translates already"),
         ("--teacher=big", "use --rl=rft"),
         ("--repair-turns=1", "use --rl=rft or --rl=dpo"),
     ],
