@@ -4,10 +4,8 @@ import pytest
 
 from kcode.data.chat import Chat
 from kcode.data.tokenizer import Tokenizer
-from kcode.decoding.engine import Engine, Request
-from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
-from kcode.models.language_model import load_model
+from kcode.models.language_model import is_instruction_model, load_model
 from kcode.models.settings import ModelSettings
 from kcode.models.sources import locate
 from tests import toys
@@ -82,17 +80,12 @@ def test_a_continuation_keeps_its_first_space(tmp_path):
 
 
 @pytest.mark.slow
-def test_smollm2_instruct_replies_as_in_transformers(torch, transformers, hub_folder):
-    toys.compile_quickly()
+def test_smollm2_instruct_is_asked_as_in_transformers(transformers, hub_folder):
+    """`test_parity` compares what the same architecture then writes."""
     folder = hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
     model = load_model(locate(str(folder)), ModelSettings())
     theirs = transformers.AutoTokenizer.from_pretrained(folder)
     prompts = [their_ids(theirs, message, add_generation_prompt=True) for message in MESSAGES]
     assert model.follows_instructions
     assert [model.chat.prompt(message) for message in MESSAGES] == prompts
-    outputs = Engine(model, DecodingSettings(max_new_tokens=40)).generate(
-        list(map(Request, prompts))
-    )
-    reference = toys.torch_model(transformers, folder)
-    expected = [toys.torch_greedy(torch, reference, prompt, 40) for prompt in prompts]
-    assert [output.ids for (output,) in outputs] == expected
+    assert is_instruction_model(locate(str(folder)))

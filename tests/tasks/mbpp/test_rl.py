@@ -14,8 +14,8 @@ def task_file(folder, tests):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rl", ["ppo", "grpo"])
-def test_a_run_without_solutions_learns_from_its_reward(rl, kcode, tmp_path):  # noqa: F811
+@pytest.mark.parametrize(("rl", "more"), [("ppo", ""), ("grpo", "tests,")])
+def test_a_run_without_solutions_learns_from_its_reward(rl, more, kcode, tmp_path):  # noqa: F811
     toys.toy_model("llama").save(tmp_path / "base")
     (tmp_path / "ascii_reward.py").write_text(
         "def plain(outputs, tasks): return [code.isascii() for code in outputs]"
@@ -23,10 +23,10 @@ def test_a_run_without_solutions_learns_from_its_reward(rl, kcode, tmp_path):  #
     flags = "--model=base", "--data", task_file(tmp_path, ASSERTS), "--prompt={text}", f"--rl={rl}"
     flags += "--max-steps=60", "--eval-steps=60", "--rl-learning-rate=0.003", "--kl-weight=0.001"
     sizes = "--rollout-tokens=2", "--max-new-tokens=2", "--rollouts=64"
-    result, _ = kcode(*flags, *sizes, "--reward=tests,ascii_reward:plain")
+    result, _ = kcode(*flags, *sizes, f"--reward={more}ascii_reward:plain")
     log = read_rows(tmp_path / "runs/mbpp/metrics.jsonl")
     assert log[0]["reward"] < 0.7 < log[-1]["reward"]
-    assert (log[-1]["phase"], log[-1]["reward/tests"]) == (rl, 0)
+    assert (log[-1]["phase"], log[-1].get("reward/tests")) == (rl, 0 if more else None)
     assert (result["validation_reward"], result["validation_loss"]) == (1, None)
 
 
