@@ -108,12 +108,13 @@ def _for_rounds(flags: Flags) -> tuple[dict[str, Any], Source]:
     if "base_url" in flags.given:
         values.setdefault("rollout_tokens", CHAT_TOKENS)
     values, source = algorithm_values(values), flags.source(values)
-    if values["rl"] == "dpo" and not _translates(source):
+    translates = _translates(source)
+    if values["rl"] == "dpo" and not translates:
         raise InputError(
             f"DPO needs a model that translates already, and {source.name} does not. Give an "
             "instruction model or a run, or use --rl=rft."
         )
-    rank = values.setdefault("lora_rank", 16 * _translates(source))
+    rank = values.setdefault("lora_rank", 16 * translates)
     whole = suited_values(source.read_json("config.json"), is_encoder_decoder(source))
     values.setdefault("learning_rate", 2e-4 if rank else whole["learning_rate"])
     return flags.checked(values), source
