@@ -88,7 +88,8 @@ def _decoded(model: Generator, batch: Batch) -> np.ndarray:
         with model.using(weights):
             state = model.empty_state(_PAIRS, *batch.labels.shape[1:] * 2)
             state = model.prefill(state, batch.context)
-            return jax.lax.scan(lambda state, ids: model.step(state, ids)[::-1], state, ids)[1]
+            _, hidden = jax.lax.scan(lambda state, ids: model.step(state, ids)[::-1], state, ids)
+            return model.logits(hidden)
 
     ids = _first_two(batch, batch.target.ids)
     return np.array(jax.jit(stepped)([v.value for v in model.variables], batch, ids))

@@ -7,12 +7,13 @@ import time
 from pathlib import Path
 from typing import Any
 
+from kcode.config.settings import flag
 from kcode.judging.comparison import by_task, compare, measured
 
 Results = dict[str, Any]
 
 
-def run(folder: Path, *words: str) -> Results:
+def run(folder: Path, *words: str, **flags: Any) -> Results:
     """A command's results, with its `rows`, and the `minutes` of all of its starts.
 
     One that has finished is not run again.
@@ -21,6 +22,7 @@ def run(folder: Path, *words: str) -> Results:
     if not kept.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         start = time.monotonic() - (float(clock.read_text()) if clock.exists() else 0)
+        words += tuple(f"{flag(name)}={value}" for name, value in flags.items())
         command = [sys.executable, "-m", "kcode", *words, f"--output-dir={folder}", "--json"]
         try:
             output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout

@@ -125,7 +125,7 @@ def translate() -> dict[str, int]:
         settings.decoding.decode_batch_size,
     )
     cache = jax.eval_shape(lambda: model.empty_state(rows, LONGEST, LONGEST))
-    weights = [variable.value for variable in model.variables]
+    weights = jax.eval_shape(loop.weights)
     decoding = held(loop.run, weights, cache, Rows.idle(rows, LONGEST, LONGEST), 8)
     waiting = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(cache)) // 2
     moments = sum(x.nbytes for x in state[2])

@@ -18,7 +18,7 @@ import jax
 import numpy as np
 
 from kcode.data.batch import Example
-from kcode.decoding.loop import Loop, Rows
+from kcode.decoding.loop import Loop, Rows, Weights
 from kcode.decoding.prefill import Job, PrefillQueue, prefilled
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
@@ -157,7 +157,7 @@ class Engine:
             left = left[~chosen]
 
     def _decode(
-        self, weights: list[jax.Array], requests: Sequence[Request], prefix: State, shared: int
+        self, weights: Weights, requests: Sequence[Request], prefix: State, shared: int
     ) -> Iterator[tuple[Job, Output]]:
         """Outputs as they end. `prefix` holds the first `shared` ids of every prompt."""
         generator, settings = self.model.generator, self.settings

@@ -46,6 +46,13 @@ class Rows(NamedTuple):
         )
 
 
+class Weights(NamedTuple):
+    """A model's weights, with its matrices cast to the compute type once for all chunks."""
+
+    values: list[jax.Array]  # One for each variable.
+    output: jax.Array  # The output matrix. If it is the embedding too, `values` has it uncast.
+
+
 class Loop:
     """Compiled functions for one model and one way of decoding. Each donates its state.
 
@@ -70,22 +77,19 @@ class Loop:
         self.move = jax.jit(self._move, donate_argnames="state")
         self.run = jax.jit(self._run, donate_argnames="state")
 
-    def weights(self) -> list[jax.Array]:
-        """The current weights, with projections cast to the compute type once for all chunks."""
-        model = self._model
+    def weights(self) -> Weights:
+        model, dtype = self._model, self._model.compute_dtype
         matrices = {one.weight.name for one in model.modules() if isinstance(one, Linear)}
-        return [
-            v.value.astype(model.compute_dtype) if v.name in matrices else v.value
-            for v in model.variables
-        ]
+        values = [v.value.astype(dtype) if v.name in matrices else v.value for v in model.variables]
+        return Weights(values, model.output_matrix.value.astype(dtype))
 
     def _empty_state(self, rows: int, context_length: int, new_tokens: int) -> State:
         return _sharded(self._model.empty_state(rows, context_length, new_tokens))
 
     def _prefill(
-        self, weights: Sequence[jax.Array], state: State, context: Tokens, prefix: State = None
+        self, weights: Weights, state: State, context: Tokens, prefix: State = None
     ) -> State:
-        with self._model.using(weights):
+        with self._model.using(weights.values):
             return _sharded(self._model.prefill(self._after(prefix, state), _sharded(context)))
 
     def _after(self, prefix: State, state: State) -> State:
@@ -101,7 +105,7 @@ class Loop:
 
     def _run(
         self,
-        weights: Sequence[jax.Array],
+        weights: Weights,
         state: State,
         rows: Rows,
         steps: Array,
@@ -115,15 +119,18 @@ class Loop:
 
         def step(carry: tuple[Array, State, Rows]) -> tuple[Array, State, Rows]:
             taken, state, rows = carry
-            return taken + 1, *self._step(self._after(prefix, state), rows)
+            return taken + 1, *self._step(weights.output, self._after(prefix, state), rows)
 
-        with self._model.using(weights):
+        with self._model.using(weights.values):
             _, state, rows = jax.lax.while_loop(unfinished, step, (0, state, _sharded(rows)))
         return _sharded(state), jax.tree.map(replicate, rows)
 
-    def _step(self, state: State, rows: Rows) -> tuple[State, Rows]:
-        settings = self._settings
-        logits, state = self._model.step(self._model.idling(state, rows.done), rows.last)
+    def _step(self, output: jax.Array, state: State, rows: Rows) -> tuple[State, Rows]:
+        settings, model = self._settings, self._model
+        hidden, state = model.step(model.idling(state, rows.done), rows.last)
+        values = [output if v is model.output_matrix else v.value for v in model.variables]
+        with model.using(values):
+            logits = model.logits(hidden)
         if settings.repetition_penalty != 1:
             logits = sampling.penalize(logits, self._seen(rows), settings.repetition_penalty)
         logits = jnp.where(self._allowed, logits, -jnp.inf)

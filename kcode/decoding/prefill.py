@@ -10,9 +10,10 @@ import numpy as np
 
 from kcode.data.batch import Example
 from kcode.data.packing import pack
-from kcode.decoding.loop import Loop
+from kcode.decoding.loop import Loop, Weights
 from kcode.models.arithmetic import device_count
 from kcode.models.generator import State
+from kcode.models.pages import widened
 
 _SHORT_ROW = 192  # Up to here, a row twice as long saves more padding than it adds attention.
 
@@ -24,10 +25,10 @@ class Job(NamedTuple):
     sample: int
 
 
-def prefilled(loop: Loop, weights: list[jax.Array], ids: list[int], room: int) -> State:
+def prefilled(loop: Loop, weights: Weights, ids: list[int], room: int) -> State:
     """A causal model's state of one row, which holds `ids`."""
     context = pack([Example(ids, 0, [], len(ids))], [0], (1, room, 0)).context
-    return loop.prefill(weights, loop.empty_state(1, room, 0), context)
+    return jax.tree.map(widened, loop.prefill(weights, loop.empty_state(1, room, 0), context))
 
 
 class PrefillQueue:
@@ -36,7 +37,7 @@ class PrefillQueue:
     def __init__(
         self,
         loop: Loop,
-        weights: list[jax.Array],
+        weights: Weights,
         prefix: State,
         examples: Sequence[Example],
         samples: int,

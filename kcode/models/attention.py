@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from kcode.data.batch import Tokens
-from kcode.models.arithmetic import device_count, dropout, masked_softmax
+from kcode.models.arithmetic import device_count, dropout, is_one_cpu, masked_softmax
 from kcode.models.layers import Linear, Module
-from kcode.models.pages import PAGE, Pages, is_paged
+from kcode.models.pages import BITS, PAGE, Pages, is_paged, narrowed
 from kcode.models.products import for_each_row, product, project
 from kcode.models.rotary import Rotation
 
@@ -37,7 +37,7 @@ class KVCache(NamedTuple):
         # Indexing all three leading axes keeps the scatter from transposing the whole cache.
         index = rows[:, None], jnp.arange(self.keys.shape[1])[:, None], positions[:, None]
         return jax.tree.map(
-            lambda old, part: old.at[index].set(part.astype(old.dtype), mode="drop"), self, new
+            lambda old, part: old.at[index].set(narrowed(part, old.dtype), mode="drop"), self, new
         )
 
 
@@ -101,7 +101,7 @@ class AttentionMask(NamedTuple):
     def cached(cls, lengths: jax.Array, cache: KVCache) -> Self:
         """Each row's one query sees the first `lengths: [rows]` entries of a cache."""
         positions = jnp.arange(cache.keys.shape[2])[None]
-        pages = Pages.filled(lengths, positions.size) if is_paged(cache.keys.shape) else None
+        pages = Pages.filled(lengths, positions.size) if is_paged(cache.keys) else None
         return cls((positions < lengths[:, None])[:, None], positions, pages=pages)
 
 
@@ -137,11 +137,12 @@ class SelfAttention(Module):
 
     def empty_cache(self, rows: int, length: int) -> KVCache:
         shape = rows, self.kv_heads, length + -length % PAGE, self.head_dim
-        return KVCache(*(jnp.zeros(shape, self._step_dtype) for _ in range(2)))
+        dtype = BITS if self.compute_dtype == "bfloat16" and is_one_cpu() else self._step_dtype
+        return KVCache(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype))
 
     @property
     def _step_dtype(self) -> str:
-        """The KV cache's type. A CPU would convert all of a bfloat16 cache for every token."""
+        """That of a decode step's attention. A CPU is slower at such small bfloat16 products."""
         return "float32" if jax.default_backend() == "cpu" else self.compute_dtype
 
     def attend_to_self(

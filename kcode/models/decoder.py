@@ -94,7 +94,7 @@ class Decoder(Generator):
     def step(self, state: DecoderState, ids: jax.Array) -> tuple[jax.Array, DecoderState]:
         mask = AttentionMask.cached(state.positions + 1, state.caches[0])
         x, caches = self._run(next_tokens(ids, state.positions), mask, state.caches, state.prefixes)
-        return self.logits(self.norm(x[:, 0])), DecoderState(state.positions + 1, caches)
+        return self.norm(x[:, 0]), DecoderState(state.positions + 1, caches)
 
     def after(self, prefix: DecoderState, state: DecoderState) -> DecoderState:
         return state._replace(prefixes=[Prefix(one, prefix.positions) for one in prefix.caches])

@@ -76,7 +76,7 @@ class Generator(keras.Model):
         raise NotImplementedError
 
     def step(self, state: State, ids: jax.Array) -> tuple[jax.Array, State]:
-        """One decode step: feeds `ids: [rows]`, and returns the `[rows, vocab]` next logits."""
+        """One decode step: feeds `ids: [rows]`, and returns the next states for `logits`."""
         raise NotImplementedError
 
     def after(self, prefix: State, state: State) -> State:
@@ -111,10 +111,13 @@ class Generator(keras.Model):
     def vocab_size(self) -> int:
         return self.embedding.weight.shape[0]
 
+    @property
+    def output_matrix(self) -> keras.Variable:
+        return (self.embedding if self.head is None else self.head).weight
+
     def logits(self, hidden: jax.Array) -> jax.Array:
         """`[..., width]` states to `[..., vocab]` float32 logits."""
-        table = self.embedding if self.head is None else self.head
-        return project(hidden, table.weight.value, self.compute_dtype)
+        return project(hidden, self.output_matrix.value, self.compute_dtype)
 
     def call(self, batch: Batch) -> jax.Array:
         """The `[rows, target_length, vocab]` logits. Training uses `log_probs` instead."""

@@ -159,8 +159,8 @@ class HoleBert(Generator):
         lengths = state.lengths + grows[:, 0]
         states = self._encoded(Tokens(row, (places < lengths[:, None]).astype(jnp.int32), places))
         states = jnp.take_along_axis(states, (hole + grows)[..., None], axis=1, mode="clip")
-        logits = self.logits(self._transformed(states, state.condition))[:, 0]
-        return logits, HoleState(row, lengths, state.condition)
+        hidden = self._transformed(states, state.condition)[:, 0]
+        return hidden, HoleState(row, lengths, state.condition)
 
     def _encoded(self, tokens: Tokens) -> jax.Array:
         x = self.norm(self.embedding(tokens.ids) + self.positions(tokens.positions))

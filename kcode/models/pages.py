@@ -4,8 +4,6 @@ On a CPU a step is bound by reading the KV cache, most of which is empty. XLA co
 it multiplies, so pages are gathered a few at a time, and the copy stays in the processor's cache.
 """
 
-import math
-from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import jax
@@ -20,11 +18,24 @@ _LEAST_CACHE = 2**20  # Numbers in a layer's keys. A smaller cache does not repa
 # Positions. A page costs up to three times its share of a whole read, so a short row, which is
 # mostly filled, is read whole.
 _LEAST_ROOM = 192
+# A CPU keeps a bfloat16 cache as its bits, since XLA would convert all of it to store one token.
+BITS = "uint16"
 
 
-def is_paged(shape: Sequence[int]) -> bool:
+def is_paged(cache: jax.Array) -> bool:
     """Whether a cache of `[rows, kv_heads, length, head_dim]` is read by pages."""
-    return is_one_cpu() and shape[2] >= _LEAST_ROOM and math.prod(shape) >= _LEAST_CACHE
+    is_large = cache.shape[2] >= _LEAST_ROOM and cache.size >= _LEAST_CACHE
+    return is_one_cpu() and (is_large or cache.dtype == BITS)
+
+
+def narrowed(x: jax.Array, dtype: jnp.dtype) -> jax.Array:
+    """`x` as a cache of that type stores it."""
+    return x.astype("bfloat16").view(BITS) if dtype == BITS else x.astype(dtype)
+
+
+def widened(x: jax.Array) -> jax.Array:
+    """The numbers that part of a cache stands for. A bfloat16 is the upper half of a float32."""
+    return (x.astype("uint32") << 16).view("float32") if x.dtype == BITS else x
 
 
 class Pages(NamedTuple):
@@ -77,4 +88,4 @@ def _pages_of(cache: jax.Array, rows: jax.Array, numbers: jax.Array) -> jax.Arra
     def page(row: jax.Array, number: jax.Array) -> jax.Array:
         return jax.lax.dynamic_slice(cache, (row, 0, number * PAGE, 0), size)[0]
 
-    return jax.vmap(page)(rows, numbers)
+    return widened(jax.vmap(page)(rows, numbers))

@@ -20,7 +20,10 @@ def project(x: jax.Array, matrix: jax.Array, dtype: str) -> jax.Array:
     """`x · matrixᵀ`, for one `[outputs, inputs]` matrix or for a stack of them that `x` matches."""
     stack = matrix.shape[:-2]
     flat, axes = x.reshape(*stack, -1, x.shape[-1]), "abc"[: len(stack)]
-    if 1 < flat.shape[-2] <= _FEW_ROWS and jax.default_backend() == "cpu":
+    rows, is_cpu = flat.shape[-2], jax.default_backend() == "cpu"
+    if is_cpu and rows == 1 and dtype != "float32":  # XLA would first widen the whole matrix.
+        y = project(jnp.concatenate([flat, flat], axis=-2), matrix, dtype)[..., :1, :]
+    elif is_cpu and 1 < rows <= _FEW_ROWS:
         # XLA repacks the right operand on every call, so in a decoding step the weights and the
         # cache go on the left. The barrier keeps it from folding the transpose back in.
         y = product(f"{axes}oi,{axes}ri->{axes}or", matrix, flat, dtype)

@@ -222,7 +222,7 @@ class T5(Generator):
         contexts = [(kv, cross_mask) for kv in state.contexts]
         x, caches = self._run(self.decoder, tokens, mask, state.caches, contexts)
         state = state._replace(positions=state.positions + 1, caches=caches)
-        return self.logits(x[:, 0]), state
+        return x[:, 0], state
 
     def idling(self, state: T5State, idle: jax.Array) -> T5State:
         return state._replace(

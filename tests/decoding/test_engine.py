@@ -63,7 +63,7 @@ def slow_beams(next_logits, prompt, width, penalty, ended, most=8):
 
 @pytest.mark.parametrize("paged", [False, True], ids=["whole", "paged"])
 def test_greedy_with_refilled_rows(model, next_logits, paged, monkeypatch):
-    monkeypatch.setattr("kcode.models.attention.is_paged", lambda shape: paged)
+    monkeypatch.setattr("kcode.models.attention.is_paged", lambda cache: paged)
     outputs = [output for (output,) in generate(model, [Request(prompt) for prompt in PROMPTS])]
     assert [output.ids for output in outputs] == [slow_greedy(next_logits, p) for p in PROMPTS]
     assert len({len(output.ids) for output in outputs}) >= 3
@@ -187,13 +187,14 @@ def test_new_prompts_and_weights_compile_nothing(caplog):
     assert counts == [5, 0, 0]  # Two empty states, and to prefill, move and run.
 
 
-def test_bfloat16_decodes_as_the_whole_model_predicts():
+def test_bfloat16_decodes_as_the_whole_model_predicts(monkeypatch):
+    monkeypatch.setattr("kcode.decoding.engine._WORK_IN_A_COMPILE", 0)
     model = toys.toy_model("llama", STOP_IDS)
     model.generator.set_precision("bfloat16")
     pairs = []
-    for rows in 1, 4:
-        outputs = generate(model, list(map(Request, PROMPTS[:4])), decode_batch_size=rows)
-        pairs += [(p, output.ids) for p, (output,) in zip(PROMPTS, outputs, strict=False)]
+    for rows, prompts in (1, PROMPTS[:4]), (4, [[*range(30, 63), *p[:5]] for p in PROMPTS[:4]]):
+        outputs = generate(model, list(map(Request, prompts)), decode_batch_size=rows)
+        pairs += [(p, output.ids) for p, (output,) in zip(prompts, outputs, strict=True)]
     for (_, ids), logits in zip(pairs, toys.logits_together(model.generator, pairs), strict=True):
         assert_close(logits[range(len(logits)), ids], logits.max(axis=1), 0.02)
 

@@ -49,15 +49,15 @@ def test_an_example_packed_or_padded_equals_that_example_alone(model, expected):
 
 @pytest.mark.parametrize("paged", [False, True], ids=["whole", "paged"])
 def test_cached_equals_uncached(model, expected, paged, monkeypatch):
-    monkeypatch.setattr(attention, "is_paged", lambda shape: paged)
+    monkeypatch.setattr(attention, "is_paged", lambda cache: paged)
     batch, step = packed(model, [0, 1, 0, 1]), compiled(model, model.step)
     stale = jax.tree.map(lambda x: np.asarray(x) + 3, model.empty_state(len(PAIRS), 24, 24))
     state = compiled(model, model.prefill)(stale, batch.context)
     inputs = [np.resize(ids, 24) for ids in by_example(batch, batch.target.ids)]
     steps = []
     for ids in np.transpose(inputs):
-        logits, state = step(state, ids)
-        steps.append(logits)
+        hidden, state = step(state, ids)
+        steps.append(model.logits(hidden))
     for row, wanted in enumerate(expected):
         assert_close(np.array(steps)[: len(wanted), row], wanted)
 
@@ -114,7 +114,7 @@ def test_bfloat16_gradients_and_steps_are_near_float32(model, expected):
         narrow = gradient(model, batch)
         state = compiled(model, model.prefill)(model.empty_state(len(PAIRS), 24, 24), batch.context)
         firsts = np.array([ids[0] for ids in by_example(batch, batch.target.ids)])
-        logits, _ = compiled(model, model.step)(state, firsts)
+        logits = model.logits(compiled(model, model.step)(state, firsts)[0])
     finally:
         model.set_precision("float32")
     assert 0 < np.linalg.norm(narrow - wide) < 0.15 * np.linalg.norm(wide)

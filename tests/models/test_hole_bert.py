@@ -54,9 +54,9 @@ def test_a_step_puts_its_id_before_the_hole(directed):
         jax.jit(model.step),
     )
     for ids in [HOLE, HOLE], [10, 11], [12, 13]:
-        logits, state = step(state, np.array(ids))
+        hidden, state = step(state, np.array(ids))
     grown = [*slots, 1, 7, 10, 12, HOLE, 2], [*slots, 1, 11, 13, HOLE, 8, 9, 2]
-    np.testing.assert_allclose(logits, logits_of(model, *grown)[:, 0], atol=1e-4)
+    np.testing.assert_allclose(model.logits(hidden), logits_of(model, *grown)[:, 0], atol=1e-4)
 
 
 def test_features_count_by_their_slot_and_not_by_their_row():

@@ -1,7 +1,8 @@
 import jax.numpy as jnp
+import ml_dtypes
 import numpy as np
 
-from kcode.models.pages import PAGE, Pages
+from kcode.models.pages import BITS, PAGE, Pages, narrowed
 
 LENGTHS = np.array([0, 1, PAGE, PAGE + 1, 4 * PAGE, 900, 70, 3 * PAGE, 5])  # 900 is past the end.
 ROOM = 4 * PAGE
@@ -32,3 +33,13 @@ def test_a_rows_bits_do_not_depend_on_the_other_rows():
     there = products(LENGTHS + np.array([70] + [0] * 8), *operands())
     for one, other in zip(here, there, strict=True):
         np.testing.assert_array_equal(one[6], other[6])
+
+
+def test_a_cache_of_bits_stands_for_the_nearest_bfloat16s():
+    queries, weights, cache = operands()
+    rounded = cache.astype(ml_dtypes.bfloat16).astype(np.float32)
+    bits = narrowed(jnp.array(cache), jnp.dtype(BITS))
+    assert bits.nbytes == cache.nbytes // 2
+    np.testing.assert_array_equal(
+        *(np.concatenate(products(LENGTHS, queries, weights, x), -1) for x in (bits, rounded))
+    )
