@@ -161,7 +161,7 @@ def run_line(line, variables):
             case ["python", script, *words] if script.startswith("recipes/"):
                 assert (ROOT / script).exists()
                 assert main([Path(script).stem, *words]) == 0, command
-            case ["python", script, *_]:
+            case ["python", script, *_] | ["taskset", "-c", _, "python", script, *_]:
                 assert (ROOT / script).parent.samefile(ROOT / "benchmarks")
                 assert (ROOT / script).exists()
             case ["pip", "install", "-e", wanted]:
