@@ -13,8 +13,10 @@ import jax
 import numpy as np
 
 from kcode.data.packing import pack
-from kcode.models import attention, hugging_face
+from kcode.models import blockwise, hugging_face
+from kcode.models.fused import fused_kernel
 from kcode.models.generator import Generator
+from kcode.models.masks import AttentionMask
 from kcode.training.objectives.sft import Supervised
 
 # Relative errors. TF32, in which a recent GPU multiplies float32, keeps 10 bits, and bfloat16 7.
@@ -43,9 +45,16 @@ def _comparisons(model: Generator, batch: Batch) -> Iterator[tuple[str, str, Any
         with _unfused():
             yield "Gradients", precision, _gradients(model, batch), gradients
         yield "Logits through the KV cache", precision, _decoded(model, batch), logits
-    head_dim = model.blocks[0].attention.head_dim
-    if kernel := attention.fused_kernel("bfloat16", *[(2, 2, 64, head_dim)] * 2):
+    tokens = jax.tree.map(lambda *parts: np.concatenate(parts, 1), batch.context, batch.target)
+    shape = len(tokens.ids), 1, tokens.ids.shape[1], model.blocks[0].attention.head_dim
+    kernel = fused_kernel("bfloat16", shape, AttentionMask.packed(tokens, tokens, True), None)
+    if kernel:
         yield f"Gradients with {kernel} attention", "bfloat16", _gradients(model, batch), gradients
+    with mock.patch.object(blockwise, "MOST_SCORES", 1):
+        if kernel == "cudnn":
+            yield "The same in blocks", "bfloat16", _gradients(model, batch), gradients
+        with _unfused():
+            yield "Gradients by blocks of queries", "bfloat16", _gradients(model, batch), gradients
     model.remat = True
     yield "Gradients with --remat", "bfloat16", _gradients(model, batch), gradients
 

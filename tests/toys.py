@@ -39,6 +39,8 @@ _LLAMA = {
     "attention_dropout": 0.1,
     "eos_token_id": 2,
 }
+_GEMMA = _LLAMA | {"num_key_value_heads": 2, "head_dim": 16, "bos_token_id": 1}
+_GEMMA2 = _GEMMA | {"query_pre_attn_scalar": 9, "sliding_window": 5}
 _GPT = {
     "vocab_size": VOCAB,
     "n_embd": 32,
@@ -60,8 +62,11 @@ CONFIGS = {
     "codegen": _GPT | {"model_type": "codegen", "n_embd": 64, "n_head": 8, "rotary_dim": 4},
     "gpt2": _GPT | {"model_type": "gpt2"},
     "qwen3": _LLAMA | {"model_type": "qwen3", "num_key_value_heads": 2, "head_dim": 16},
+    # Caps so low that they bite.
+    "gemma2": _GEMMA2
+    | {"model_type": "gemma2", "attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
 }
-# These differ from one above only in a bias or in their frequencies.
+# These take no path that one above does not.
 _LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 VARIANTS = {
     "qwen2": _LLAMA | {"model_type": "qwen2", "num_key_value_heads": 2, "sliding_window": 4},
@@ -69,6 +74,15 @@ VARIANTS = {
     # Of its four frequencies, one stays, one is blended and two are slowed.
     "llama3": _LLAMA
     | {"rope_scaling": _LLAMA3 | {"rope_type": "llama3", "original_max_position_embeddings": 128}},
+    # Of its eight frequencies, one stays, three are blended and four are slowed.
+    "qwen3-yarn": CONFIGS["qwen3"]
+    | {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1}
+    | {"rope_scaling": {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512}},
+    "gemma": _GEMMA | {"model_type": "gemma", "hidden_act": "gelu"},
+    "gemma3": _GEMMA2
+    | {"model_type": "gemma3_text", "sliding_window_pattern": 2, "rope_local_base_freq": 50.0}
+    | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+    "starcoder2": _LLAMA | {"model_type": "starcoder2", "sliding_window": 7, "bos_token_id": 1},
 }
 
 # For tests of a whole run, whose time goes into tracing, compiling and running each layer and head.

@@ -24,6 +24,11 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 _STANDING_IN = contextvars.ContextVar[tuple[Sequence[str], Any]]("standing_in", default=(("",), 0))
 
 
+def capped(x: jax.Array, cap: float | None) -> jax.Array:
+    """Soft-capping, which bends `x` smoothly to within `±cap`."""
+    return cap * jnp.tanh(x / cap) if cap else x
+
+
 @jax.custom_vjp
 def masked_softmax(scores: jax.Array, mask: jax.Array) -> jax.Array:
     """A softmax over the places where `mask` is true. Its gradient needs only its result.

@@ -1,126 +1,27 @@
-"""Attention, the attention mask and the KV cache."""
+"""Self- and cross-attention, by whichever path suits the device and the length."""
 
-import os
+import functools
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 
 from kcode.data.batch import Tokens
-from kcode.models.arithmetic import device_count, dropout, is_one_cpu, masked_softmax
+from kcode.models.arithmetic import capped, device_count, dropout, is_one_cpu, masked_softmax
+from kcode.models.blockwise import in_blocks
+from kcode.models.fused import attend_fused, fused_kernel
+from kcode.models.kv_cache import KVCache
 from kcode.models.layers import Linear, Module
-from kcode.models.pages import BITS, PAGE, Pages, is_paged, narrowed
+from kcode.models.masks import AttentionMask
+from kcode.models.pages import BITS, PAGE
 from kcode.models.products import for_each_row, product, project
 from kcode.models.rotary import Rotation
 
 
-class KVCache(NamedTuple):
-    """One layer's keys and values, each `[rows, kv_heads, length, head_dim]`.
-
-    As a KV cache, index `i` of `length` holds position `i`. Under `jit` the updates are in place.
-    """
-
-    keys: jax.Array
-    values: jax.Array
-
-    def with_step(self, new: "KVCache", positions: jax.Array) -> "KVCache":
-        """Stores one token for each row, at its own position in `positions: [rows, 1]`."""
-        return self._store(new, jnp.arange(len(positions))[:, None], positions)
-
-    def with_packed(self, new: "KVCache", tokens: Tokens) -> "KVCache":
-        """Stores packed `tokens`, where segment `s` goes to row `s - 1`."""
-        rows = jnp.where(tokens.segments > 0, tokens.segments - 1, len(self.keys))
-        return self._store(new, rows, tokens.positions)
-
-    def _store(self, new: "KVCache", rows: jax.Array, positions: jax.Array) -> "KVCache":
-        # Indexing all three leading axes keeps the scatter from transposing the whole cache.
-        index = rows[:, None], jnp.arange(self.keys.shape[1])[:, None], positions[:, None]
-        return jax.tree.map(
-            lambda old, part: old.at[index].set(narrowed(part, old.dtype), mode="drop"), self, new
-        )
-
-
-class Prefix(NamedTuple):
-    """The keys and values of a beginning that all rows share. They are stored and read once."""
-
-    cache: KVCache  # Of one row.
-    length: jax.Array  # [1]: how much of it is filled.
-
-    def attend(
-        self, queries: jax.Array, scores: jax.Array, visible: jax.Array, dtype: str
-    ) -> tuple[jax.Array, jax.Array]:
-        """The prefix's part of the attention's result, and the weights of a row's own keys.
-
-        Args:
-            queries: `[rows, kv_heads, queries, head_dim]`, and so is that part.
-            scores: `[rows, heads, length, keys]`, for a row's own keys, and so are the weights.
-            visible: which of those count.
-            dtype: of the products' operands.
-        """
-        keys, values = (x[0] for x in self.cache)
-        heads, room, width = keys.shape
-        together = queries.swapaxes(0, 1).reshape(heads, -1, width)
-        early = product("hqd,hkd->hqk", together, keys, dtype)
-        early = jnp.where(jnp.arange(room) < self.length, early, -jnp.inf)
-        own = jnp.where(visible, scores, -jnp.inf).reshape(*queries.shape[:3], -1)
-
-        def by_row(x: jax.Array) -> jax.Array:
-            return x.reshape(heads, len(queries), -1, x.shape[-1]).swapaxes(0, 1)
-
-        # One softmax over both, without the copy that joining them would take.
-        most = early.max(axis=-1, keepdims=True)
-        early, most = jnp.exp(early - most), by_row(most)
-        top = jnp.maximum(most, own.max(axis=-1, keepdims=True))
-        own, scale = jnp.exp(own - top), jnp.exp(most - top)
-        total = scale * by_row(early.sum(axis=-1, keepdims=True)) + own.sum(axis=-1, keepdims=True)
-        part = by_row(product("hqk,hkd->hqd", early, values, dtype))
-        return part * (scale / total), (own / total).reshape(scores.shape)
-
-
-class AttentionMask(NamedTuple):
-    """Which keys each query attends to, and any position bias. The layers of a stack share one."""
-
-    visible: jax.Array  # [rows, queries, keys], true where the query attends to the key.
-    key_positions: jax.Array  # [rows or 1, keys]
-    bias: jax.Array | None = None  # [rows or 1, heads, queries, keys], added to the scores.
-    pages: Pages | None = None  # The KV cache's pages that hold a visible key.
-    prefix: Prefix | None = None  # What every query sees before these keys, in one layer.
-
-    @classmethod
-    def packed(cls, queries: Tokens, keys: Tokens, causal: bool) -> Self:
-        """Each query sees its own example; if `causal`, only up to its own position."""
-        mask = queries.segments[:, :, None] == keys.segments[:, None, :]
-        if queries.parents is not None:
-            mask |= queries.parents[:, :, None] == keys.segments[:, None, :]
-        if causal:
-            mask &= queries.positions[:, :, None] >= keys.positions[:, None, :]
-        return cls(mask, keys.positions)
-
-    @classmethod
-    def cached(cls, lengths: jax.Array, cache: KVCache) -> Self:
-        """Each row's one query sees the first `lengths: [rows]` entries of a cache."""
-        positions = jnp.arange(cache.keys.shape[2])[None]
-        pages = Pages.filled(lengths, positions.size) if is_paged(cache.keys) else None
-        return cls((positions < lengths[:, None])[:, None], positions, pages=pages)
-
-
-def fused_kernel(
-    dtype: str, queries: Sequence[int], keys: Sequence[int]
-) -> Literal["cudnn", "xla"] | None:
-    """cuDNN's flash attention, where it takes these `[rows, heads, length, head_dim]` shapes."""
-    if jax.default_backend() != "gpu" or os.environ.get("KCODE_FUSED_ATTENTION") == "0":
-        return None
-    if device_count() > 1:  # JAX partitions it through a callback, which no cache can keep.
-        return None
-    device, head_dim = jax.local_devices()[0], queries[3]
-    is_recent = "cuda" in device.client.platform_version and float(device.compute_capability) >= 8
-    fits = head_dim <= 128 and head_dim % 8 == queries[2] % 2 == keys[2] % 2 == 0
-    return "cudnn" if is_recent and fits and dtype == "bfloat16" else None
-
-
 class SelfAttention(Module):
     """Multi-head attention, or grouped-query attention (GQA) with fewer `kv_heads`."""
+
+    cap: float | None = None  # Soft-caps the scores.
 
     def __init__(
         self, name: str, out: Linear, kv_heads: int, head_dim: int, scale: float, rate: float
@@ -165,20 +66,18 @@ class SelfAttention(Module):
     def _attend(
         self, queries: jax.Array, dropout_keys: jax.Array | None, kv: KVCache, mask: AttentionMask
     ) -> jax.Array:
-        rows, _, length, _ = queries.shape
-        kernel = fused_kernel(self.compute_dtype, queries.shape, kv.keys.shape)
-        is_plain = mask.bias is None and mask.prefix is None
-        if kernel and is_plain and (dropout_keys is None or self.rate == 0):
-            q, k, v = (x.swapaxes(1, 2).astype(self.compute_dtype) for x in (queries, *kv))
-            y = jax.nn.dot_product_attention(
-                q, k, v, mask=mask.visible[:, None], scale=self.scale, implementation=kernel
-            )
+        rows, heads, length, _ = queries.shape
+        kernel = fused_kernel(self.compute_dtype, queries.shape, mask, self.cap)
+        if kernel and (dropout_keys is None or self.rate == 0):
+            y = attend_fused(kernel, queries, kv, mask, self.scale, self.cap, self.compute_dtype)
         else:
-            y = self._attend_unfused(queries, dropout_keys, kv, mask).swapaxes(1, 2)
-        return self.out(y.reshape(rows, length, -1).astype("float32"), dropout_keys)
+            scores = max(1, rows // device_count()) * heads * kv.keys.shape[2]
+            attend = functools.partial(self._attend_unfused, kv)
+            y = in_blocks(attend, queries, dropout_keys, mask, scores)
+        return self.out(y.swapaxes(1, 2).reshape(rows, length, -1).astype("float32"), dropout_keys)
 
     def _attend_unfused(
-        self, queries: jax.Array, dropout_keys: jax.Array | None, kv: KVCache, mask: AttentionMask
+        self, kv: KVCache, queries: jax.Array, dropout_keys: jax.Array | None, mask: AttentionMask
     ) -> jax.Array:
         """`[rows, heads, length, head_dim]`, from the full matrix of attention weights."""
         rows, heads, length, _ = queries.shape
@@ -188,15 +87,15 @@ class SelfAttention(Module):
         queries = (queries * self.scale).reshape(*grouped, self.head_dim)
         pages, (keys, values) = mask.pages, kv
         scores = pages.scores(queries, keys) if pages else project(queries, keys, dtype)
-        scores = scores.reshape(rows, heads, length, -1)
+        scores = capped(scores.reshape(rows, heads, length, -1), self.cap)
         if mask.bias is not None:
             scores += for_each_row(mask.bias, rows)
         if mask.prefix:
-            early, weights = mask.prefix.attend(queries, scores, mask.visible[:, None], dtype)
+            early, weights = mask.prefix.attend(queries, scores, mask.visible(), dtype)
         else:
-            weights = masked_softmax(scores, mask.visible[:, None])
+            weights = masked_softmax(scores, mask.visible())
         if dropout_keys is not None:
-            units = mask.key_positions[:, None, None] * heads + jnp.arange(heads)[:, None, None]
+            units = mask.keys.positions[:, None, None] * heads + jnp.arange(heads)[:, None, None]
             weights = dropout(weights, self.rate, dropout_keys[:, None], self.name, units)
         weights = weights.reshape(*grouped, weights.shape[-1])
         if pages:

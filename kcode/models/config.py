@@ -1,9 +1,11 @@
 """Reads an architecture's settings from the contents of a Hugging Face `config.json`."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
 
 from kcode.errors import InputError
+
+T = TypeVar("T")
 
 _REQUIRED = object()
 
@@ -28,6 +30,10 @@ class ConfigReader:
         if type(value) not in (int, float) or not value >= 0:
             raise InputError(f"`{key}` is {value!r}; it must be a number, 0 or more.")
         return float(value)
+
+    def unless_null(self, read: Callable[[str, Any], T], key: str, default: T | None) -> T | None:
+        """For a setting that `null` switches off. Only an absent one has its default."""
+        return None if self.config.get(key, default) is None else read(key, default)
 
     def choice(self, key: str, default: Any, implemented: Collection[Any]) -> Any:
         """One of the values that kcode implements."""

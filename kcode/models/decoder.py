@@ -1,5 +1,6 @@
 """What every decoder-only model shares: the Transformer block, the stack and its KV cache."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,9 +9,11 @@ import jax.numpy as jnp
 
 from kcode.data.batch import Example, Tokens
 from kcode.models.arithmetic import dropout, shard_rows
-from kcode.models.attention import AttentionMask, KVCache, Prefix, SelfAttention
+from kcode.models.attention import SelfAttention
 from kcode.models.generator import Generator, context_lengths, next_tokens
+from kcode.models.kv_cache import KVCache, Prefix
 from kcode.models.layers import FeedForward, Module
+from kcode.models.masks import AttentionMask
 from kcode.models.rotary import Rotation
 from kcode.models.stack import block_calls
 
@@ -22,7 +25,10 @@ class DecoderState(NamedTuple):
 
 
 class Block(Module):
-    """Pre-norm attention, then a feed-forward network. Without `mlp_norm` they are side by side."""
+    """Pre-norm attention, then a feed-forward network. Without `mlp_norm` they are side by side.
+
+    `post_norms` are those of the two's outputs, if there are any.
+    """
 
     def __init__(
         self,
@@ -32,8 +38,10 @@ class Block(Module):
         mlp_norm: Module | None,
         mlp: FeedForward,
         rate: float = 0.0,
+        post_norms: Sequence[Module] = (),
     ) -> None:
         super().__init__(name)
+        self.post_norms = list(post_norms)
         self.attention_norm, self.attention = attention_norm, attention
         self.mlp_norm, self.mlp, self.rate = mlp_norm, mlp, rate
 
@@ -47,8 +55,10 @@ class Block(Module):
     ) -> tuple[jax.Array, KVCache]:
         normed, dropout_keys = self.attention_norm(x), tokens.dropout_keys
         y, kv = self.attention.attend_to_self(normed, tokens, mask, cache, rotation)
+        y = self.post_norms[0](y) if self.post_norms else y
         x += dropout(y, self.rate, dropout_keys, f"{self.name} attended")
         fed = self.mlp(normed if self.mlp_norm is None else self.mlp_norm(x), dropout_keys)
+        fed = self.post_norms[1](fed) if self.post_norms else fed
         return shard_rows(x + dropout(fed, self.rate, dropout_keys, f"{self.name} fed")), kv
 
 
@@ -56,16 +66,21 @@ class Decoder(Generator):
     """A decoder-only model. A subclass makes the `embedding`, the `blocks`, `norm` and `head`."""
 
     is_encoder_decoder = False
-    shares_prefixes = True
     blocks: list[Block]
     norm: Module
     embedding_dropout = 0.0
+    windows: tuple[int | None, ...] = ()  # Each block's sliding window, or None for full attention.
+
+    @property
+    def shares_prefixes(self) -> bool:
+        return not any(self.windows) and not self.blocks[0].attention.cap
 
     def embed(self, tokens: Tokens) -> jax.Array:
         """`[rows, length, width]`."""
         return self.embedding(tokens.ids)
 
-    def rotation(self, positions: jax.Array) -> Rotation | None:
+    def rotation(self, positions: jax.Array, window: int | None) -> Rotation | None:
+        """For the blocks that have this window."""
         return None
 
     def example(self, prompt: Sequence[int], target: Sequence[int] = ()) -> Example:
@@ -112,10 +127,11 @@ class Decoder(Generator):
         positions = tokens.positions + prefixes[0].length if prefixes else tokens.positions
         x = self.embed(tokens._replace(positions=positions))
         x = dropout(x, self.embedding_dropout, tokens.dropout_keys, self.embedding_name)
-        x, rotation, kvs = shard_rows(x), self.rotation(positions), []
+        x, kvs, windows = shard_rows(x), [], self.windows or (None,) * len(self.blocks)
+        rotations = {one: self.rotation(positions, one) for one in dict.fromkeys(windows)}
         for index, block in enumerate(block_calls(self.blocks, self.remat)):
-            cache = caches[index] if caches else None
-            mask = mask._replace(prefix=prefixes[index] if prefixes else None)
-            x, kv = block(x, tokens, mask, rotation, cache)
+            cache, prefix = caches[index] if caches else None, prefixes[index] if prefixes else None
+            mask = dataclasses.replace(mask, window=windows[index], prefix=prefix)
+            x, kv = block(x, tokens, mask, rotations[mask.window], cache)
             kvs.append(kv)
         return x, kvs

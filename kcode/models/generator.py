@@ -33,7 +33,6 @@ class Generator(keras.Model):
     transformers_class: ClassVar[str]
     tied_by_default: ClassVar[bool]
     embedding_name: ClassVar[str]
-    shares_prefixes: ClassVar[bool] = False  # Whether it has `after`.
     embedding: Embedding
     head: Embedding | None  # None where the output matrix is the embedding.
     max_positions: int | None = None  # How many ids a context and a target may have together.
@@ -79,6 +78,11 @@ class Generator(keras.Model):
         """One decode step: feeds `ids: [rows]`, and returns the next states for `logits`."""
         raise NotImplementedError
 
+    @property
+    def shares_prefixes(self) -> bool:
+        """Whether it has `after`."""
+        return False
+
     def after(self, prefix: State, state: State) -> State:
         """For one `prefill` or `step`, makes every row go on from the one row of `prefix`."""
         raise NotImplementedError
@@ -90,6 +94,11 @@ class Generator(keras.Model):
     def is_redundant(self, name: str) -> bool:
         """Whether checkpoints may hold a tensor of this name that the computation does not use."""
         return False
+
+    @classmethod
+    def own_config(cls, config: Mapping[str, Any]) -> dict[str, Any]:
+        """The part of a `config.json` that is about this model."""
+        return dict(config)
 
     @classmethod
     def renamed(cls, weights: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:

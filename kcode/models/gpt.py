@@ -13,7 +13,7 @@ from kcode.models.attention import FusedAttention
 from kcode.models.config import ConfigReader
 from kcode.models.decoder import Block, Decoder
 from kcode.models.layers import Embedding, FeedForward, LayerNorm, Linear
-from kcode.models.rotary import AdjacentRotation, plain_frequencies
+from kcode.models.rotary import AdjacentRotation, Rope, plain_frequencies
 
 _CODEGEN_SHARDS = 4  # CodeGen was trained over four devices, and its config does not say so.
 
@@ -140,8 +140,8 @@ class CodeGen(_Gpt):
             c.residual_dropout,
         )
 
-    def rotation(self, positions: jax.Array) -> AdjacentRotation:
-        return AdjacentRotation.at(positions, self.frequencies)
+    def rotation(self, positions: jax.Array, window: int | None) -> AdjacentRotation:
+        return AdjacentRotation.at(positions, Rope(self.frequencies))
 
     def logits(self, hidden: jax.Array) -> jax.Array:
         return super().logits(hidden) + self.head_bias.value

@@ -14,10 +14,12 @@ import numpy as np
 
 from kcode.data.batch import Example, Tokens
 from kcode.models.arithmetic import ACTIVATIONS, dropout, shard_rows
-from kcode.models.attention import Attention, AttentionMask, KVCache
+from kcode.models.attention import Attention
 from kcode.models.config import ConfigReader
 from kcode.models.generator import Generator, context_lengths
+from kcode.models.kv_cache import KVCache
 from kcode.models.layers import Embedding, FeedForward, LayerNorm, Linear, Module
+from kcode.models.masks import AttentionMask
 from kcode.models.stack import block_calls
 
 MODEL_TYPE = "hole-bert"

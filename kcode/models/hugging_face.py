@@ -14,21 +14,28 @@ from jax.experimental import multihost_utils
 from safetensors.numpy import save
 
 from kcode.errors import InputError
+from kcode.models.gemma import Gemma, Gemma2, Gemma3
 from kcode.models.generator import Generator
 from kcode.models.gpt import GPT2, CodeGen
 from kcode.models.llama import Llama, Qwen2, Qwen3, qwen2_as_llama
 from kcode.models.lora import merged_weights
 from kcode.models.sources import Source
+from kcode.models.starcoder import StarCoder2
 from kcode.models.t5 import T5
 
 logger = logging.getLogger(__name__)
 
 ARCHITECTURES: dict[str, type[Generator]] = {
     "codegen": CodeGen,
+    "gemma": Gemma,
+    "gemma2": Gemma2,
+    "gemma3": Gemma3,
+    "gemma3_text": Gemma3,
     "gpt2": GPT2,
     "llama": Llama,
     "qwen2": Qwen2,
     "qwen3": Qwen3,
+    "starcoder2": StarCoder2,
     "t5": T5,
 }
 HEAD = "lm_head.weight"

@@ -7,13 +7,14 @@ import json
 import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from kcode.data.chat import Chat
 from kcode.data.tokenizer import Tokenizer
 from kcode.errors import InputError
 from kcode.models import hugging_face, vocabulary
 from kcode.models.generator import Generator
+from kcode.models.llama import Qwen2
 from kcode.models.prompt_format import PromptFormat
 from kcode.models.settings import ModelSettings
 from kcode.models.sources import Source, locate
@@ -76,8 +77,7 @@ class LanguageModel:
         config = self.generator.config
         ids = {key: value for key, value in config.items() if key.endswith("_token_id")}
         ids["eos_token_id"] = list(self.stop_ids) if self.stop_ids[1:] else self.stop_ids[0]
-        # For a `qwen2`, transformers splits text in Qwen's way whatever the tokenizer's files say.
-        as_llama = config["model_type"] == "qwen2" and not self.tokenizer.splits_as_qwen2
+        as_llama = _is_qwen2_in_name(self.generator, self.tokenizer)
         hugging_face.save_generator(self.generator, folder, as_llama, **ids)
         (folder / "generation_config.json").write_text(json.dumps(ids, indent=2) + "\n")
         self.tokenizer.save(folder)
@@ -101,8 +101,10 @@ def load_model(
         seed: seeds every weight that `source` does not supply.
         extend: adds words to the tokenizer. Their rows start from those of their old pieces.
     """
-    config = source.read_json("config.json")
-    kind = hugging_face.architecture(config, source.name)
+    stored = source.read_json("config.json")
+    kind = hugging_face.architecture(stored, source.name)
+    config = kind.own_config(stored)
+    is_base = source.folder and source.opens_in_transformers and config == stored
     prompt = PromptFormat.load(source)
     own, chosen = _tokenizers(source, settings, texts)
     if (repaired := chosen.repaired()) is not chosen:
@@ -129,6 +131,11 @@ def load_model(
             logger.info("The embedding has %d new, untrained rows.", (sources < 0).sum())
         generator = hugging_face.build(config, source.name, seed=None)
         digest = hugging_face.load_weights(generator, weights, source.name)
+    if _is_qwen2_in_name(generator, tokenizer) and any(cast(Qwen2, generator).windows):
+        raise InputError(
+            f"{source.name} is a qwen2 with sliding windows, which transformers would read with "
+            "Qwen's tokenizer whatever it was exported with. Use that one."
+        )
     generator.set_precision(settings.precision)
     content = json.dumps([config, digest], sort_keys=True).encode()
     ends = [tokenizer.eos_id, config.get("eos_token_id"), listed["eos_token_id"]]
@@ -140,7 +147,7 @@ def load_model(
         prompt,
         fingerprint=hashlib.sha256(content).hexdigest()[:16],
         has_new_rows=sources is not None and bool((sources < 0).any()),
-        base=source if source.folder and source.opens_in_transformers and sources is None else None,
+        base=source if is_base and sources is None else None,
     )
 
 
@@ -151,6 +158,11 @@ def is_instruction_model(source: Source) -> bool:
     tokenizer, names = source.read_tokenizer(), ("config.json", "generation_config.json")
     ends = [tokenizer.eos_id, *(source.read_json(name).get("eos_token_id") for name in names)]
     return _ends_turns(tokenizer, _end_ids(source, ends))
+
+
+def _is_qwen2_in_name(generator: Generator, tokenizer: Tokenizer) -> bool:
+    """For a `qwen2`, transformers splits text in Qwen's way whatever the tokenizer's files say."""
+    return generator.config["model_type"] == "qwen2" and not tokenizer.splits_as_qwen2
 
 
 def _ends_turns(tokenizer: Tokenizer, stop_ids: tuple[int, ...]) -> bool:

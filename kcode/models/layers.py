@@ -125,14 +125,28 @@ class Linear(Module):
 class RMSNorm(Module):
     """`weight · x / sqrt(mean(x²) + epsilon)`, always in float32."""
 
+    start = "ones"
+
     def __init__(self, name: str, width: int, epsilon: float) -> None:
         super().__init__(name)
         self.epsilon = epsilon
-        self.weight = self.parameter("weight", width, initializer="ones")
+        self.weight = self.parameter("weight", width, initializer=self.start)
+
+    def gain(self) -> jax.Array:
+        return self.weight.value
 
     def call(self, x: jax.Array) -> jax.Array:
         scale = jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + self.epsilon)
-        return x * scale * self.weight.value
+        return x * scale * self.gain()
+
+
+class CenteredRMSNorm(RMSNorm):
+    """Gemma's, whose weight is stored less one."""
+
+    start = "zeros"
+
+    def gain(self) -> jax.Array:
+        return 1 + self.weight.value
 
 
 class LayerNorm(RMSNorm):

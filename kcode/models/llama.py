@@ -1,6 +1,6 @@
 """Llama-type decoders: RMSNorm, RoPE, grouped-query attention and a gated MLP (SwiGLU)."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,20 +12,22 @@ from kcode.models.arithmetic import ACTIVATIONS
 from kcode.models.attention import Attention
 from kcode.models.config import ConfigReader
 from kcode.models.decoder import Block, Decoder
-from kcode.models.layers import Embedding, FeedForward, Linear, RMSNorm
-from kcode.models.rotary import Rotation, read_frequencies
+from kcode.models.layers import Embedding, FeedForward, Linear, Module, RMSNorm
+from kcode.models.rotary import Rope, Rotation, read_rope
 
 _QWEN_POSITIONS = 32768
 
 
 class Variant(NamedTuple):
-    """Where the families differ."""
+    """Where the families differ. The first three are defaults, for a config that gives none."""
 
-    head_dim: int  # If the config gives none.
-    positions: int  # Likewise.
-    biased: str  # Which of the projections q, k, v and o have a bias.
-    mlp_bias: bool = False
+    head_dim: int | None = None  # None shares the width among the heads.
+    positions: int = 2048
+    kv_heads: int | None = None
+    biased: str = ""  # Which of the projections q, k, v and o have a bias.
     norms_heads: bool = False
+    scale: float | None = None  # Of the scores, if not by the head's size.
+    cap: float | None = None  # Of the scores.
 
 
 @keras.saving.register_keras_serializable("kcode")
@@ -36,57 +38,79 @@ class Llama(Decoder):
     tied_by_default = False
     embedding_name = "model.embed_tokens"
 
-    def variant(self, reader: ConfigReader, even_share: int) -> Variant:
+    def variant(self, reader: ConfigReader) -> Variant:
+        return Variant(biased="qkvo" * reader.switch("attention_bias", False))
+
+    def read_windows(self, reader: ConfigReader, layers: int) -> Sequence[int | None]:
         reader.only(sliding_window=None)
-        biased = "qkvo" * reader.switch("attention_bias", False)
-        return Variant(even_share, 2048, biased, reader.switch("mlp_bias", False))
+        return ()
 
     def make_layers(self) -> None:
         reader = ConfigReader(self.config)
-        reader.only(is_causal=True)
-        width, heads = reader.size("hidden_size"), reader.size("num_attention_heads")
-        kv_heads = reader.size("num_key_value_heads", heads)
+        reader.only(is_causal=True, use_bidirectional_attention=False)
+        self.width, self.inner_width = reader.size("hidden_size"), reader.size("intermediate_size")
+        self.std, vocab = reader.number("initializer_range", 0.02), reader.size("vocab_size")
+        variant, layers = self.variant(reader), reader.size("num_hidden_layers")
+        self.embedding = Embedding(self.embedding_name, vocab, self.width, self.std)
+        self.blocks = [
+            self.make_block(name, reader, self._attention(f"{name}.self_attn", reader, variant))
+            for name in map("model.layers.{}".format, range(layers))
+        ]
+        self.norm = self.make_norm("model.norm", reader)
+        is_tied = reader.switch("tie_word_embeddings", self.tied_by_default)
+        self.head = None if is_tied else Embedding("lm_head", vocab, self.width, self.std)
+        self.windows = tuple(self.read_windows(reader, layers))
+        reach = self.rope(None).reach
+        self.max_positions = max(reader.size("max_position_embeddings", variant.positions), reach)
+
+    def make_norm(self, name: str, reader: ConfigReader, width: int | None = None) -> Module:
+        return RMSNorm(name, width or self.width, reader.number("rms_norm_eps", 1e-6))
+
+    def make_block(self, name: str, reader: ConfigReader, attention: Attention) -> Block:
+        activation = reader.choice("hidden_act", "silu", ACTIVATIONS)
+        is_biased = type(self) is Llama and reader.switch("mlp_bias", False)
+        return Block(
+            name,
+            self.make_norm(f"{name}.input_layernorm", reader),
+            attention,
+            self.make_norm(f"{name}.post_attention_layernorm", reader),
+            self.gated_mlp(f"{name}.mlp", activation, is_biased),
+        )
+
+    def gated_mlp(self, name: str, activation: str, is_biased: bool = False) -> FeedForward:
+        width, inner = self.width, self.inner_width
+        return FeedForward(
+            name,
+            Linear(f"{name}.gate_proj", width, inner, self.std, is_biased),
+            Linear(f"{name}.up_proj", width, inner, self.std, is_biased),
+            Linear(f"{name}.down_proj", inner, width, self.std, is_biased),
+            activation,
+        )
+
+    def _attention(self, name: str, reader: ConfigReader, variant: Variant) -> Attention:
+        width, heads = self.width, reader.size("num_attention_heads")
+        kv_heads = reader.size("num_key_value_heads", variant.kv_heads or heads)
         if heads % kv_heads:
             raise InputError(f"`num_key_value_heads` is {kv_heads}; it must divide {heads} heads.")
-        variant = self.variant(reader, max(1, width // heads))
-        head_dim = reader.size("head_dim", variant.head_dim)
-        vocab, inner = reader.size("vocab_size"), reader.size("intermediate_size")
-        epsilon, std = reader.number("rms_norm_eps", 1e-6), reader.number("initializer_range", 0.02)
+        head_dim = reader.size("head_dim", variant.head_dim or max(1, width // heads))
+        queries, keys = heads * head_dim, kv_heads * head_dim
+        shapes = (width, queries), (width, keys), (width, keys), (queries, width)
+        projections = [
+            Linear(f"{name}.{part}_proj", *shape, self.std, part in variant.biased)
+            for part, shape in zip("qkvo", shapes, strict=True)
+        ]
+        normed = "qk" * variant.norms_heads
+        norms = [self.make_norm(f"{name}.{part}_norm", reader, head_dim) for part in normed]
+        scale, rate = variant.scale or head_dim**-0.5, reader.number("attention_dropout", 0)
+        attention = Attention(name, projections, head_dim, scale, rate, norms)
+        attention.cap = variant.cap
+        return attention
 
-        def attention(name: str) -> Attention:
-            queries, keys = heads * head_dim, kv_heads * head_dim
-            shapes = (width, queries), (width, keys), (width, keys), (queries, width)
-            projections = [
-                Linear(f"{name}.{part}_proj", *shape, std, part in variant.biased)
-                for part, shape in zip("qkvo", shapes, strict=True)
-            ]
-            normed = "qk" * variant.norms_heads
-            norms = [RMSNorm(f"{name}.{part}_norm", head_dim, epsilon) for part in normed]
-            rate = reader.number("attention_dropout", 0)
-            return Attention(name, projections, head_dim, head_dim**-0.5, rate, norms)
+    def rope(self, window: int | None) -> Rope:
+        return read_rope(self.config, self.blocks[0].attention.head_dim)
 
-        def block(name: str) -> Block:
-            mlp = FeedForward(
-                f"{name}.mlp",
-                Linear(f"{name}.mlp.gate_proj", width, inner, std, variant.mlp_bias),
-                Linear(f"{name}.mlp.up_proj", width, inner, std, variant.mlp_bias),
-                Linear(f"{name}.mlp.down_proj", inner, width, std, variant.mlp_bias),
-                reader.choice("hidden_act", "silu", ACTIVATIONS),
-            )
-            before = RMSNorm(f"{name}.input_layernorm", width, epsilon)
-            after = RMSNorm(f"{name}.post_attention_layernorm", width, epsilon)
-            return Block(name, before, attention(f"{name}.self_attn"), after, mlp)
-
-        self.frequencies = read_frequencies(reader, head_dim)
-        self.max_positions = reader.size("max_position_embeddings", variant.positions)
-        self.embedding = Embedding(self.embedding_name, vocab, width, std)
-        self.blocks = [block(f"model.layers.{i}") for i in range(reader.size("num_hidden_layers"))]
-        self.norm = RMSNorm("model.norm", width, epsilon)
-        is_tied = reader.switch("tie_word_embeddings", False)
-        self.head = None if is_tied else Embedding("lm_head", vocab, width, std)
-
-    def rotation(self, positions: jax.Array) -> Rotation:
-        return Rotation.at(positions, self.frequencies)
+    def rotation(self, positions: jax.Array, window: int | None) -> Rotation:
+        return Rotation.at(positions, self.rope(window))
 
     def is_redundant(self, name: str) -> bool:
         return name.endswith("rotary_emb.inv_freq")
@@ -98,21 +122,39 @@ class Qwen2(Llama):
 
     transformers_class = "Qwen2ForCausalLM"
 
-    def variant(self, reader: ConfigReader, even_share: int) -> Variant:
-        _refuse_windows(reader)
-        return Variant(even_share, _QWEN_POSITIONS, "qkv")
+    def variant(self, reader: ConfigReader) -> Variant:
+        return Variant(positions=_QWEN_POSITIONS, biased="qkv")
+
+    def read_windows(self, reader: ConfigReader, layers: int) -> Sequence[int | None]:
+        """Qwen's configs give a `sliding_window` even where nothing uses it."""
+        if not reader.switch("use_sliding_window", False):
+            return layer_windows(reader, None, [False] * layers)
+        window = reader.unless_null(reader.size, "sliding_window", 4096)
+        first = reader.number("max_window_layers", 28)
+        return layer_windows(reader, window, [i >= first for i in range(layers)])
 
 
 @keras.saving.register_keras_serializable("kcode")
-class Qwen3(Llama):
+class Qwen3(Qwen2):
     """`model_type: qwen3`, which norms each head of the queries and keys."""
 
     transformers_class = "Qwen3ForCausalLM"
 
-    def variant(self, reader: ConfigReader, even_share: int) -> Variant:
-        _refuse_windows(reader)
+    def variant(self, reader: ConfigReader) -> Variant:
         biased = "qkvo" * reader.switch("attention_bias", False)
-        return Variant(128, _QWEN_POSITIONS, biased, norms_heads=True)
+        return Variant(128, _QWEN_POSITIONS, biased=biased, norms_heads=True)
+
+
+def layer_windows(reader: ConfigReader, window: int | None, slide: list[bool]) -> list[int | None]:
+    """Each layer's, by `layer_types`. Without those, the layers that `slide` have the window."""
+    if (kinds := reader.config.get("layer_types")) is not None:
+        known = ["full_attention", *["sliding_attention"] * bool(window)]
+        for kind in (kinds := kinds if isinstance(kinds, list) else [kinds]):
+            ConfigReader({"layer_types": kind}).choice("layer_types", None, known)
+        if len(kinds) < len(slide):
+            raise InputError(f"`layer_types` names {len(kinds)} of {len(slide)} layers; name all.")
+        slide = [kind == "sliding_attention" for kind in kinds[: len(slide)]]
+    return [window if slides else None for slides in slide]
 
 
 def qwen2_as_llama(
@@ -130,10 +172,3 @@ def qwen2_as_llama(
     }
     biases = {"attention_bias": True, "mlp_bias": False}
     return defaults | same | llama | biases, {**weights, **zeros}
-
-
-def _refuse_windows(reader: ConfigReader) -> None:
-    """Qwen's configs give a `sliding_window` even where nothing uses it."""
-    reader.only(use_sliding_window=False)
-    for kind in reader.config.get("layer_types") or ():
-        ConfigReader({"layer_types": kind}).only(layer_types="full_attention")

@@ -1,6 +1,7 @@
 """Rotary position embeddings (RoPE; Su et al., arXiv 2104.09864), and RoPE scaling."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -12,6 +13,12 @@ from kcode.models.arithmetic import is_one_cpu
 from kcode.models.config import ConfigReader
 
 
+class Rope(NamedTuple):
+    frequencies: np.ndarray  # [pairs]: angles per position.
+    gain: float = 1.0  # Multiplies queries and keys.
+    reach: int = 0  # The positions that its scaling is made for, if it says.
+
+
 class Rotation(NamedTuple):
     """Rotates a whole head, pairing each channel of its first half with one of its second."""
 
@@ -19,11 +26,11 @@ class Rotation(NamedTuple):
     sin: jax.Array
 
     @classmethod
-    def at(cls, positions: jax.Array, frequencies: np.ndarray) -> Self:
-        angles = positions[:, None, :, None] * frequencies
+    def at(cls, positions: jax.Array, rope: Rope) -> Self:
+        angles = positions[:, None, :, None] * rope.frequencies
 
         def turned() -> Any:
-            return cls(jnp.cos(angles), jnp.sin(angles))
+            return cls(rope.gain * jnp.cos(angles), rope.gain * jnp.sin(angles))
 
         if not is_one_cpu():
             return turned()
@@ -53,28 +60,47 @@ def plain_frequencies(channels: int, theta: float) -> np.ndarray:
     return 1 / np.float32(theta) ** (np.arange(0, channels, 2, dtype=np.float32) / channels)
 
 
-def read_frequencies(reader: ConfigReader, head_dim: int) -> np.ndarray:
-    """The RoPE frequencies of a Llama-type config: plain, `linear` (DeepSeek-Coder) or `llama3`."""
+def read_rope(config: Mapping[str, Any], head_dim: int, theta: float = 10_000) -> Rope:
+    """That of a Llama-type config: plain, `linear` (DeepSeek-Coder), `llama3` or `yarn`."""
     if head_dim % 2:
         raise InputError(f"`head_dim` is {head_dim}; rotary positions need an even one.")
     # transformers 5 gathers under `rope_parameters` what used to be top-level keys.
-    scaling = reader.config.get("rope_scaling") or reader.config.get("rope_parameters") or {}
+    scaling = config.get("rope_scaling") or config.get("rope_parameters") or {}
     scaling = scaling if isinstance(scaling, dict) else {"rope_type": scaling}
-    rope = ConfigReader({**reader.config, **scaling})
-    rope.only(partial_rotary_factor=1, rope_interleaved=False)
-    key = "rope_type" if "rope_type" in rope.config else "type"
-    kind = rope.choice(key, "default", ("default", "linear", "llama3"))
-    frequencies = plain_frequencies(head_dim, rope.number("rope_theta", 10_000))
+    reader = ConfigReader({**config, **scaling})
+    reader.only(partial_rotary_factor=1, rope_interleaved=False)
+    key = "rope_type" if "rope_type" in reader.config else "type"
+    kind = reader.choice(key, "default", ("default", "linear", "llama3", "yarn"))
+    frequencies = plain_frequencies(head_dim, theta := reader.number("rope_theta", theta))
     if kind == "default":
-        return frequencies
-    if not (factor := rope.number("factor", 0)):
+        return Rope(frequencies)
+    if not (factor := reader.number("factor", 0)):
         raise InputError(f"The {kind} rotary scaling has no `factor`; add one above 0.")
     if kind == "linear":
-        return frequencies / factor
+        return Rope(frequencies / factor)
+    if kind == "yarn":
+        return _yarn(reader, frequencies, theta, factor)
     # A pair that turned many times within the trained length stays, and one that did not slows.
-    low, high = rope.number("low_freq_factor", 1), rope.number("high_freq_factor", 4)
+    low, high = reader.number("low_freq_factor", 1), reader.number("high_freq_factor", 4)
     if high <= low:
         raise InputError(f"`high_freq_factor` is {high}; it must be above `low_freq_factor`.")
-    turns = rope.size("original_max_position_embeddings") * frequencies / (2 * math.pi)
+    turns = reader.size("original_max_position_embeddings") * frequencies / (2 * math.pi)
     kept = np.clip((turns - low) / (high - low), 0, 1)
-    return frequencies * (kept + (1 - kept) / factor)
+    return Rope(frequencies * (kept + (1 - kept) / factor))
+
+
+def _yarn(reader: ConfigReader, frequencies: np.ndarray, theta: float, factor: float) -> Rope:
+    """As `llama3`, but blended by the pair's number, and with a gain (arXiv 2309.00071)."""
+    reader.only(mscale=None, mscale_all_dim=None)
+    longest = reader.config.get("max_position_embeddings")
+    trained, pairs = reader.size("original_max_position_embeddings", longest), len(frequencies)
+    first, last = (
+        pairs * math.log(trained / (2 * math.pi * (reader.number(key, 0) or turns)), theta)
+        for key, turns in (("beta_fast", 32), ("beta_slow", 1))
+    )
+    if reader.switch("truncate", True):
+        first, last = math.floor(first), math.ceil(last)
+    first, last = max(first, 0), min(last, 2 * pairs - 1)
+    slowed = np.clip((np.arange(pairs, dtype=np.float32) - first) / (last - first or 1e-3), 0, 1)
+    gain = reader.number("attention_factor", 1 + 0.1 * math.log(max(factor, 1)))
+    return Rope(frequencies * (1 - slowed + slowed / factor), gain, int(factor * trained))

@@ -1,5 +1,6 @@
 """The T5 family of encoder-decoders: T5, Flan-T5 and CodeT5 (Raffel et al., arXiv 1910.10683)."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,10 +13,12 @@ import numpy as np
 from kcode.data.batch import Example, Tokens
 from kcode.errors import InputError
 from kcode.models.arithmetic import ACTIVATIONS, dropout, shard_rows
-from kcode.models.attention import Attention, AttentionMask, KVCache
+from kcode.models.attention import Attention
 from kcode.models.config import ConfigReader
 from kcode.models.generator import Generator, context_lengths, next_tokens
+from kcode.models.kv_cache import KVCache
 from kcode.models.layers import Embedding, FeedForward, Linear, Module, RMSNorm
+from kcode.models.masks import AttentionMask
 from kcode.models.stack import block_calls
 
 
@@ -76,9 +79,10 @@ class RelativeBias(Embedding):
 
     def add_to(self, mask: AttentionMask, queries: jax.Array) -> AttentionMask:
         """Gives `mask` the bias for queries at `[rows or 1, queries]`, with key `i` at `i`."""
-        offsets = jnp.arange(mask.visible.shape[-1]) - queries[:, :, None]
+        offsets = jnp.arange(mask.keys.positions.shape[1]) - queries[:, :, None]
         offsets = jnp.clip(offsets, -self.max_distance, self.max_distance) + self.max_distance
-        return mask._replace(bias=jnp.moveaxis(self(jnp.asarray(self.buckets)[offsets]), -1, 1))
+        bias = jnp.moveaxis(self(jnp.asarray(self.buckets)[offsets]), -1, 1)
+        return dataclasses.replace(mask, bias=bias)
 
 
 class T5Block(Module):

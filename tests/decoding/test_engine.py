@@ -63,7 +63,7 @@ def slow_beams(next_logits, prompt, width, penalty, ended, most=8):
 
 @pytest.mark.parametrize("paged", [False, True], ids=["whole", "paged"])
 def test_greedy_with_refilled_rows(model, next_logits, paged, monkeypatch):
-    monkeypatch.setattr("kcode.models.attention.is_paged", lambda cache: paged)
+    monkeypatch.setattr("kcode.models.masks.is_paged", lambda cache: paged)
     outputs = [output for (output,) in generate(model, [Request(prompt) for prompt in PROMPTS])]
     assert [output.ids for output in outputs] == [slow_greedy(next_logits, p) for p in PROMPTS]
     assert len({len(output.ids) for output in outputs}) >= 3

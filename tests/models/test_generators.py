@@ -1,15 +1,13 @@
 """The equivalences that every generator must keep. A new model joins by a row in `toys.CONFIGS`."""
 
-from types import SimpleNamespace
-
 import jax
 import numpy as np
 import pytest
 
 from kcode.data.packing import pack
 from kcode.errors import InputError
-from kcode.models import attention, lora
 from kcode.models import generator as generator_module
+from kcode.models import lora, masks
 from kcode.models.settings import LoraSettings
 from tests import toys
 from tests.toys import assert_close, compiled, logits_alone
@@ -49,7 +47,7 @@ def test_an_example_packed_or_padded_equals_that_example_alone(model, expected):
 
 @pytest.mark.parametrize("paged", [False, True], ids=["whole", "paged"])
 def test_cached_equals_uncached(model, expected, paged, monkeypatch):
-    monkeypatch.setattr(attention, "is_paged", lambda cache: paged)
+    monkeypatch.setattr(masks, "is_paged", lambda cache: paged)
     batch, step = packed(model, [0, 1, 0, 1]), compiled(model, model.step)
     stale = jax.tree.map(lambda x: np.asarray(x) + 3, model.empty_state(len(PAIRS), 24, 24))
     state = compiled(model, model.prefill)(stale, batch.context)
@@ -119,46 +117,6 @@ def test_bfloat16_gradients_and_steps_are_near_float32(model, expected):
         model.set_precision("float32")
     assert 0 < np.linalg.norm(narrow - wide) < 0.15 * np.linalg.norm(wide)
     assert_close(logits, [own[0] for own in expected], 0.05)
-
-
-@pytest.mark.parametrize("name", ["flan", "llama"])
-def test_fused_attention_computes_the_same(name, monkeypatch):
-    """With JAX's own stand-in for cuDNN. T5 takes it only across to the encoder."""
-    model, calls, fused = toys.toy_generator(name), [], jax.nn.dot_product_attention
-    batch = packed(model, [0, 1, 0, 1])
-    whole = gradient(model, batch)
-    monkeypatch.setattr(attention, "fused_kernel", lambda *_: "xla")
-    monkeypatch.setattr(
-        jax.nn, "dot_product_attention", lambda *a, **k: calls.append(k) or fused(*a, **k)
-    )
-    assert_close(gradient(model, batch), whole)
-    assert len(calls) == 1  # One block is traced for all.
-
-
-@pytest.mark.parametrize(
-    ("change", "kernel"),
-    [
-        ({}, "cudnn"),
-        ({"dtype": "float32"}, None),
-        ({"capability": "7.5"}, None),
-        ({"platform": "rocm 6"}, None),
-        ({"queries": 1}, None),
-        ({"head_dim": 256}, None),
-        ({"switch": "0"}, None),
-        ({"devices": 2}, None),
-    ],
-)
-def test_cudnn_is_asked_only_for_what_it_takes(change, kernel, monkeypatch):
-    usual = {"dtype": "bfloat16", "capability": "9.0", "platform": "cuda 12", "switch": ""}
-    case = SimpleNamespace(**usual | {"queries": 64, "head_dim": 64, "devices": 1} | change)
-    client = SimpleNamespace(platform_version=case.platform)
-    device = SimpleNamespace(compute_capability=case.capability, client=client)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(jax, "local_devices", lambda: [device])
-    monkeypatch.setattr(attention, "device_count", lambda: case.devices)
-    monkeypatch.setenv("KCODE_FUSED_ATTENTION", case.switch)
-    shapes = [(2, 4, length, case.head_dim) for length in (case.queries, 64)]
-    assert attention.fused_kernel(case.dtype, *shapes) == kernel
 
 
 @pytest.mark.parametrize(("name", "targets"), [("t5", ("q", "wo")), ("llama", ("all-linear",))])

@@ -71,7 +71,9 @@ def test_an_export_computes_the_same_in_transformers_and_comes_back_sharded(
     check_against(torch, [reference], model, [prompt, other], target)
 
     reference.save_pretrained(tmp_path / "theirs", max_shard_size="40KB")
-    # For Qwen2, AutoTokenizer would put Qwen's own class in place of the one that is named.
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "ours")
+    assert tokenizer.encode(CODE, add_special_tokens=False) == model.tokenizer.encode(CODE)
+    # For Qwen2, AutoTokenizer has put Qwen's own class in place of the one that is named.
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(tmp_path / "ours")
     tokenizer.save_pretrained(tmp_path / "theirs")
     assert (tmp_path / "theirs/model.safetensors.index.json").exists()
@@ -148,6 +150,26 @@ def test_codet5_file_layout(torch, transformers, tmp_path):
     model.save(tmp_path / "export")
     exported = torch_model(transformers, tmp_path / "export")
     check_against(torch, [reference, exported], model, prompts, target)
+
+
+@pytest.mark.slow
+def test_gemma3_with_vision_is_its_text_model(torch, transformers, tmp_path):
+    toys.toy_model("gemma3").tokenizer.save(tmp_path)
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    vision |= {"num_hidden_layers": 1, "image_size": 8, "patch_size": 4}
+    text = {key: value for key, value in toys.VARIANTS["gemma3"].items() if key != "model_type"}
+    config = transformers.Gemma3Config(
+        text_config=text, vision_config=vision, mm_tokens_per_image=4
+    )
+    torch.manual_seed(0)
+    reference = transformers.Gemma3ForConditionalGeneration(config).eval()
+    reference.save_pretrained(tmp_path)
+    model, pair = load(tmp_path), toys.random_pairs(2)[1]
+    assert model.base is None  # PEFT would not find the projections by their names.
+    model.save(tmp_path / "export")
+    for one in reference, torch_model(transformers, tmp_path / "export"):
+        expected = torch_logits(torch, one, *pair).detach()
+        assert_close(logits_alone(model.generator, *pair), expected, 1e-4)
 
 
 def test_gpt2_weights_without_their_prefix_and_with_masks(tmp_path):
