@@ -16,12 +16,22 @@ if TYPE_CHECKING:
     from kcode.api.judge import Judge
     from kcode.decoding.text_model import TextModel
     from kcode.errors import InputError, KcodeError
+    from kcode.training.objectives.contrastive import Contrastive
+    from kcode.training.objectives.dpo import DPO
+    from kcode.training.objectives.grpo import GRPO
+    from kcode.training.objectives.ppo import PPO
+    from kcode.training.objectives.sft import Supervised
 
 __all__ = [
+    "DPO",
+    "GRPO",
+    "PPO",
+    "Contrastive",
     "InputError",
     "Judge",
     "KcodeError",
     "Results",
+    "Supervised",
     "TextModel",
     "load_model",
     "run",
@@ -30,6 +40,11 @@ __all__ = [
     "train",
 ]
 _HOMES = {
+    "Contrastive": "training.objectives.contrastive",
+    "DPO": "training.objectives.dpo",
+    "GRPO": "training.objectives.grpo",
+    "PPO": "training.objectives.ppo",
+    "Supervised": "training.objectives.sft",
     "InputError": "errors",
     "Judge": "api.judge",
     "KcodeError": "errors",

@@ -29,6 +29,9 @@ def names():
         yield signature(f"kcode.Judge.{name}", getattr(kcode.Judge, name))
     for name in "generate", "tokenize", "export_to":
         yield signature(f"kcode.TextModel.{name}", getattr(kcode.TextModel, name))
+    hooks = {"Supervised": "token", "DPO": "pair", "GRPO": "policy", "PPO": "policy"}
+    for name, hook in (hooks | {"Contrastive": "batch"}).items():
+        yield signature(f"kcode.{name}.{hook}_loss", getattr(getattr(kcode, name), f"{hook}_loss"))
 
 
 def flags():

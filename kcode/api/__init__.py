@@ -55,6 +55,7 @@ def train(
     *,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     optimizer: Optimizer | str | None = None,
+    objective: type | Sequence[type] = (),
     reward: Reward | Sequence[Reward] | Mapping[Any, float] | None = None,
     **settings: Any,
 ) -> Results:
@@ -65,6 +66,8 @@ def train(
         callbacks: Keras callbacks. An epoch is the steps up to a validation.
         optimizer: an Optax optimizer, or a function such as `optax.lion` that makes one from
             kcode's learning-rate schedule. It serves every phase.
+        objective: a subclass of `Supervised`, `DPO`, `GRPO`, `PPO` or `Contrastive`, for the phases
+            that would use its base. Or a list of them.
         reward: a function of `(outputs, examples)` that gives a number for each output, or a
             built-in reward's name, or a list of those, or a mapping from them to their weights.
         settings: the recipe's flags.
@@ -79,9 +82,9 @@ def train(
         callbacks = [callbacks] if isinstance(callbacks, Callback) else list(callbacks)
         for one in (one for one in callbacks if not isinstance(one, Callback)):
             raise InputError(f"callbacks holds {one!r}, which is no keras.callbacks.Callback.")
-    return _run(
-        f"{recipe} train", settings, callbacks=callbacks or (), optimizer=optimizer, rewards=rewards
-    )
+    objectives = objective if isinstance(objective, list | tuple) else [objective] * bool(objective)
+    own = {"optimizer": optimizer, "objectives": objectives, "rewards": rewards}
+    return _run(f"{recipe} train", settings, callbacks=callbacks or (), **own)
 
 
 def score(

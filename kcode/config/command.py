@@ -10,6 +10,7 @@ from rich.text import Text
 from kcode.config.settings import Settings
 
 OWN_OPTIMIZER = "the caller's"  # A run's `optimizer` input, if it was passed one.
+OWN_OBJECTIVE = "objective"  # The input that has the fingerprint of a caller's objectives.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Call:
 
     Attributes:
         optimizer: an Optax transformation, or a function from a schedule to one.
+        objectives: subclasses of those that the phases would use.
         rewards: the functions that some words of `--reward` stand for.
         samples: the records that `score` judges, in place of a file's.
     """
@@ -25,6 +27,7 @@ class Call:
     given: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     callbacks: Sequence[Any] = ()
     optimizer: Any = None
+    objectives: Sequence[type] = ()
     rewards: Mapping[str, Callable[..., Any]] = dataclasses.field(default_factory=dict)
     samples: Sequence[Mapping[str, Any]] | None = None
 

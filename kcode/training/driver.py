@@ -30,6 +30,7 @@ from kcode.runs.reports.files import finish
 from kcode.training.defaults import Flags, Flat, Resolved, output_dir
 from kcode.training.devices import mesh
 from kcode.training.job import Job, S
+from kcode.training.objectives import subclasses
 from kcode.training.plan import Plan, Trained
 from kcode.training.preview import first_batch, preview
 from kcode.training.projection import log_projected_duration
@@ -66,6 +67,7 @@ class Recipe(Generic[S]):
     def __call__(self, call: Call) -> Result:
         with self.job(call) as job:
             plan = self.plan(job)
+            plan.phases = subclasses.in_phases(plan.phases, call.objectives)
             if job.settings.group(TrainingSettings).dry_run:
                 return _preview(job, plan)
             plan.hooks.before_start()

@@ -20,7 +20,7 @@ class Phase:
         name: for logs.
         steps: how many updates it takes.
         epoch_steps: steps between validations.
-        objective: builds the model to fit.
+        objective: builds the model to fit. Given a subclass of `kind`, it builds that.
         optimizer: its own, unless the caller has passed one.
         batch: the global batch of a step of this phase, from 0. It must be a pure function of
             the step, or of what `collect` found for it.
@@ -38,7 +38,7 @@ class Phase:
     name: str
     steps: int
     epoch_steps: int
-    objective: Callable[[], keras.Model]
+    objective: Callable[..., keras.Model]
     optimizer: optax.GradientTransformation
     batch: Callable[[int], Any]
     rate: Callable[[Any], Any]
@@ -51,6 +51,7 @@ class Phase:
     steps_per_epoch: int | None = None
     step_text: str = ""
     peak_rate: float = 0.0
+    kind: type | None = None
 
     def compiled(self, passed: Any = None) -> keras.Model:
         """A new objective with a new optimizer: the phase's own, or one made of that `passed`."""

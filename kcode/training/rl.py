@@ -128,11 +128,11 @@ class Reinforcement(Generic[T]):
         """A phase whose random draws are its `number`'s own."""
         settings = self._settings
         current: dict[str, Any] = {}
+        base = PPO if settings.rl == "ppo" else GRPO
 
-        def objective() -> PolicyGradient:
+        def objective(kind: type[PolicyGradient] = base) -> PolicyGradient:
             self._generator.remat = remat
             lora.train_only(self._generator, adapters=True)
-            kind = PPO if settings.rl == "ppo" else GRPO
             model = kind(self._generator, settings, self._policy.engine.allowed)
             current["objective"] = weakref.ref(model)  # Its optimizer must go when the phase ends.
             return model
@@ -154,6 +154,7 @@ class Reinforcement(Generic[T]):
             steps=steps,
             epoch_steps=epoch_steps,
             objective=objective,
+            kind=base,
             optimizer=optax.named_chain(
                 ("clip", optax.clip_by_global_norm(clip) if clip else optax.identity()),
                 ("adam", optax.scale_by_adam()),

@@ -86,11 +86,12 @@ class Rounds(Generic[T]):
         schedule = linear_schedule(optimizer, steps := training.steps(length))
         done, batches = 0, list[Packer]()
 
-        def objective() -> keras.Model:
+        base = DPO if settings.rl == "dpo" else Supervised
+
+        def objective(kind: type = base) -> keras.Model:
             self._generator.remat = training.remat
-            if settings.rl == "dpo":
-                return DPO(self._generator, training.accumulation, settings.kl_weight)
-            return Supervised(self._generator, training.accumulation)
+            beta = {"beta": settings.kl_weight} if base is DPO else {}
+            return kind(self._generator, training.accumulation, **beta)
 
         def collect(step: int) -> dict[str, Any]:
             nonlocal done
@@ -115,6 +116,7 @@ class Rounds(Generic[T]):
             steps=steps,
             epoch_steps=length,
             objective=objective,
+            kind=base,
             optimizer=adamw(optimizer, schedule),
             batch=lambda step: batches[0].batch(step % length),
             rate=schedule,

@@ -106,15 +106,16 @@ def phase_on(
     steps = training.steps(batches.steps_per_epoch)
     schedule = linear_schedule(optimizer, steps)
 
-    def objective() -> Supervised:
+    def objective(kind: type[Supervised] = Supervised) -> Supervised:
         generator.remat = training.remat
-        return Supervised(generator, training.accumulation)
+        return kind(generator, training.accumulation)
 
     return Phase(
         name="supervised",
         steps=steps,
         epoch_steps=training.eval_steps or batches.steps_per_epoch,
         objective=objective,
+        kind=Supervised,
         optimizer=update(optimizer, schedule),
         batch=batches.batch,
         rate=schedule,

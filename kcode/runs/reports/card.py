@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from kcode.config.command import OWN_OPTIMIZER
+from kcode.config.command import OWN_OBJECTIVE, OWN_OPTIMIZER
 from kcode.config.settings import flag
 from kcode.console import printable
 from kcode.runs.reports.private import without_credentials, without_folders
@@ -34,6 +34,7 @@ def model_card(run: Run, is_adapter: bool = False) -> str:
         "Versions": ", ".join(f"{name} {number}" for name, number in config["versions"].items()),
     }
     columns, is_own = run.columns(), config["inputs"].get("optimizer") == OWN_OPTIMIZER
+    has_own_loss = len(config["inputs"].get(OWN_OBJECTIVE, ())) > 1
     names = dict.fromkeys(name for column in reversed(columns) for name in column.scores)
     rows = [["", *(column.title for column in columns)], ["---"] * (len(columns) + 1)]
     rows += [[name, *(_cell(column.scores.get(name)) for column in columns)] for name in names]
@@ -52,6 +53,7 @@ def model_card(run: Run, is_adapter: bool = False) -> str:
         "## Command",
         _block(shlex.join(["kcode", config["recipe"], *_flags(config["flags"])])),
         *["It was run from Python, with an optimizer that the command does not name."] * is_own,
+        *["It was run from Python, with a loss that the command does not name."] * has_own_loss,
         "## Data and origin",
         _block("\n".join(f"{name}: {value}" for name, value in facts.items() if value)),
         "## Scores",

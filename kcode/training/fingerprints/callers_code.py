@@ -1,6 +1,7 @@
-"""Keeps a run from going on with another reward or optimizer than the caller first gave it.
+"""Keeps a run from going on with another reward, optimizer or objective than it began with.
 
-Their fingerprints are among the run's `inputs`. A run that lacks one gains it when it resumes.
+Their fingerprints are among the run's `inputs`. A run that lacks a reward's or an optimizer's
+gains it when it resumes.
 """
 
 import logging
@@ -8,7 +9,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from kcode.config.command import Call
+from kcode.config.command import OWN_OBJECTIVE, Call
 from kcode.config.flags import REPEATED_RUN
 from kcode.config.settings import Settings
 from kcode.environments.rewards import import_reward
@@ -16,7 +17,9 @@ from kcode.errors import InputError
 from kcode.runs import storage
 from kcode.runs.folder import RunFolder, read_config
 from kcode.training.fingerprints import functions, optimizers
+from kcode.training.fingerprints.code import digest
 from kcode.training.fingerprints.functions import Fingerprint
+from kcode.training.objectives.subclasses import definitions
 from kcode.training.optimizer import callers_optimizer
 
 logger = logging.getLogger(__name__)
@@ -25,7 +28,7 @@ _OPTIMIZER, _REWARD = "optimizer as passed", "reward "
 
 
 class CallersCode:
-    """The reward functions and the optimizer of one call, against those of the run in a folder."""
+    """The rewards, optimizer and objectives of one call, against those of the run in a folder."""
 
     def __init__(self, call: Call, run: RunFolder) -> None:
         self._call, self._run, self._known = call, run, dict[str, Fingerprint]()
@@ -37,9 +40,13 @@ class CallersCode:
         found = {_REWARD + name: self._of_reward(name) for name in names if ":" in name}
         if optimizer := callers_optimizer(self._call.optimizer, optimizers.probe_schedule):
             found[_OPTIMIZER] = optimizers.fingerprint(optimizer)
+        repeated, earlier = given.get(REPEATED_RUN, {}), read_config(str(run.path)) or {}
+        had_one = any(OWN_OBJECTIVE in one.get("inputs", {}) for one in (repeated, earlier))
+        if (own := definitions(self._call.objectives)) or had_one:
+            found[OWN_OBJECTIVE] = _of_objectives(own)
         # Before anything is saved, the caller may still mend a reward that raised.
         has_saved = found and storage.names(run.checkpoints_path)
-        config = (read_config(str(run.path)) if has_saved else None) or {}
+        config = earlier if has_saved else {}
         if changes := _changes(config, found):
             entries = " and ".join(f'"{name}"' for name in changes)
             raise InputError(
@@ -48,10 +55,14 @@ class CallersCode:
                 "another --output-dir to start a new run. If it computes the same as before, "
                 f'delete {entries} from "inputs" in {run.path / "config.json"}.'
             )
-        repeated = given.get(REPEATED_RUN, {})
         for name, change in _changes(repeated, found).items():
             # What is passed beside `--config` takes the place of the file's, as a flag does.
-            if name != _OPTIMIZER and "reward" not in given:
+            if name == OWN_OBJECTIVE and not own:
+                raise InputError(
+                    f"--config={repeated['file']} is of a run with an objective of its own; pass "
+                    "that to kcode.train as well."
+                )
+            if name.startswith(_REWARD) and "reward" not in given:
                 raise InputError(
                     f"--config={repeated['file']} would not be repeated: {change}. Go back to what "
                     "it had, or give --reward as well to use it as it is now."
@@ -67,7 +78,7 @@ class CallersCode:
 
     def note_state(self) -> None:
         """Records them again if a reward turns out to change some more of what it holds."""
-        for name in self._known.keys() - {_OPTIMIZER} if self._run.writer else ():
+        for name in self._known.keys() - {_OPTIMIZER, OWN_OBJECTIVE} if self._run.writer else ():
             now = self._of_reward(name.removeprefix(_REWARD))
             if (parts := functions.with_state(self._known[name], now)) != self._known[name]:
                 self._known[name] = parts
@@ -77,6 +88,15 @@ class CallersCode:
         """The package that a reward is named for is the caller's own, even if it is installed."""
         packages = {name.partition(":")[0].partition(".")[0]} - sys.stdlib_module_names
         return functions.fingerprint(import_reward(name, self._call.rewards), packages)
+
+
+def _of_objectives(members: Mapping[str, Any]) -> Fingerprint:
+    """Of no members too, so that an objective which comes or goes is a change."""
+    parts: Fingerprint = {"overrides": f"names {digest(sorted(members))}"}
+    for name, member in members.items():
+        for path, part in functions.fingerprint(member).items():
+            parts[f"{name}.{path}".rstrip(".")] = part
+    return parts
 
 
 def _changes(config: Mapping[str, Any], found: Mapping[str, Fingerprint]) -> dict[str, str]:
@@ -90,4 +110,6 @@ def _changes(config: Mapping[str, Any], found: Mapping[str, Fingerprint]) -> dic
 
 def _stored(config: Mapping[str, Any], name: str) -> Fingerprint:
     parts = config.get("inputs", {}).get(name)
+    if config and parts is None and name == OWN_OBJECTIVE:
+        return _of_objectives({})
     return parts if isinstance(parts, dict) else {}

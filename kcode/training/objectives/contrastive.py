@@ -78,6 +78,10 @@ class Contrastive(keras.Model):
         self.accumulation, self.remat = accumulation, remat or accumulation > 1
         self.built = True
 
+    def batch_loss(self, scores: jax.Array, alike: jax.Array) -> jax.Array:
+        """From the `[descriptions, codes]` similarities, and where the two are of like pairs."""
+        return self.loss_of(scores, alike)
+
     def loss_and_gradients(
         self, trainable: Sequence[jax.Array], pairs: Pairs
     ) -> tuple[jax.Array, list[jax.Array]]:
@@ -90,7 +94,7 @@ class Contrastive(keras.Model):
                 self._vectors(trainable, side.packed, count, is_code=bool(number))
                 for number, (side, count) in enumerate(sides)
             ]
-            return self.loss_of(similarities(self.embedder.measure, *vectors), alike)
+            return self.batch_loss(similarities(self.embedder.measure, *vectors), alike)
 
         return jax.value_and_grad(loss)(trainable)
 

@@ -30,6 +30,10 @@ class DPO(Supervised):
         super().__init__(generator, accumulation)
         self.beta, self.nll_weight = beta, nll_weight
 
+    def pair_loss(self, margins: jax.Array, likelihoods: jax.Array) -> jax.Array:
+        """From a pair's margin over the reference's, and its chosen tokens' mean likelihood."""
+        return -(jax.nn.log_sigmoid(self.beta * margins) + self.nll_weight * likelihoods)
+
     def terms(self, batch: Batch) -> jax.Array:
         return batch.target.segments.max() // 2
 
@@ -53,6 +57,5 @@ class DPO(Supervised):
 
         margins = by_pair(jnp.where(is_chosen, ratios, -ratios))
         likelihoods = by_pair(is_chosen * log_probs) / jnp.maximum(by_pair(1.0 * is_chosen), 1)
-        gains = jax.nn.log_sigmoid(self.beta * margins) + self.nll_weight * likelihoods
         is_pair = jnp.arange(segments.shape[1]) < begins.sum(axis=1, keepdims=True)
-        return -gains.sum(where=is_pair)
+        return self.pair_loss(margins, likelihoods).sum(where=is_pair)

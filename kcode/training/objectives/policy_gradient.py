@@ -56,6 +56,10 @@ class PolicyGradient(keras.Model):
 
     # What an algorithm defines.
 
+    def policy_loss(self, ratios: jax.Array, advantages: jax.Array) -> jax.Array:
+        """Each action's, from its probability now over that when it was sampled."""
+        return formulas.policy_loss(ratios, advantages, self.settings.policy_clip)
+
     def values(self, hidden: jax.Array) -> jax.Array:
         return jnp.zeros(hidden.shape[:-1])
 
@@ -118,7 +122,7 @@ class PolicyGradient(keras.Model):
             new = self._actions(trainable, frozen, microbatch)
             old = targets.get("log_probs", jax.lax.stop_gradient(new.log_probs))
             ratios, copies = jnp.exp(new.log_probs - old), targets["copies"]
-            policy = formulas.policy_loss(ratios, targets["advantages"], clip)
+            policy = self.policy_loss(ratios, targets["advantages"])
             penalty, terms = self.penalty(new, targets)
             terms |= {"loss": policy + penalty, "policy_loss": policy, "ratio": ratios}
             terms["clip_fraction"] = (ratios - 1) * jnp.sign(targets["advantages"]) > clip

@@ -11,7 +11,7 @@ import optax
 from kcode.console import progress_bar
 from kcode.data.batch import Batch
 from kcode.data.packing import Batches
-from kcode.models.arithmetic import replicate, shard_rows
+from kcode.models.arithmetic import log_probs_of, replicate, shard_rows
 from kcode.models.generator import Generator
 
 Tree = TypeVar("Tree")
@@ -33,6 +33,10 @@ class Supervised(keras.Model):
         self.generator, self.accumulation = generator, accumulation
         self.built = True
 
+    def token_loss(self, logits: jax.Array, labels: jax.Array) -> jax.Array:
+        """The loss of each of `labels: [rows, length]`, under `logits: [rows, length, vocab]`."""
+        return -log_probs_of(logits, labels)
+
     def terms(self, batch: Batch) -> jax.Array:
         """How many terms the loss is the mean of: here, the batch's target tokens."""
         # Examples that are only read have a loss of 0. A batch with no token is a fault, and NaN.
@@ -41,15 +45,22 @@ class Supervised(keras.Model):
     def summed_loss(
         self, trainable: Sequence[jax.Array], frozen: Sequence[jax.Array], microbatch: Batch
     ) -> jax.Array:
-        return -self.log_probs(trainable, frozen, microbatch).sum()
+        with self._using(trainable, frozen):
+            hidden = self.generator.hidden(microbatch.context, microbatch.target)
+            return self.generator.from_logits(self.token_loss, hidden, microbatch).sum()
 
     def log_probs(
         self, trainable: Sequence[jax.Array], frozen: Sequence[jax.Array], batch: Batch
     ) -> jax.Array:
         """Each label's, `[rows, target_length]`, under these weights."""
-        variables = self.trainable_variables + self.non_trainable_variables
-        with keras.StatelessScope(list(zip(variables, [*trainable, *frozen], strict=True))):
+        with self._using(trainable, frozen):
             return self.generator.log_probs(batch)
+
+    def _using(
+        self, trainable: Sequence[jax.Array], frozen: Sequence[jax.Array]
+    ) -> keras.StatelessScope:
+        variables = self.trainable_variables + self.non_trainable_variables
+        return keras.StatelessScope(list(zip(variables, [*trainable, *frozen], strict=True)))
 
     def loss_and_gradients(
         self, trainable: Sequence[jax.Array], frozen: Sequence[jax.Array], batch: Batch
