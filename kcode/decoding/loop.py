@@ -79,9 +79,11 @@ class Loop:
 
     def weights(self) -> Weights:
         model, dtype = self._model, self._model.compute_dtype
-        matrices = {one.weight.name for one in model.modules() if isinstance(one, Linear)}
+        linears = (one for one in model.modules() if isinstance(one, Linear))
+        matrices = {one.weight.name for one in linears if one.storage == "float32"}
         values = [v.value.astype(dtype) if v.name in matrices else v.value for v in model.variables]
-        return Weights(values, model.output_matrix.value.astype(dtype))
+        output = model.output_matrix.value
+        return Weights(values, output.astype(dtype) if output.dtype == "float32" else output)
 
     def _empty_state(self, rows: int, context_length: int, new_tokens: int) -> State:
         return _sharded(self._model.empty_state(rows, context_length, new_tokens))

@@ -92,6 +92,9 @@ class TextModel(Storable):
         context = read[0] if read else jax.tree.map(lambda x: x[:, :0], target)
         return self.network.logits(self.network.hidden(context, target))
 
+    def count_params(self) -> int:
+        return self.network.count_params()
+
     def write_files(self, folder: Path) -> None:
         self._model.save(folder)
 
@@ -100,6 +103,7 @@ class TextModel(Storable):
         return {
             "config": hugging_face.without_path(self.network.config),
             "precision": self.network.compute_dtype,
+            "frozen_weights": self.network.storage,
             "lora": lora.settings_of(self.network).flat(),
             "tokenizer": model.tokenizer.contents,
             "stop_ids": model.stop_ids,
@@ -108,7 +112,10 @@ class TextModel(Storable):
 
     @classmethod
     def rebuilt(cls, description: dict[str, Any]) -> Self:
-        generator = hugging_face.build(description["config"], "The .keras file", seed=None)
+        storage = description.get("frozen_weights", "float32")
+        generator = hugging_face.build(
+            description["config"], "The .keras file", None, storage, True
+        )
         generator.set_precision(description["precision"])
         if (adapters := LoraSettings.from_flat(description["lora"])).lora_rank:
             lora.add_adapters(generator, adapters, seed=0)

@@ -1,5 +1,6 @@
 """Gemma and CodeGemma (arXiv 2403.08295), Gemma 2 (2408.00118) and Gemma 3 (2503.19786)."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from kcode.models.decoder import Block
 from kcode.models.layers import CenteredRMSNorm, Module
 from kcode.models.llama import Llama, Variant, layer_windows
 from kcode.models.rotary import Rope, read_rope
+from kcode.models.weight_files import LazyWeights
 
 _GELU = "gelu_pytorch_tanh"
 # What the published configs of Gemma 3 with vision leave out of their `text_config`.
@@ -139,9 +141,11 @@ class Gemma3(Gemma2):
         """Leaves out the vision tower, if there is one."""
         if not any("language_model." in name for name in weights):
             return weights
-        return {
-            new + name.removeprefix(old): weights[name]
-            for name in weights
-            for old, new in _TEXT_PREFIXES.items()
-            if name.startswith(old)
-        }
+        return LazyWeights(
+            {
+                new + name.removeprefix(old): functools.partial(weights.__getitem__, name)
+                for name in weights
+                for old, new in _TEXT_PREFIXES.items()
+                if name.startswith(old)
+            }
+        )

@@ -1,6 +1,7 @@
 """The interface between an architecture and everything that trains it or decodes from it."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from kcode.data.batch import Batch, Example, Tokens
 from kcode.models.arithmetic import device_count, log_probs_of
-from kcode.models.layers import Embedding, Module
+from kcode.models.layers import Embedding, Matrix, Module, storing
 from kcode.models.products import project
 
 # The KV cache and positions: a pytree whose first axis is the row. Only its generator looks inside.
@@ -27,6 +28,8 @@ class Generator(keras.Model):
     Args:
         config: the contents of a Hugging Face `config.json`.
         seed: seeds random weights. With None the matrices stay zero, ready to be loaded.
+        storage: how its matrices are stored, as `--frozen-weights` names it.
+        trains_tables: whether the embedding and the output matrix stay float32 all the same.
     """
 
     is_encoder_decoder: ClassVar[bool]
@@ -37,12 +40,20 @@ class Generator(keras.Model):
     head: Embedding | None  # None where the output matrix is the embedding.
     max_positions: int | None = None  # How many ids a context and a target may have together.
 
-    def __init__(self, config: Mapping[str, Any], seed: int | None = 0, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        config: Mapping[str, Any],
+        seed: int | None = 0,
+        storage: str = "float32",
+        trains_tables: bool = False,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         # Keras would wrap a dict in a tracking class, which JSON and `copy` handle badly.
         object.__setattr__(self, "config", dict(config))
-        self.remat = False
-        self.make_layers()
+        self.remat, self.storage = False, storage
+        with storing(storage, trains_tables):
+            self.make_layers()
         self.built = True
         if seed is not None:
             random = np.random.RandomState(seed)
@@ -164,8 +175,17 @@ class Generator(keras.Model):
         layers = self._flatten_layers(include_self=False)
         return sorted(layers, key=lambda layer: (layer.name, type(layer).__name__))
 
+    def matrices(self) -> list[Matrix]:
+        return [module for module in self.modules() if isinstance(module, Matrix)]
+
+    def count_params(self) -> int:
+        """As if no matrix were stored as codes."""
+        coded = [one for one in self.matrices() if one.scales is not None]
+        stored = sum(math.prod(v.shape) for one in coded for v in (one.weight, one.scales))
+        return super().count_params() - stored + sum(math.prod(one.shape) for one in coded)
+
     def set_precision(self, precision: str) -> None:
-        """Makes matrix products `float32` or `bfloat16`. Weights stay float32."""
+        """Makes matrix products `float32` or `bfloat16`. Weights stay as they are stored."""
         layers: list[keras.layers.Layer] = [self, *self.modules()]
         for layer in layers:
             layer.dtype_policy = "mixed_bfloat16" if precision == "bfloat16" else precision
@@ -177,7 +197,8 @@ class Generator(keras.Model):
             yield
 
     def get_config(self) -> dict[str, Any]:
-        return {"config": self.config, "name": self.name, "dtype": self.dtype_policy.name}
+        own = {"config": self.config, "storage": self.storage}
+        return own | {"name": self.name, "dtype": self.dtype_policy.name}
 
 
 def context_lengths(context: Tokens, rows: int) -> jax.Array:

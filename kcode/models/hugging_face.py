@@ -7,11 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
+import jax.numpy as jnp
 import keras
 import numpy as np
-from jax.experimental import multihost_utils
-from safetensors.numpy import save
 
 from kcode.errors import InputError
 from kcode.models.gemma import Gemma, Gemma2, Gemma3
@@ -22,6 +20,8 @@ from kcode.models.lora import merged_weights
 from kcode.models.sources import Source
 from kcode.models.starcoder import StarCoder2
 from kcode.models.t5 import T5
+from kcode.models.weight_export import write_shards
+from kcode.models.weight_files import LazyWeights
 
 logger = logging.getLogger(__name__)
 
@@ -54,11 +54,17 @@ def architecture(config: Mapping[str, Any], where: str) -> type[Generator]:
     return ARCHITECTURES[kind]
 
 
-def build(config: Mapping[str, Any], where: str, seed: int | None) -> Generator:
+def build(
+    config: Mapping[str, Any],
+    where: str,
+    seed: int | None,
+    storage: str = "float32",
+    trains_tables: bool = False,
+) -> Generator:
     """A generator with random weights, or with zeros if `seed` is None."""
     kind = architecture(config, where)
     try:
-        return kind(config, seed)
+        return kind(config, seed, storage, trains_tables)
     except InputError as error:
         raise InputError(f"{where}: config.json: {error}") from None
 
@@ -102,10 +108,14 @@ def fill_weights(
 
     `names` has the tensors to take, by the names of their variables. By default that is all.
     """
-    variables = {variable.name: variable for variable in model.variables}
+    places = {variable.name: (variable.shape, variable.assign) for variable in model.variables}
+    for matrix in model.matrices() if isinstance(model, Generator) else ():
+        places[matrix.weight.name] = matrix.shape, matrix.store
+        if matrix.scales is not None:
+            del places[matrix.scales.name]
     names = {name: name for name in weights} if names is None else names
-    missing = [name for name in variables if name not in names]
-    spare = [name for name in names if name not in variables]
+    missing = [name for name in places if name not in names]
+    spare = [name for name in names if name not in places]
     for found, fault in (missing, "lack"), (spare, "hold"):
         if found:
             raise InputError(
@@ -114,18 +124,18 @@ def fill_weights(
                 f"{kind} model."
             )
     digest = hashlib.sha256()
-    for name, variable in sorted(variables.items()):
+    for name, (shape, store) in sorted(places.items()):
         stored = weights[names[name]]
-        if stored.shape != variable.shape or stored.dtype.kind in "biu":
+        if stored.shape != tuple(shape) or stored.dtype.kind in "biu":
             raise InputError(
                 f"The weights of {where} do not fit its config.json: {name} is {stored.dtype}"
-                f"{list(stored.shape)}, not float{list(variable.shape)}. Copy the model again."
+                f"{list(stored.shape)}, not float{list(shape)}. Copy the model again."
             )
         value = np.ascontiguousarray(stored, np.float32)
         if not np.isfinite(value).all():
             raise InputError(f"{where}: {name} is not finite. Choose another copy of the model.")
         digest.update(value.data)
-        variable.assign(value)
+        store(value)
     return digest.hexdigest()
 
 
@@ -134,36 +144,26 @@ def save_generator(
 ) -> None:
     """Any adapters are merged in. `as_llama` writes a Qwen2 as the Llama that it equals."""
     config = model.exported_config() | extra_config | {"architectures": [model.transformers_class]}
-    weights = merged_weights(model)
-    write_model(folder, *(qwen2_as_llama(config, weights) if as_llama else (config, weights)))
+    weights, dtype = merged_weights(model), "float32" if model.storage == "float32" else "bfloat16"
+    if as_llama:
+        config, biases = qwen2_as_llama(config, weights)
+        weights |= dict.fromkeys(biases, lambda: jnp.zeros(config["hidden_size"]))
+    write_model(folder, config, LazyWeights(weights), dtype)
 
 
-def write_model(folder: Path, config: Mapping[str, Any], weights: Mapping[str, Any]) -> None:
-    """Writes `config.json` and float32 safetensors.
-
-    With several processes all call it together, since sharded weights must be gathered.
-    """
+def write_model(
+    folder: Path, config: Mapping[str, Any], weights: Mapping[str, Any], dtype: str = "float32"
+) -> None:
+    """Writes `config.json` and safetensors. With several processes, all call it together."""
     stale = "torch_dtype", "transformers_version"
     config = {key: value for key, value in without_path(config).items() if key not in stale}
-    (folder / "config.json").write_text(json.dumps(config | {"dtype": "float32"}, indent=2) + "\n")
-    write_weights(folder / "model.safetensors", weights)
+    (folder / "config.json").write_text(json.dumps(config | {"dtype": dtype}, indent=2) + "\n")
+    write_shards(folder, weights, dtype)
 
 
 def without_path(config: Mapping[str, Any]) -> dict[str, Any]:
     """transformers records the folder that it loaded a model from, which may be private."""
     return {key: value for key, value in config.items() if key != "_name_or_path"}
-
-
-def write_weights(file: Path, weights: Mapping[str, Any]) -> None:
-    arrays = {name: np.ascontiguousarray(_on_host(value)) for name, value in weights.items()}
-    # Not `save_file`, which renames its file into place: a mounted Drive may refuse that.
-    file.write_bytes(save(arrays, metadata={"format": "pt"}))
-
-
-def _on_host(value: jax.Array | np.ndarray) -> np.ndarray:
-    if isinstance(value, jax.Array) and not value.is_fully_addressable:
-        return multihost_utils.process_allgather(value, tiled=True)
-    return np.asarray(value)
 
 
 def is_encoder_decoder(source: Source) -> bool:

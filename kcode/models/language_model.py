@@ -96,7 +96,7 @@ def load_model(
 
     Args:
         source: the model.
-        settings: may replace its tokenizer, and gives the precision.
+        settings: may replace its tokenizer, and gives the precision and the storage.
         texts: the training data, if there is any. It is read only to train a tokenizer.
         seed: seeds every weight that `source` does not supply.
         extend: adds words to the tokenizer. Their rows start from those of their old pieces.
@@ -105,7 +105,7 @@ def load_model(
     kind = hugging_face.architecture(stored, source.name)
     config = kind.own_config(stored)
     is_base = source.folder and source.opens_in_transformers and config == stored
-    prompt = PromptFormat.load(source)
+    prompt, storage = PromptFormat.load(source), settings.frozen_weights or "float32"
     own, chosen = _tokenizers(source, settings, texts)
     if (repaired := chosen.repaired()) is not chosen:
         logger.info("The tokenizer would lose parts of a program, so it was repaired.")
@@ -114,7 +114,7 @@ def load_model(
     if source.folder is None:
         config |= {"vocab_size": tokenizer.vocab_size, "eos_token_id": tokenizer.eos_id}
         config |= {"pad_token_id": 0, "bos_token_id": None}
-        generator, digest = hugging_face.build(config, source.name, seed), f"seed {seed}"
+        generator, digest = hugging_face.build(config, source.name, seed, storage), f"seed {seed}"
         sources = None
     else:
         weights = kind.renamed(source.read_weights())
@@ -129,7 +129,7 @@ def load_model(
                 for part in (config, listed)
             )
             logger.info("The embedding has %d new, untrained rows.", (sources < 0).sum())
-        generator = hugging_face.build(config, source.name, seed=None)
+        generator = hugging_face.build(config, source.name, None, storage, sources is not None)
         digest = hugging_face.load_weights(generator, weights, source.name)
     if _is_qwen2_in_name(generator, tokenizer) and any(cast(Qwen2, generator).windows):
         raise InputError(

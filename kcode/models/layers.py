@@ -4,6 +4,9 @@ A layer's name is its path in the Hugging Face checkpoint, and its weights have 
 shapes. So import and export need no table, and LoRA targets are spelled as in PEFT.
 """
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -11,8 +14,21 @@ import jax.numpy as jnp
 import keras
 import numpy as np
 
+from kcode.models import quantization
 from kcode.models.arithmetic import ACTIVATIONS, dropout
 from kcode.models.products import project
+
+_STORAGE = contextvars.ContextVar("storage", default=("float32", False))
+
+
+@contextlib.contextmanager
+def storing(kind: str, trains_tables: bool) -> Iterator[None]:
+    """The matrices that are made in the block are stored so. Only float32 can be trained."""
+    token = _STORAGE.set((kind, trains_tables))
+    try:
+        yield
+    finally:
+        _STORAGE.reset(token)
 
 
 class Module(keras.layers.Layer):
@@ -26,27 +42,65 @@ class Module(keras.layers.Layer):
         # Keras' own `__call__` would cast the float32 residual stream to the compute type.
         return self.call(*args, **kwargs)
 
-    def parameter(self, name: str, *shape: int, initializer: str = "zeros") -> keras.Variable:
-        """Adds a float32 weight. Matrices start at zero, to be loaded or `randomize`d."""
-        return self.add_weight(shape=shape, initializer=initializer, name=f"{self.name}.{name}")
+    def parameter(
+        self, name: str, *shape: int, initializer: str = "zeros", dtype: str = "float32"
+    ) -> keras.Variable:
+        """Adds a weight. Matrices start at zero, to be loaded or `randomize`d."""
+        return self.add_weight(shape, initializer, dtype, name=f"{self.name}.{name}")
 
     def randomize(self, random: np.random.RandomState) -> None:
         """Draws this layer's own weights afresh."""
 
 
-class Embedding(Module):
-    """A `[count, width]` table."""
+class Matrix(Module):
+    """A layer around one large `weight`, which may be stored in fewer bits."""
 
-    def __init__(self, name: str, count: int, width: int, std: float) -> None:
+    def __init__(self, name: str, shape: tuple[int, int], std: float, storage: str) -> None:
         super().__init__(name)
-        self.std = std
-        self.weight = self.parameter("weight", count, width)
+        self.shape, self.std, self.storage = shape, std, storage
+        self.scales: keras.Variable | None = None
+        if storage in quantization.CODES:
+            codes, scales = quantization.shapes(storage, *shape)
+            self.weight = self.parameter("weight", *codes, dtype=quantization.CODES[storage])
+            self.scales = self.parameter("scales", *scales)
+        else:
+            self.weight = self.parameter("weight", *shape, dtype=storage)
 
     def randomize(self, random: np.random.RandomState) -> None:
-        self.weight.assign(random.normal(0, self.std, self.weight.shape))
+        self.store(random.normal(0, self.std, self.shape))
+
+    def store(self, matrix: np.ndarray | jax.Array) -> None:
+        if self.scales is None:
+            self.weight.assign(matrix.astype(self.storage))
+        else:
+            codes, scales = quantization.quantized(matrix, self.storage)
+            self.weight.assign(codes)
+            self.scales.assign(scales)
+
+    def stored(self) -> tuple[jax.Array, jax.Array | None]:
+        return self.weight.value, None if self.scales is None else self.scales.value
+
+    def merged_weight(self) -> jax.Array:
+        """The float32 matrix that the layer computes with."""
+        return quantization.restored(*self.stored())
+
+
+class Embedding(Matrix):
+    """A `[count, width]` table, which is never stored in less than bfloat16."""
+
+    def __init__(self, name: str, count: int, width: int, std: float) -> None:
+        storage, is_trained = _STORAGE.get()
+        is_rounded = storage != "float32" and not is_trained
+        # A CPU would widen all of the table for each look-up.
+        is_narrow = is_rounded and jax.default_backend() != "cpu"
+        super().__init__(name, (count, width), std, "bfloat16" if is_narrow else "float32")
+        self.is_rounded = is_rounded
+
+    def store(self, matrix: np.ndarray | jax.Array) -> None:
+        super().store(matrix.astype("bfloat16") if self.is_rounded else matrix)
 
     def call(self, ids: jax.Array) -> jax.Array:
-        return jnp.take(self.weight.value, ids, axis=0, mode="clip")
+        return jnp.take(self.weight.value, ids, axis=0, mode="clip").astype("float32")
 
 
 class Adapter(Module):
@@ -76,7 +130,7 @@ class Adapter(Module):
         return self.scale * jnp.matmul(self.up.value, self.down.value, precision="highest")
 
 
-class Linear(Module):
+class Linear(Matrix):
     """A projection with an `[outputs, inputs]` weight, and perhaps a bias and an adapter.
 
     If `transposed`, the weight is `[inputs, outputs]`.
@@ -91,30 +145,30 @@ class Linear(Module):
         use_bias: bool = False,
         transposed: bool = False,
     ) -> None:
-        super().__init__(name)
-        self.inputs, self.outputs, self.std, self.transposed = inputs, outputs, std, transposed
-        self.weight = self.parameter("weight", *(outputs, inputs)[:: -1 if transposed else 1])
+        shape = (inputs, outputs) if transposed else (outputs, inputs)
+        super().__init__(name, shape, std, _STORAGE.get()[0])
+        self.inputs, self.outputs, self.transposed = inputs, outputs, transposed
         self.bias = self.parameter("bias", outputs) if use_bias else None
         self.adapter: Adapter | None = None
-
-    def randomize(self, random: np.random.RandomState) -> None:
-        self.weight.assign(random.normal(0, self.std, self.weight.shape))
 
     def merged_weight(self) -> jax.Array:
         """The weight with any LoRA adapter merged in."""
         delta = self.adapter.delta() if self.adapter else jnp.zeros(())
-        return self.weight.value + (delta.T if self.transposed else delta)
+        return super().merged_weight() + (delta.T if self.transposed else delta)
 
     def merge_adapter(self) -> None:
-        """Folds the adapter into the weight, and removes it."""
-        if self.adapter is not None:
-            self.weight.assign(self.merged_weight())
+        """Folds the adapter into the weight, and removes it. Codes are too coarse to take it."""
+        if self.adapter is not None and self.scales is None:
+            self.store(self.merged_weight())
             self._tracker.untrack(self.adapter)  # Keras has no public way to forget a sublayer.
             self.adapter = None
 
     def call(self, x: jax.Array, dropout_keys: jax.Array | None) -> jax.Array:
-        weight = self.weight.value
-        y = project(x, weight.T if self.transposed else weight, self.compute_dtype)
+        weight, dtype = self.weight.value, self.compute_dtype
+        if self.storage in ("float32", dtype):
+            y = project(x, weight.T if self.transposed else weight, dtype)
+        else:
+            y = quantization.project_frozen(x, *self.stored(), self.transposed, dtype)
         if self.bias is not None:
             y += self.bias.value
         if self.adapter is not None:

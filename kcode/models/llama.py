@@ -1,11 +1,10 @@
 """Llama-type decoders: RMSNorm, RoPE, grouped-query attention and a gated MLP (SwiGLU)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import keras
-import numpy as np
 
 from kcode.errors import InputError
 from kcode.models.arithmetic import ACTIVATIONS
@@ -158,17 +157,13 @@ def layer_windows(reader: ConfigReader, window: int | None, slide: list[bool]) -
 
 
 def qwen2_as_llama(
-    config: Mapping[str, Any], weights: Mapping[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A Qwen2's config and weights as an equal Llama's, with zero biases on `o_proj`."""
+    config: Mapping[str, Any], names: Iterable[str]
+) -> tuple[dict[str, Any], list[str]]:
+    """The config of the Llama that a Qwen2 equals, and its zero biases beside these weights."""
     windows = "sliding_window", "use_sliding_window", "max_window_layers", "layer_types"
     same = {key: value for key, value in config.items() if key not in windows and value is not None}
     defaults = {"max_position_embeddings": _QWEN_POSITIONS, "bos_token_id": None}
     llama = {"model_type": "llama", "architectures": [Llama.transformers_class]}
-    zeros = {
-        name.removesuffix("weight") + "bias": np.zeros(value.shape[0], np.float32)
-        for name, value in weights.items()
-        if name.endswith("o_proj.weight")
-    }
+    zeros = [name.removesuffix("weight") + "bias" for name in names if "o_proj.weight" in name]
     biases = {"attention_bias": True, "mlp_bias": False}
-    return defaults | same | llama | biases, {**weights, **zeros}
+    return defaults | same | llama | biases, zeros

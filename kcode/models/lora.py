@@ -1,5 +1,8 @@
 """Low-rank adaptation (LoRA): adds adapters to a generator, and merges them into its weights."""
 
+import functools
+from collections.abc import Callable
+
 import jax
 import numpy as np
 
@@ -68,20 +71,25 @@ def adapter_outputs(model: Generator) -> set[str]:
     return {adapter.up.name for _, adapter in adapted(model)}
 
 
-def merged_weights(model: Generator) -> dict[str, jax.Array]:
-    """The weights, by name, of a model without adapters that computes the same as `model`."""
-    weights = {variable.name: variable.value for variable in model.variables}
-    for linear, adapter in adapted(model):
-        weights[linear.weight.name] = linear.merged_weight()
+def merged_weights(model: Generator) -> dict[str, Callable[[], jax.Array]]:
+    """Makes each weight of a model without adapters that computes the same as `model`."""
+    weights: dict[str, Callable[[], jax.Array]] = {
+        variable.name: functools.partial(getattr, variable, "value") for variable in model.variables
+    }
+    for matrix in model.matrices():
+        weights[matrix.weight.name] = matrix.merged_weight
+        if matrix.scales is not None:
+            del weights[matrix.scales.name]
+    for _, adapter in adapted(model):
         del weights[adapter.down.name], weights[adapter.up.name]
     return weights
 
 
 def merge_adapters(model: Generator) -> None:
-    """Merges each adapter into its projection and removes it, which changes no output."""
+    """Merges each adapter that its projection can take, which changes outputs only by rounding."""
     for linear, _ in adapted(model):
         linear.merge_adapter()
-    for variable in model.variables:
+    for variable in model.variables if model.storage == "float32" else ():
         variable.trainable = True
 
 

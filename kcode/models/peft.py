@@ -7,8 +7,8 @@ from pathlib import Path
 
 from kcode.models import lora
 from kcode.models.generator import Generator
-from kcode.models.hugging_face import write_weights
 from kcode.models.sources import Source
+from kcode.models.weight_export import write_weights
 
 logger = logging.getLogger(__name__)
 

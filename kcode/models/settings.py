@@ -24,8 +24,13 @@ class ModelSettings(Settings):
     )
     precision: str = setting(
         "float32",
-        "The type that matrix products take. bfloat16 is mixed precision: weights stay float32.",
+        "The type that matrix products take. Sums, and weights that are trained, stay float32.",
         choices=("float32", "bfloat16"),
+    )
+    frozen_weights: str | None = setting(
+        None,
+        "How matrices are held under LoRA, or where none is trained. Default: as --precision.",
+        choices=("float32", "bfloat16", "int8", "nf4"),
     )
     fp16: bool = setting(False, "Stands for --precision bfloat16.", free=True)
 

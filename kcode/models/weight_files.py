@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path, PurePath
+from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the name `bfloat16`, which safetensors asks for)
 import numpy as np
@@ -12,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from kcode.errors import InputError
 from kcode.models.torch_pickle import read_torch_file
 
-_Loaders = dict[str, Callable[[], np.ndarray]]
+_Loaders = dict[str, Callable[[], Any]]
 
 WEIGHT_FILES = (
     "model.safetensors",
@@ -41,7 +42,7 @@ def read_weights(folder: Path) -> Mapping[str, np.ndarray]:
     loaders = _open_shards(path, open_file) if path.suffix == ".json" else open_file(path)
     if not loaders:
         raise InputError(f"{path} holds no tensors. Save or download the model again.")
-    return _LazyWeights(loaders)
+    return LazyWeights(loaders)
 
 
 def read_flat_state_dict(path: Path) -> dict[str, np.ndarray]:
@@ -57,7 +58,9 @@ def read_flat_state_dict(path: Path) -> dict[str, np.ndarray]:
     return content
 
 
-class _LazyWeights(Mapping[str, np.ndarray]):
+class LazyWeights(Mapping[str, np.ndarray]):
+    """Makes a tensor each time that it is asked for, and keeps none."""
+
     def __init__(self, loaders: _Loaders) -> None:
         self._loaders = loaders
 
@@ -121,7 +124,13 @@ def _open_safetensors(path: Path) -> _Loaders:
                 f"{path} stores {name!r} as {dtype}, which kcode does not read. "
                 "Use the model's float32, float16 or bfloat16 weights."
             )
-    return {name: partial(file.get_tensor, name) for name in names}
+    return {name: partial(_read_tensor, path, name) for name in names}
+
+
+def _read_tensor(path: Path, name: str) -> np.ndarray:
+    """An open file's pages would stay in the process's memory."""
+    with safe_open(path, framework="numpy") as file:
+        return file.get_tensor(name)
 
 
 def _open_torch(path: Path) -> _Loaders:

@@ -33,7 +33,7 @@ _RUN_FILES = (
 )
 # These grow or change in place, and are a run's by their names: it starts in an empty folder.
 _LOGS = ("metrics.jsonl", "train.log")
-_SIGNS_OF_AN_END = ("results.json", "model/model.safetensors")
+_SIGNS_OF_AN_END = ("results.json", "model/model.safetensors", "model/model.safetensors.index.json")
 _OUTDATED = "results_outdated"
 # Settings that no result depends on.
 _PLACES = {"output_dir", "cache_dir", "json", "keep_checkpoints", "save_steps", "save_minutes"}

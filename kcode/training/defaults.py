@@ -37,6 +37,7 @@ class Flags:
     Attributes:
         backend: JAX's, such as "cpu".
         afresh: whether to pass over the run in `--output-dir`.
+        has_bfloat16: whether the device multiplies in it.
     """
 
     recipe: str
@@ -45,6 +46,7 @@ class Flags:
     given: Flat
     backend: str = "cpu"
     afresh: bool = False
+    has_bfloat16: bool = True
 
     @functools.cached_property
     def earlier(self) -> dict[str, Any] | None:
@@ -62,7 +64,8 @@ class Flags:
     def values(self, default: str | None = None) -> dict[str, Any]:
         """The flags that were given, over those `stored`, over a preset's."""
         given, stored, presets = self.given, self.stored, self.presets
-        usual = "quick" if self.backend == "cpu" else "original"
+        large = "accelerator" if "accelerator" in presets else "original"
+        usual = "quick" if self.backend == "cpu" else large
         default = default or (usual if usual in presets else next(iter(presets)))
         if (preset := given.get("preset") or stored.get("preset") or default) not in presets:
             raise InputError(f"{self.recipe} has no --preset={preset}; use {' or '.join(presets)}.")
@@ -100,10 +103,18 @@ class Flags:
         return Resolved(self.checked(values | absolute_paths(values, ())), self.source(values))
 
     def checked(self, values: dict[str, Any]) -> dict[str, Any]:
-        """Refuses the flags of LoRA and of RL that do not fit the rank, now that it is settled."""
+        """Refuses the flags that do not fit the rank, now that it is settled, and picks types."""
         settings = self.kind.from_flat(values)
         (adapters := settings.group(LoraSettings)).refuse_if_unused()
         settings.group(RlSettings).check(adapters.lora_rank)
+        if adapters.lora_rank and self.stored:
+            values = {"frozen_weights": self.stored.get("frozen_weights")} | values
+        elif adapters.lora_rank:
+            values = with_frozen_weights(values)
+        is_asked = any(map(self.given.get, ("precision", "fp16", "bf16")))
+        if values.get("precision") == "bfloat16" and not is_asked:
+            usable = "bfloat16" if self.has_bfloat16 else "float32"
+            values = values | {"precision": self.stored.get("precision", usable)}
         return values
 
 
@@ -133,7 +144,13 @@ def inference_values(
         if data and same_data(given.get("data", stored.get("data")), stored.get("data")):
             inherited = [*inherited, *(field.name for _, field in data.leaves())]
         values |= {key: stored[key] for key in inherited if key in stored}
-    return values | expanded(given) | {"model": name, "output_dir": folder}
+    return with_frozen_weights(values | expanded(given) | {"model": name, "output_dir": folder})
+
+
+def with_frozen_weights(values: dict[str, Any]) -> dict[str, Any]:
+    """Matrices that are only ever multiplied in bfloat16 need no more bits."""
+    is_narrow = values.get("precision") == "bfloat16"
+    return ({"frozen_weights": "bfloat16"} if is_narrow else {}) | values
 
 
 def absolute_paths(values: Flat, data_names: Collection[str]) -> dict[str, str]:
@@ -156,7 +173,7 @@ def expanded(given: Flat) -> dict[str, Any]:
     values = dict(given)
     if values.pop("fp16", False):
         values["precision"] = "bfloat16"
-        logger.info("--fp16 selects bfloat16, which needs no loss scaling. Weights stay float32.")
+        logger.info("--fp16 selects bfloat16, which needs no loss scaling.")
     return values
 
 

@@ -67,6 +67,7 @@ class Recipe(Generic[S]):
     def __call__(self, call: Call) -> Result:
         with self.job(call) as job:
             plan = self.plan(job)
+            _refuse_if_frozen(job, plan)
             plan.phases = subclasses.in_phases(plan.phases, call.objectives)
             if job.settings.group(TrainingSettings).dry_run:
                 return _preview(job, plan)
@@ -89,11 +90,21 @@ class Recipe(Generic[S]):
             writer = jax.process_index() == 0 and not given.get("dry_run")
             run = stack.enter_context(RunFolder(folder, writer=writer, spare=spare))
             flags = Flags(self.name, self.settings, self.presets, given, jax.default_backend())
+            flags = dataclasses.replace(flags, has_bfloat16=mesh.has_bfloat16())
             values, source, afresh = self.resolve(flags)
             earlier = None if afresh else read_config(folder)
             job = Job(call, self.settings.from_flat(values), run, stack, source, earlier)
             job.depend_on({})
             yield job
+
+
+def _refuse_if_frozen(job: Job[Any], plan: Plan) -> None:
+    storage = plan.model.generator.storage if isinstance(plan.model, LanguageModel) else "float32"
+    if storage != "float32" and (plan.trains_all or not job.settings.group(LoraSettings).lora_rank):
+        raise InputError(
+            f"--frozen-weights={storage} is for weights that are not trained, and this run trains "
+            "them all. Drop it, or train only adapters."
+        )
 
 
 def _preview(job: Job[Any], plan: Plan) -> Result:

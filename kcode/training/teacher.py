@@ -48,7 +48,7 @@ def teacher_of(
 
     def local() -> tuple[EnginePolicy, Environment[T]]:
         precision = settings.group(ModelSettings).precision
-        loading = ModelSettings(model=name, precision=precision)
+        loading = ModelSettings(model=name, precision=precision, frozen_weights=precision)
         model = load_model(locate(name, None, cache), loading, seed=seed)
         return EnginePolicy.budgeted(model, sampling, seed, Budget(2**15)), asked(model)
 

@@ -18,7 +18,7 @@ _ENGINE_ONLY = (
 _LOCAL_ONLY = (
     *("preset", "revision", "tokenizer", "vocab_size", "precision", "fp16", "model_path"),
     *("device", "shard_weights", "multi_host", "coordinator", "num_processes", "process_id"),
-    *("max_prompt_tokens", "max_source_tokens", "part_tokens"),
+    *("max_prompt_tokens", "max_source_tokens", "part_tokens", "frozen_weights"),
 )
 
 

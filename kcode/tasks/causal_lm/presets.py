@@ -51,13 +51,23 @@ PRESETS: dict[str, dict[str, Any]] = {
         "save_minutes": NEVER,  # Every checkpoint is kept, so timed ones would fill a disk.
         "keep_checkpoints": NEVER,
     },
+    "accelerator": _ADAMW
+    | {
+        "model": "Qwen/Qwen2.5-Coder-1.5B",
+        "precision": "bfloat16",
+        "remat": True,
+        "block_size": 2048,
+        "batch_size": 8,
+        "epochs": 2,
+    },
 }
 ORIGINAL_BATCH = 8  # On each device.
 # The defaults of CodeGen's own sampler, which `generate --preset=original` takes.
 ORIGINAL_SAMPLING = {"temperature": 0.2, "top_p": 0.95}
 
 
-def suited_values(from_scratch: bool, rank: int | None) -> dict[str, Any]:
+def suited_values(from_scratch: bool, rank: int | None, preset: str) -> dict[str, Any]:
     """The adapter rank and the learning rate that suit a kind of model, where none is given."""
     rank = (0 if from_scratch else 16) if rank is None else rank
-    return {"lora_rank": rank, "learning_rate": 3e-3 if from_scratch else 1e-3 if rank else 5e-5}
+    adapted = 2e-4 if preset == "accelerator" else 1e-3
+    return {"lora_rank": rank, "learning_rate": 3e-3 if from_scratch else adapted if rank else 5e-5}

@@ -24,8 +24,8 @@ class GeneralSettings(CommonSettings):
     preset: str | None = setting(
         None,
         "Defaults for the other flags. Default: a used folder's own, else original with a flag "
-        "that only the original has or on an accelerator, else quick.",
-        choices=("tiny", "quick", "original"),
+        "that only the original has, else accelerator on one, else quick.",
+        choices=("tiny", "quick", "original", "accelerator"),
     )
 
 

@@ -1,5 +1,6 @@
 """What follows from the starting model and the devices: the settings, and a batch's layout."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -23,8 +24,9 @@ def resolve(flags: Flags) -> Resolved:
     for name in "data", "validation_file":  # Globs too, which exist under no such name.
         if (path := values.get(name) or "starter").lower() != "starter":
             paths[name] = absolute_name(path)
-    suited = suited_values(source.folder is None, values.get("lora_rank"))
-    return Resolved(flags.checked(suited | values | paths), source, afresh)
+    suited = suited_values(source.folder is None, values.get("lora_rank"), values["preset"])
+    values = dataclasses.replace(flags, afresh=afresh).checked(suited | values | paths)
+    return Resolved(values, source, afresh)
 
 
 def block_prefix(job: Job[TrainSettings], model: LanguageModel) -> Sequence[int]:

@@ -40,6 +40,15 @@ PRESETS: dict[str, dict[str, Any]] = {
         "max_new_tokens": 192,
     },
     "original": {"model": "Salesforce/codet5-base", "data": "mbpp", "epochs": 40, "seed": 2022},
+    "accelerator": {
+        "model": "Qwen/Qwen2.5-Coder-1.5B",
+        "data": "mbpp",
+        "precision": "bfloat16",
+        "remat": True,
+        "epochs": 3,
+        "max_grad_norm": 1.0,
+        "targets": "normalized",
+    },
 }
 # What `quick` changes for supervised training on its own data, whose programs are short and new.
 ON_TALLY = {
@@ -51,6 +60,7 @@ ON_TALLY = {
     "max_new_tokens": 64,
 }
 RATE_ON_TALLY = 1.5e-3  # Of adapters on that preset's model.
+RATE_ON_ACCELERATOR = 2e-4  # Of a causal model's adapters.
 
 # What PPO and GRPO change in a preset, since one of their steps is many times the work. An
 # untuned model passes no tally task, so it could learn nothing from their verdicts.
@@ -58,6 +68,7 @@ RL_PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {"max_steps": 4, "eval_steps": 4, "rollouts": 16, "max_new_tokens": 32},
     "quick": {"data": "starter", "max_steps": 8, "eval_steps": 8, "rollout_tokens": 96},
     "original": {},
+    "accelerator": {},
 }
 # And RFT and DPO, whose rounds are the steps between two validations.
 ROUND_PRESETS: dict[str, dict[str, Any]] = {
@@ -70,6 +81,7 @@ ROUND_PRESETS: dict[str, dict[str, Any]] = {
         "rollout_tokens": 96,
     },
     "original": {"epochs": 3},
+    "accelerator": {},
 }
 # Flags that PPO and GRPO have no use for, and what they have in their place.
 SUPERVISED_ONLY = {
@@ -103,6 +115,17 @@ def suited_values(from_scratch: bool, is_encoder_decoder: bool, rank: int | None
     else:
         rate = 5e-4 if rank else 5e-5
     return {"lora_rank": rank, "learning_rate": rate}
+
+
+class GeneralSettings(CommonSettings):
+    """General."""
+
+    preset: str | None = setting(
+        None,
+        "Defaults for the other flags. Default: a used folder's own, else accelerator on one, "
+        "else quick.",
+        choices=tuple(PRESETS),
+    )
 
 
 class PromptSettings(Settings):
@@ -155,7 +178,7 @@ class ProtocolSettings(Settings):
 
 
 class _Scoring(Settings):
-    common: CommonSettings = group()
+    common: GeneralSettings = group()
     model: ModelSettings = group()
     data: DataSettings = group()
     prompt: PromptSettings = group()
@@ -210,7 +233,7 @@ class TaskSettings(Settings):
 
 class GenerateSettings(Settings):
     task: TaskSettings = group()
-    common: CommonSettings = group()
+    common: GeneralSettings = group()
     model: ModelSettings = group()
     endpoint: EndpointSettings = group()
     prompt: PromptSettings = group()
@@ -244,6 +267,6 @@ class SamplesSettings(Settings):
 
 class ScoreSettings(Settings):
     samples: SamplesSettings
-    common: CommonSettings = group()
+    common: GeneralSettings = group()
     data: DataSettings = group()
     sandbox: SandboxSettings = group()

@@ -21,6 +21,7 @@ from kcode.tasks.mbpp.data import TaskSet
 from kcode.tasks.mbpp.settings import (
     ON_TALLY,
     PRESETS,
+    RATE_ON_ACCELERATOR,
     RATE_ON_TALLY,
     RL_PRESETS,
     ROUND_PRESETS,
@@ -52,8 +53,10 @@ def resolve(flags: Flags) -> Resolved:
     check_teacher_flags(flags.given, values.get("rl"), values.get("teacher"))
     source = flags.source(values)
     suited = suited_values(not source.folder, is_encoder_decoder(source), values.get("lora_rank"))
-    is_usual = values["model"] == PRESETS["quick"]["model"] and suited["lora_rank"]
-    if is_usual and _is_supervised_on_tally(flags):
+    adapts = values["model"] if suited["lora_rank"] else None
+    if values["preset"] == "accelerator" and adapts and not is_encoder_decoder(source):
+        suited["learning_rate"] = RATE_ON_ACCELERATOR
+    if adapts == PRESETS["quick"]["model"] and _is_supervised_on_tally(flags):
         suited["learning_rate"] = RATE_ON_TALLY
     return Resolved(flags.checked(suited | values | absolute_paths(values, NAMES)), source)
 

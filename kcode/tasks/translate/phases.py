@@ -53,9 +53,9 @@ class Stages:
             seed = (self.job.seed + number * 0x9E3779B9) % 2**32
             plain = supervised_phase(generator, pairs, self.validate, planned, optimizer, seed)
 
-            def objective() -> keras.Model:
+            def objective(*kind: type) -> keras.Model:
                 lora.train_only(generator, adapters=False)
-                return plain.objective()
+                return plain.objective(*kind)
 
             return dataclasses.replace(plain, name=name, objective=objective)
 

@@ -86,6 +86,12 @@ def require_jax() -> None:
         )
 
 
+def has_bfloat16() -> bool:
+    """False for an NVIDIA GPU from before Ampere, such as a T4, which would only emulate it."""
+    device = jax.local_devices()[0]
+    return "cuda" not in device.client.platform_version or float(device.compute_capability) >= 8
+
+
 def on_first_host(folder: str | None) -> str | None:
     """Only the first host writes results, so the others get no folder."""
     return folder if jax.process_index() == 0 else None
