@@ -70,7 +70,11 @@ class Workloads:
 
         from kcode.models.hugging_face import build, save_generator
 
-        if not (folder := self._flags.folder / "codegen").joinpath("model.safetensors").exists():
+        if (
+            not (folder := self._flags.folder / "codegen")
+            .joinpath("model.safetensors.index.json")
+            .exists()
+        ):
             folder.mkdir(parents=True, exist_ok=True)
             Tokenizer.load(locate(SMOL).folder).save(folder)
             save_generator(build(CODEGEN_350M, "", seed=0), folder, eos_token_id=0)

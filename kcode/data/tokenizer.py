@@ -201,7 +201,7 @@ class Tokenizer:
             for probe in probes
         )
 
-    def repaired(self) -> Self:
+    def repaired(self, sparing: bool = True) -> Self:
         """This tokenizer if it holds code, or else one that does and keeps every id's meaning.
 
         New ids follow the old ones, so the model's embedding must grow to the new `vocab_size`.
@@ -209,7 +209,7 @@ class Tokenizer:
         """
         if self.has_words or self.holds_code():  # A repair would undo the words.
             return self
-        if pipeline := repair(self._pipeline):
+        if pipeline := repair(self._pipeline, sparing):
             mended = type(self)(pipeline, self._config)
             if mended.holds_code():
                 return mended
@@ -218,6 +218,14 @@ class Tokenizer:
             "its white space, and cannot be repaired. Pass `--tokenizer train` to learn one from "
             "the data."
         )
+
+    def is_idle(self, index: int) -> bool:
+        """Whether an id is a special one that frames no text and no chat, so that none holds it."""
+        used = self.eos_id, *self.prefix_ids, *self.suffix_ids, *self.sentinel_ids
+        named = (self._config.get(f"{role}_token") for role in ("bos", "pad", "unk"))
+        spoken = " ".join(map(str, [self.chat_template, *named]))
+        is_unused = index in self.special_ids and index not in used
+        return is_unused and self._backend.id_to_token(index) not in spoken
 
     def with_words(self, words: Sequence[str]) -> Self:
         """A repaired tokenizer with a new id for each word, as `tokenizer_words` describes."""

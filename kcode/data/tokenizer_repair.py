@@ -75,8 +75,12 @@ def guard_control_pieces(pipeline: Pipeline) -> Pipeline:
     return pipeline | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [*steps, guard]}}
 
 
-def repair(pipeline: Pipeline) -> Pipeline | None:
-    """A pipeline that loses nothing, or None where the pieces do not record spaces (WordPiece)."""
+def repair(pipeline: Pipeline, sparing: bool = True) -> Pipeline | None:
+    """A pipeline that loses nothing, or None where the pieces do not record spaces (WordPiece).
+
+    If `sparing`, a SentencePiece BPE keeps the added tokens that it can, and gains no byte piece
+    for a character that it has. Gemma's then needs no new id.
+    """
     kind = pipeline["model"]["type"]
     byte_level = is_byte_level(pipeline)
     sentencepiece = any(piece.startswith("▁") for piece in _vocab(pipeline))
@@ -87,7 +91,8 @@ def repair(pipeline: Pipeline) -> Pipeline | None:
     first_piece = backend.encode("a", add_special_tokens=False).tokens[0]
     prefix_space = first_piece.startswith(("▁", "Ġ"))
     pieces, pipeline = set(_vocab(pipeline)), copy.deepcopy(pipeline)
-    absorb_added_tokens(pipeline, adds_spaces=prefix_space or not byte_level)
+    keeps_added = byte_level or (sparing and kind == "BPE")
+    absorb_added_tokens(pipeline, adds_spaces=prefix_space or not keeps_added)
 
     normalizers: list[dict[str, Any]] = []
     decoders: list[dict[str, Any]] = [{"type": "ByteFallback"}, {"type": "Fuse"}]
@@ -95,7 +100,7 @@ def repair(pipeline: Pipeline) -> Pipeline | None:
         decoders = [*_spell_added_tokens(pipeline, pieces), pipeline["decoder"]]
         _repair_byte_level(pipeline)
     elif kind == "BPE":
-        _repair_sentencepiece_bpe(pipeline)
+        _repair_sentencepiece_bpe(pipeline, sparing)
     else:
         _repair_unigram(pipeline)
         normalizers += [replace_step(rf"{end}(?=[^\r\n\t])", f"{end} ") for end in "\n\t"]
@@ -152,12 +157,14 @@ def _repair_byte_level(pipeline: Pipeline) -> None:
             step["add_prefix_space"] = False
 
 
-def _repair_sentencepiece_bpe(pipeline: Pipeline) -> None:
-    model = pipeline["model"]
+def _repair_sentencepiece_bpe(pipeline: Pipeline, sparing: bool) -> None:
+    model, added = pipeline["model"], pipeline["added_tokens"]
+    pipeline["added_tokens"] = [one for one in added if one["special"] or "▁" not in one["content"]]
     model["vocab"] = {_respell(piece): index for piece, index in model["vocab"].items()}
     model["merges"] = [[_respell(left), _respell(right)] for left, right in model["merges"]]
     model["byte_fallback"] = True
-    _extend(model["vocab"], _BYTE_PIECES)
+    known = {byte for byte in range(128) if sparing and chr(byte) in model["vocab"]}
+    _extend(model["vocab"], [piece for byte, piece in enumerate(_BYTE_PIECES) if byte not in known])
     by_word = any(step.get("split") for step in _pre_tokenizers(pipeline))
     pipeline["pre_tokenizer"] = _split(" ", "MergedWithNext") if by_word else None
 

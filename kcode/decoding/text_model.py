@@ -117,6 +117,8 @@ class TextModel(Storable):
             description["config"], "The .keras file", None, storage, True
         )
         generator.set_precision(description["precision"])
+        for matrix in generator.matrices() if storage != "float32" else ():
+            matrix.weight.trainable = False
         if (adapters := LoraSettings.from_flat(description["lora"])).lora_rank:
             lora.add_adapters(generator, adapters, seed=0)
         if prompt := description["prompt"]:

@@ -166,5 +166,10 @@ def without_path(config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in config.items() if key != "_name_or_path"}
 
 
+def own_config(source: Source) -> dict[str, Any]:
+    config = source.read_json("config.json")
+    return architecture(config, source.name).own_config(config)
+
+
 def is_encoder_decoder(source: Source) -> bool:
     return architecture(source.read_json("config.json"), source.name).is_encoder_decoder

@@ -13,6 +13,7 @@ from kcode.data.chat import Chat
 from kcode.data.tokenizer import Tokenizer
 from kcode.errors import InputError
 from kcode.models import hugging_face, vocabulary
+from kcode.models.gemma import Gemma
 from kcode.models.generator import Generator
 from kcode.models.llama import Qwen2
 from kcode.models.prompt_format import PromptFormat
@@ -105,9 +106,9 @@ def load_model(
     kind = hugging_face.architecture(stored, source.name)
     config = kind.own_config(stored)
     is_base = source.folder and source.opens_in_transformers and config == stored
-    prompt, storage = PromptFormat.load(source), settings.frozen_weights or "float32"
+    prompt, storage = PromptFormat.load(source), settings.frozen_weights
     own, chosen = _tokenizers(source, settings, texts)
-    if (repaired := chosen.repaired()) is not chosen:
+    if (repaired := chosen.repaired(sparing=source.reading > 1)) is not chosen:
         logger.info("The tokenizer would lose parts of a program, so it was repaired.")
     tokenizer = extend(repaired) if extend else repaired
     listed = {"eos_token_id": source.read_json("generation_config.json").get("eos_token_id")}
@@ -120,6 +121,8 @@ def load_model(
         weights = kind.renamed(source.read_weights())
         config = hugging_face.untied_if_different(config, weights, source.name)
         sources = vocabulary.row_sources(own, chosen, tokenizer.vocab_size, config)
+        if sources is not None and own is chosen and source.reading > 1:
+            sources = None if vocabulary.lacks_only_idle_rows(tokenizer, sources) else sources
         if sources is not None:
             tables = [f"{kind.embedding_name}.weight", hugging_face.HEAD, "lm_head.bias"]
             parts = vocabulary.word_parts(repaired, tokenizer)
@@ -139,6 +142,7 @@ def load_model(
     generator.set_precision(settings.precision)
     content = json.dumps([config, digest], sort_keys=True).encode()
     ends = [tokenizer.eos_id, config.get("eos_token_id"), listed["eos_token_id"]]
+    ends += _unlisted_ends(kind, tokenizer)
     sentinels = tokenizer.sentinel_ids if source.reading > 1 else []
     return LanguageModel(
         generator,
@@ -157,7 +161,15 @@ def is_instruction_model(source: Source) -> bool:
         return False
     tokenizer, names = source.read_tokenizer(), ("config.json", "generation_config.json")
     ends = [tokenizer.eos_id, *(source.read_json(name).get("eos_token_id") for name in names)]
+    kind = hugging_face.architecture(source.read_json("config.json"), source.name)
+    ends += _unlisted_ends(kind, tokenizer)
     return _ends_turns(tokenizer, _end_ids(source, ends))
+
+
+def _unlisted_ends(kind: type[Generator], tokenizer: Tokenizer) -> list[int | None]:
+    """A Gemma with a chat template is an instruction model, but may not list a turn's end."""
+    has_chat = issubclass(kind, Gemma) and tokenizer.chat_template
+    return [Chat(tokenizer).turn_end()] if has_chat else []
 
 
 def _is_qwen2_in_name(generator: Generator, tokenizer: Tokenizer) -> bool:

@@ -27,9 +27,9 @@ class ModelSettings(Settings):
         "The type that matrix products take. Sums, and weights that are trained, stay float32.",
         choices=("float32", "bfloat16"),
     )
-    frozen_weights: str | None = setting(
-        None,
-        "How matrices are held under LoRA, or where none is trained. Default: as --precision.",
+    frozen_weights: str = setting(
+        "float32",
+        "How matrices are held under LoRA, or where none is trained. It follows --precision.",
         choices=("float32", "bfloat16", "int8", "nf4"),
     )
     fp16: bool = setting(False, "Stands for --precision bfloat16.", free=True)

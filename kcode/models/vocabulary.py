@@ -34,6 +34,13 @@ def row_sources(
     return None if (sources == np.arange(size)).all() else sources
 
 
+def lacks_only_idle_rows(tokenizer: Tokenizer, sources: np.ndarray) -> bool:
+    """Such as that of the image token, which ends the tokenizer of Gemma 3's text models."""
+    rows = int((sources >= 0).sum())
+    is_in_place = (sources[:rows] == np.arange(rows)).all()
+    return bool(is_in_place) and all(map(tokenizer.is_idle, range(rows, len(sources))))
+
+
 def word_parts(before: Tokenizer, after: Tokenizer) -> dict[int, list[int]]:
     """For each id that `after` adds to `before`, the ids that spelled its word, less a space."""
     parts = {}

@@ -107,15 +107,13 @@ class Flags:
         settings = self.kind.from_flat(values)
         (adapters := settings.group(LoraSettings)).refuse_if_unused()
         settings.group(RlSettings).check(adapters.lora_rank)
-        if adapters.lora_rank and self.stored:
-            values = {"frozen_weights": self.stored.get("frozen_weights")} | values
-        elif adapters.lora_rank:
-            values = with_frozen_weights(values)
+        if not adapters.lora_rank and "frozen_weights" not in self.given:
+            values = values | {"frozen_weights": "float32"}
+        if self.stored.get("preset") == values["preset"]:
+            return values
+        values = with_frozen_weights(values)
         is_asked = any(map(self.given.get, ("precision", "fp16", "bf16")))
-        if values.get("precision") == "bfloat16" and not is_asked:
-            usable = "bfloat16" if self.has_bfloat16 else "float32"
-            values = values | {"precision": self.stored.get("precision", usable)}
-        return values
+        return values if self.has_bfloat16 or is_asked else values | {"precision": "float32"}
 
 
 def inference_values(

@@ -47,6 +47,10 @@ def test_a_shifted_loss_learns_the_same_and_resumes_only_with_itself():
         with pytest.raises(kcode.InputError, match=message):
             kcode.train("mbpp", **longer, **more)
     assert kcode.train("mbpp", objective=shifted(3), **longer)["resumed_from_step"] == 2
+    config = json.loads((file := Path("runs/mbpp/config.json")).read_text())
+    config["inputs"]["objective"] = {}  # As the refusal advises.
+    file.write_text(json.dumps(config))
+    assert kcode.train("mbpp", objective=shifted(4), **longer)["resumed_from_step"] == 3
 
 
 @pytest.mark.slow

@@ -17,7 +17,8 @@ from kcode.decoding.engine import Engine, Request
 from kcode.decoding.settings import DecodingSettings
 from kcode.decoding.text_model import TextModel
 from kcode.errors import InputError
-from kcode.models.language_model import load_model
+from kcode.models.hugging_face import save_generator
+from kcode.models.language_model import is_instruction_model, load_model
 from kcode.models.settings import ModelSettings
 from kcode.models.sources import locate
 from kcode.tasks.causal_lm.commands import VERBS
@@ -240,3 +241,29 @@ def test_a_refused_download_says_what_to_do(status, code, is_listed, advice, mon
             locate("a/model", cache_dir=tmp_path)
         server.shutdown()
     assert "the connection" not in str(caught.value)
+
+
+def test_a_gemma_keeps_its_rows_its_sentinels_and_the_end_of_its_turns(tmp_path):
+    """Its tokenizer has a tab in place of that byte, and Gemma 3's one id more than the model."""
+    pieces = ["<pad>", "<eos>", "<bos>", "<end_of_turn>", "<|file_separator|>", "▁", "▁▁", "a"]
+    pieces += ["\t" if byte == 9 else f"<0x{byte:02X}>" for byte in range(256)]
+    vocab = {piece: index for index, piece in enumerate(pieces)}
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, [("▁", "▁")], byte_fallback=True))
+    backend.normalizer = tokenizers.normalizers.Replace(" ", "▁")
+    steps = tokenizers.decoders.Replace("▁", " "), tokenizers.decoders.ByteFallback()
+    backend.decoder = tokenizers.decoders.Sequence([*steps, tokenizers.decoders.Fuse()])
+    backend.add_tokens(["<|file_separator|>", "▁▁"])
+    backend.add_special_tokens([*pieces[:4], "<image_soft_token>"])
+    save_generator(toys.toy_generator("gemma"), tmp_path, eos_token_id=1)
+    backend.save(str(tmp_path / "tokenizer.json"))
+    template = "{% for m in messages %}{{ m.content }}<end_of_turn>{% endfor %}"
+    config = {"eos_token": "<eos>", "chat_template": template}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+
+    model, text = load(tmp_path), "a  a\t▁"
+    assert (model.generator.vocab_size, model.has_new_rows) == (toys.VOCAB, False)
+    assert model.stop_ids == (1, 3, 4)
+    assert model.follows_instructions
+    assert is_instruction_model(locate(str(tmp_path)))
+    assert model.tokenizer.encode(text)[:4] == [7, 6, 7, vocab["\t"]]
+    assert model.tokenizer.decode(model.tokenizer.encode(text)) == text

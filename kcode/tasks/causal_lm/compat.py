@@ -57,6 +57,8 @@ def resolve(flags: Flags) -> Resolved:
     anew = dataclasses.replace(flags, given=given, afresh=overwrites or evaluates)
     values = _with_old_meanings(anew.values("original" if is_old else None), given, anew.stored)
     earlier = (flags.earlier or _config_around(copied)) if copied else None
+    if earlier:
+        values.setdefault("frozen_weights", earlier["settings"].get("frozen_weights", "float32"))
     source, overwrites = anew.source(values, earlier=earlier), overwrites and not copied
     run, clears = storage.as_path(folder), overwrites and not evaluates
     if clears and source.folder and source.folder.resolve().is_relative_to(run.resolve()):

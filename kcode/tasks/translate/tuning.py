@@ -13,7 +13,7 @@ from kcode.environments.translation.environment import Translation
 from kcode.environments.translation.problem import Direction, Problem
 from kcode.errors import InputError
 from kcode.execution.toolchains import Toolchains
-from kcode.models.hugging_face import is_encoder_decoder
+from kcode.models.hugging_face import is_encoder_decoder, own_config
 from kcode.models.language_model import LanguageModel, is_instruction_model
 from kcode.models.sources import Source, locate
 from kcode.rollouts.endpoint.settings import CHAT_TOKENS
@@ -115,7 +115,7 @@ def _for_rounds(flags: Flags) -> tuple[dict[str, Any], Source]:
             "instruction model or a run, or use --rl=rft."
         )
     rank = values.setdefault("lora_rank", 16 * translates)
-    whole = suited_values(source.read_json("config.json"), is_encoder_decoder(source))
+    whole = suited_values(own_config(source), is_encoder_decoder(source))
     values.setdefault("learning_rate", 2e-4 if rank else whole["learning_rate"])
     return flags.checked(values), source
 
@@ -123,7 +123,7 @@ def _for_rounds(flags: Flags) -> tuple[dict[str, Any], Source]:
 def _for_cotran(flags: Flags) -> tuple[dict[str, Any], Source]:
     given, is_new, values = flags.given, not flags.stored, _cotrans_values(flags)
     source = flags.source(values)
-    config, is_t5 = source.read_json("config.json"), is_encoder_decoder(source)
+    config, is_t5 = own_config(source), is_encoder_decoder(source)
     suited = suited_values(config, is_t5)
     if is_new and "model" in given and not (is_t5 and is_wide(config)):
         values = {k: v for k, v in values.items() if k in given or k not in suited}

@@ -48,12 +48,15 @@ class CallersCode:
         has_saved = found and storage.names(run.checkpoints_path)
         config = earlier if has_saved else {}
         if changes := _changes(config, found):
-            entries = " and ".join(f'"{name}"' for name in changes)
+            steps = (
+                f'put {{}} for "{name}" in' if name == OWN_OBJECTIVE else f'delete "{name}" from'
+                for name in changes
+            )
             raise InputError(
                 f"{run.path} holds a run that this command would not continue: "
                 f"{'; '.join(changes.values())}. Go back to what it had to resume it, or pass "
                 "another --output-dir to start a new run. If it computes the same as before, "
-                f'delete {entries} from "inputs" in {run.path / "config.json"}.'
+                f'{" and ".join(steps)} "inputs" in {run.path / "config.json"}.'
             )
         for name, change in _changes(repeated, found).items():
             # What is passed beside `--config` takes the place of the file's, as a flag does.
