@@ -2,36 +2,38 @@
 
     python benchmarks/mbpp_teacher.py --mbpp mbpp.jsonl --humaneval HumanEval.jsonl.gz
 
-The teacher writes programs for MBPP's training tasks, whose own solutions are left out, and the
-practice tasks come with theirs. Beside that stand MBPP's solutions alone, and those with the
-practice tasks'. Every arm is taken at its best step on MBPP's 90 validation tasks. With
-`--split validation`, no test task is scored. It resumes, and takes some hours on 2 cores.
+`references` learns the solutions of MBPP's training tasks, and `practice` those of the practice
+tasks too. `teacher` goes on from there, with a larger model's verified programs for MBPP's training
+tasks. Each is taken at its best step on the 90 validation tasks, and scores no test task: `test`,
+`selection` and `humaneval` do that. It resumes.
 """
 
 import argparse
 from pathlib import Path
+from typing import Any
 
-from commands import gain, rate, read_rows, run, write_rows
+from commands import Results, gain, rate, read_rows, run, write_rows
 
 from kcode.data.starter import PRACTICE
-from kcode.judging.comparison import measured
 
 SPLITS = {"test": range(11, 511), "validation": range(511, 601), "train": range(601, 975)}
-BATCH, VALIDATIONS, SAMPLES = 8, 4, 4
+ARMS = "references", "practice", "teacher"
+STAGES = *ARMS, "test", "selection", "humaneval"
+TUNING = {"preset": "quick", "batch_size": 8, "split": "validation", "limit": 1}
+SAMPLING = {"rl": "rft", "group_size": 3, "rollouts": 3 * len(SPLITS["train"])}
+SAMPLING |= {"rollout_temperature": 0.5, "rollout_tokens": 128}
 
 
-def with_practice(mbpp: Path, path: Path, keeps_solutions: bool) -> Path:
-    """MBPP's official splits, with every practice task among the training ones."""
-    tasks = [
-        row | {"split": split}
-        for split, ids in SPLITS.items()
-        for row in read_rows(mbpp)
-        if row["task_id"] in ids
+def write_tasks(mbpp: Path, folder: Path) -> tuple[Path, Path]:
+    """MBPP's official splits with the practice tasks, and without its training tasks' solutions."""
+    rows = read_rows(mbpp)
+    tasks = [r | {"split": s} for s, ids in SPLITS.items() for r in rows if r["task_id"] in ids]
+    practice = [row | {"split": "train"} for row in read_rows(PRACTICE)]
+    bare = [
+        {k: v for k, v in row.items() if (k, row["split"]) != ("code", "train")} for row in tasks
     ]
-    for row in tasks:
-        if row["split"] == "train" and not keeps_solutions:
-            del row["code"]
-    return write_rows(path, tasks + [row | {"split": "train"} for row in read_rows(PRACTICE)])
+    solved = write_rows(folder / "solved.jsonl", tasks + practice)
+    return solved, write_rows(folder / "unsolved.jsonl", bare)
 
 
 def main() -> None:
@@ -41,42 +43,45 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("runs/mbpp-teacher"))
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--teacher", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--steps", type=int, default=600, help="with the practice tasks")
-    parser.add_argument("--split", default="test")
-    parser.add_argument("--limit", type=int, default=500)
+    parser.add_argument("--precision", default="bfloat16", help="float32, for a CPU without it")
+    parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES)
     flags = parser.parse_args()
-    folder, scoring = flags.folder, [f"--limit={flags.limit}", "--max-new-tokens=128"]
-    on_mbpp = *scoring, f"--split={flags.split}"
+    folder, shared = flags.folder, {"precision": flags.precision, "max_new_tokens": 128}
+    solved, unsolved = write_tasks(flags.mbpp, folder)
+    arms = {
+        "references": {"data": flags.mbpp, "max_steps": 96, "eval_steps": 32},
+        "practice": {"data": solved, "max_steps": 600, "eval_steps": 150},
+        "teacher": {"data": unsolved, "max_steps": 72, "eval_steps": 72, **SAMPLING}
+        | {"model": folder / "practice", "teacher": flags.teacher},
+    }
+    for name in filter(flags.stages.__contains__, ARMS):
+        given = {"model": flags.model, "frozen_weights": "float32"} | shared | TUNING | arms[name]
+        results = run(folder / name, "mbpp", **given)
+        passed, minutes = results["validation_pass_rate"], results["minutes"]
+        print(f"{name}: {passed:.3f} on validation, in {minutes:.0f} minutes.", flush=True)
 
-    def trained(name: str, data: Path, steps: int, *more: str) -> dict:
-        words = ["mbpp", "--preset=quick", f"--model={flags.model}", f"--data={data}", *on_mbpp]
-        words += [f"--batch-size={BATCH}", f"--max-steps={steps}"]
-        results = run(folder / name, *words, f"--eval-steps={steps // VALIDATIONS}", *more)
-        print(
-            f"{name}: {rate(results['before'])}, then {rate(results)}: "
-            f"{measured(results['comparison'])}. {results['minutes']:.0f} minutes.",
-            flush=True,
+    def scored(name: str, stage: str, **more: Any) -> Results:
+        model = flags.model if name == "untuned" else folder / name
+        given = {"model": model, "data": flags.mbpp} | shared | more
+        return run(folder / f"{stage}-{name}", "mbpp", "evaluate", **given)
+
+    if "test" in flags.stages:
+        found = {"untuned": scored("untuned", "test")}
+        print("untuned:", rate(found["untuned"]))
+        for name in (name for name in ARMS if (folder / f"{name}.json").exists()):
+            results = scored(name, "test")
+            print(f"{name}: {rate(results)}", flush=True)
+            for other, theirs in found.items():
+                print(f"  Over {other}: {gain(theirs, results)}.")
+            found[name] = results
+    if "selection" in flags.stages:
+        results = scored("teacher", "selection", num_samples=16, temperature=0.6, k="1,16")
+        print("Selected among 16 samples:", rate(results, "selected_pass_rate"), flush=True)
+    if "humaneval" in flags.stages:
+        before, after = (
+            scored(one, "humaneval", data=flags.humaneval) for one in ("untuned", "teacher")
         )
-        return results
-
-    alone = trained("references", flags.mbpp, flags.steps // VALIDATIONS)
-    data = with_practice(flags.mbpp, folder / "solved.jsonl", keeps_solutions=True)
-    print("  Over the references:", gain(alone, more := trained("practice", data, flags.steps)))
-    sampling = ["--rl=rft", f"--teacher={flags.teacher}", "--rollout-temperature=0.5"]
-    sampling += [f"--rollouts={len(SPLITS['train']) * SAMPLES // VALIDATIONS}", "--group-size=1"]
-    data = with_practice(flags.mbpp, folder / "unsolved.jsonl", keeps_solutions=False)
-    taught = trained("teacher", data, flags.steps, *sampling, "--rollout-tokens=128")
-    print("  Over the references:", gain(alone, taught))
-    print("  Over those with the practice tasks:", gain(more, taught))
-
-    tuned, drawn = f"--model={folder / 'teacher'}", ("--num-samples=16", "--temperature=0.6")
-    selected = run(folder / "selection", "mbpp", "evaluate", tuned, *on_mbpp, *drawn)
-    print("Selected among 16 samples:", rate(selected, "selected_pass_rate"), flush=True)
-    before, after = (
-        run(folder / name, "mbpp", "evaluate", model, f"--data={flags.humaneval}", *scoring)
-        for name, model in (("humaneval-before", f"--model={flags.model}"), ("humaneval", tuned))
-    )
-    print(f"HumanEval: {rate(before)}, then {rate(after)}: {gain(before, after)}.")
+        print(f"HumanEval: {rate(before)}, then {rate(after)}: {gain(before, after)}.")
 
 
 if __name__ == "__main__":
