@@ -5,7 +5,7 @@
 `references` learns the solutions of MBPP's training tasks, and `practice` those of the practice
 tasks too. `teacher` goes on from there, with a larger model's verified programs for MBPP's training
 tasks. Each is taken at its best step on the 90 validation tasks, and scores no test task: `test`,
-`selection` and `humaneval` do that. It resumes.
+`selection` and `humaneval` do that, the last two for the arm that validates best. It resumes.
 """
 
 import argparse
@@ -65,21 +65,23 @@ def main() -> None:
         given = {"model": model, "data": flags.mbpp} | shared | more
         return run(folder / f"{stage}-{name}", "mbpp", "evaluate", **given)
 
+    done = {name: run(folder / name) for name in ARMS if (folder / f"{name}.json").exists()}
+    best = max(done, key=lambda name: done[name]["validation_pass_rate"])
     if "test" in flags.stages:
         found = {"untuned": scored("untuned", "test")}
         print("untuned:", rate(found["untuned"]))
-        for name in (name for name in ARMS if (folder / f"{name}.json").exists()):
+        for name in done:
             results = scored(name, "test")
             print(f"{name}: {rate(results)}", flush=True)
             for other, theirs in found.items():
                 print(f"  Over {other}: {gain(theirs, results)}.")
             found[name] = results
     if "selection" in flags.stages:
-        results = scored("teacher", "selection", num_samples=16, temperature=0.6, k="1,16")
-        print("Selected among 16 samples:", rate(results, "selected_pass_rate"), flush=True)
+        results = scored(best, "selection", num_samples=16, temperature=0.6, decode_batch_size=64)
+        print(f"{best}, selected among 16:", rate(results, "selected_pass_rate"), flush=True)
     if "humaneval" in flags.stages:
         before, after = (
-            scored(one, "humaneval", data=flags.humaneval) for one in ("untuned", "teacher")
+            scored(one, "humaneval", data=flags.humaneval) for one in ("untuned", best)
         )
         print(f"HumanEval: {rate(before)}, then {rate(after)}: {gain(before, after)}.")
 

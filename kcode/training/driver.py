@@ -160,6 +160,7 @@ def _train(job: Job[Any], plan: Plan) -> Trained:
         plan.trains_all,
         call.callbacks,
         call.optimizer,
+        later_wins=bool(metric and metric.later_wins),
     )
     began = time.monotonic()
     progress, seconds = trainer.train(), time.monotonic() - began

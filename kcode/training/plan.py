@@ -23,6 +23,7 @@ class Metric(NamedTuple):
 
     key: Callable[[Mapping[str, float]], Any]
     no_gain: str  # What to say if that is no better than before training.
+    later_wins: bool = False  # In a tie.
 
 
 LOWEST_LOSS = Metric(

@@ -7,6 +7,7 @@ only the weights, the optimizer's state and a `Progress` for the run to continue
 import dataclasses
 import logging
 import math
+import operator
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -77,6 +78,7 @@ class Trainer:
         saves_frozen: whether checkpoints hold every weight. They do anyway with several phases, as
             one may change what another holds frozen.
         callbacks, optimizer: the caller's, as `kcode.train` takes them.
+        later_wins: whether the later of two steps with an equal metric is the best.
     """
 
     def __init__(
@@ -89,7 +91,9 @@ class Trainer:
         saves_frozen: bool = False,
         callbacks: Sequence[keras.callbacks.Callback] = (),
         optimizer: Any = None,
+        later_wins: bool = False,
     ) -> None:
+        self._beats = operator.ge if later_wins else operator.gt
         self.model, self.phases, self.run, self.settings = model, phases, run, settings
         self._metric, self._saves_frozen = metric, saves_frozen or len(phases) > 1
         self.progress = Progress()
@@ -160,8 +164,8 @@ class Trainer:
         progress, scores = self.progress, self.validate()
         progress.train_loss = progress.loss_sum / progress.loss_tokens
         progress.loss_sum = progress.loss_tokens = 0.0
-        metric = self._metric
-        if is_best := not metric or not progress.best or metric(scores) > metric(progress.best):
+        metric, best = self._metric, progress.best
+        if is_best := not metric or not best or self._beats(metric(scores), metric(best)):
             progress.best, progress.best_step = scores, progress.step
             progress.best_phase = progress.phase
         shown = _shown({"train_loss": progress.train_loss, **scores})

@@ -21,6 +21,7 @@ _LIMIT = "validation tokens"  # Among a run's `inputs`.
 HIGHEST_PASS_RATE = Metric(
     lambda scores: (scores["validation_pass_rate"], -scores.get("validation_loss", 0)),
     "Training did not raise the validation pass rate. Try more steps, or another --learning-rate.",
+    later_wins=True,  # A few tasks often tie, and a later step has learned from more.
 )
 
 
