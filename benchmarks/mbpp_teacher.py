@@ -3,9 +3,9 @@
     python benchmarks/mbpp_teacher.py --mbpp mbpp.jsonl --humaneval HumanEval.jsonl.gz
 
 `references` learns the solutions of MBPP's training tasks, and `practice` those of the practice
-tasks too. `teacher` goes on from there, with a larger model's verified programs for MBPP's training
-tasks. Each is taken at its best step on the 90 validation tasks, and scores no test task: `test`,
-`selection` and `humaneval` do that, the last two for the arm that validates best. It resumes.
+tasks too. `teacher` learns a larger model's verified programs for MBPP's training tasks instead,
+and `both` learns those after `practice`. Each is taken at its best step on the 90 validation tasks.
+Only the other stages score test tasks, the last two for the arm that validates best. It resumes.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from commands import Results, gain, rate, read_rows, run, write_rows
 from kcode.data.starter import PRACTICE
 
 SPLITS = {"test": range(11, 511), "validation": range(511, 601), "train": range(601, 975)}
-ARMS = "references", "practice", "teacher"
+ARMS = "references", "practice", "teacher", "both"
 STAGES = *ARMS, "test", "selection", "humaneval"
 TUNING = {"preset": "quick", "batch_size": 8, "split": "validation", "limit": 1}
 SAMPLING = {"rl": "rft", "group_size": 3, "rollouts": 3 * len(SPLITS["train"])}
@@ -48,11 +48,13 @@ def main() -> None:
     flags = parser.parse_args()
     folder, shared = flags.folder, {"precision": flags.precision, "max_new_tokens": 128}
     solved, unsolved = write_tasks(flags.mbpp, folder)
+    taught = SAMPLING | {"data": unsolved, "teacher": flags.teacher}
+    taught |= {"max_steps": 72, "eval_steps": 72}
     arms = {
         "references": {"data": flags.mbpp, "max_steps": 96, "eval_steps": 32},
         "practice": {"data": solved, "max_steps": 600, "eval_steps": 150},
-        "teacher": {"data": unsolved, "max_steps": 72, "eval_steps": 72, **SAMPLING}
-        | {"model": folder / "practice", "teacher": flags.teacher},
+        "teacher": taught,
+        "both": taught | {"model": folder / "practice"},
     }
     for name in filter(flags.stages.__contains__, ARMS):
         given = {"model": flags.model, "frozen_weights": "float32"} | shared | TUNING | arms[name]
