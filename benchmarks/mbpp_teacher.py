@@ -5,7 +5,8 @@
 `references` learns the solutions of MBPP's training tasks, and `practice` those of the practice
 tasks too. `teacher` learns a larger model's verified programs for MBPP's training tasks instead,
 and `both` learns those after `practice`. Each is taken at its best step on the 90 validation tasks.
-Only the other stages score test tasks, the last two for the arm that validates best. It resumes.
+Only the other stages score test tasks, the last two for whichever taught arm validates best.
+It resumes.
 """
 
 import argparse
@@ -68,7 +69,8 @@ def main() -> None:
         return run(folder / f"{stage}-{name}", "mbpp", "evaluate", **given)
 
     done = {name: run(folder / name) for name in ARMS if (folder / f"{name}.json").exists()}
-    best = max(done, key=lambda name: done[name]["validation_pass_rate"])
+    rates = {name: done[name]["validation_pass_rate"] for name in ARMS[2:] if name in done}
+    best = max(rates, key=rates.__getitem__, default="both")
     if "test" in flags.stages:
         found = {"untuned": scored("untuned", "test")}
         print("untuned:", rate(found["untuned"]))
