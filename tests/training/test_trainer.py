@@ -107,6 +107,14 @@ def test_the_best_weights_are_kept_and_restored(tmp_path):
     np.testing.assert_equal(weights, run(tmp_path / "short", (3,))[1])
 
 
+@pytest.mark.parametrize(("later_wins", "best"), [(False, 2), (True, 3)])
+def test_which_of_two_equal_steps_is_the_best(later_wins, best, tmp_path):
+    def level(phase):
+        return dataclasses.replace(phase, validate=lambda: {"validation_loss": 1.0})
+
+    assert run(tmp_path, (3,), level, later_wins=later_wins)[0].progress.best_step == best
+
+
 def test_saves_by_minutes_and_one_compilation_for_each_start(tmp_path, caplog, monkeypatch):
     monkeypatch.setattr("tests.training.two_phases.TRAIN_STEPS", {})
     with using_devices(DeviceSettings()), jax.log_compiles():

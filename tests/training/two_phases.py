@@ -19,7 +19,15 @@ PAIRS = toys.random_pairs(10)
 TRAIN_STEPS = {}
 
 
-def run(folder, steps=(3, 4), edit=lambda phase: phase, callbacks=(), optimizer=None, **training):
+def run(
+    folder,
+    steps=(3, 4),
+    edit=lambda phase: phase,
+    callbacks=(),
+    optimizer=None,
+    later_wins=False,
+    **training,
+):
     """Returns the trainer and the final weights. `edit` may wrap each phase's functions."""
     model = toys.build(CONFIG, "toy", seed=0)
     add_adapters(model, LoraSettings(lora_rank=2, lora_dropout=0.1), seed=0)
@@ -48,7 +56,7 @@ def run(folder, steps=(3, 4), edit=lambda phase: phase, callbacks=(), optimizer=
     with RunFolder(str(folder)) as run_folder:
         run_folder.start("toy", settings, {})
         phases = [phase(*pair) for pair in enumerate(steps)]
-        own = {"callbacks": callbacks, "optimizer": optimizer}
+        own = {"callbacks": callbacks, "optimizer": optimizer, "later_wins": later_wins}
         trainer = Trainer(model, phases, run_folder, settings, LOWEST_LOSS.key, **own)
         trainer.train()
     return trainer, {variable.name: np.asarray(variable.value) for variable in model.variables}
