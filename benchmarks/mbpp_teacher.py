@@ -16,6 +16,7 @@ from typing import Any
 from commands import Results, gain, rate, read_rows, run, write_rows
 
 from kcode.data.starter import PRACTICE
+from kcode.training.validation import HIGHEST_PASS_RATE
 
 SPLITS = {"test": range(11, 511), "validation": range(511, 601), "train": range(601, 975)}
 ARMS = "references", "practice", "teacher", "both"
@@ -69,7 +70,7 @@ def main() -> None:
         return run(folder / f"{stage}-{name}", "mbpp", "evaluate", **given)
 
     done = {name: run(folder / name) for name in ARMS if (folder / f"{name}.json").exists()}
-    rates = {name: done[name]["validation_pass_rate"] for name in ARMS[2:] if name in done}
+    rates = {name: HIGHEST_PASS_RATE.key(done[name]) for name in ARMS[2:] if name in done}
     best = max(rates, key=rates.__getitem__, default="both")
     if "test" in flags.stages:
         found = {"untuned": scored("untuned", "test")}
