@@ -225,7 +225,7 @@ class Tokenizer:
         named = (self._config.get(f"{role}_token") for role in ("bos", "pad", "unk"))
         spoken = " ".join(map(str, [self.chat_template, *named]))
         is_unused = index in self.special_ids and index not in used
-        return is_unused and self._backend.id_to_token(index) not in spoken
+        return is_unused and str(self._backend.id_to_token(index)) not in spoken
 
     def with_words(self, words: Sequence[str]) -> Self:
         """A repaired tokenizer with a new id for each word, as `tokenizer_words` describes."""

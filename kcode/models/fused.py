@@ -5,7 +5,7 @@ Neither can be partitioned by XLA, so each device runs its own on its own rows.
 
 import functools
 import os
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -86,10 +86,11 @@ def _splash(
     room = length + -length % _LANES
     block = max(size for size in range(_LANES, _SPLASH_BLOCK + 1, _LANES) if room % size == 0)
     names = "q", "kv", "q_dkv", "kv_dkv", "q_dq", "kv_dq"
+    sizes: dict[str, Any] = {f"block_{name}": block for name in names}
     triangle = splash.LocalMask((room, room), (mask.window and mask.window - 1, 0), offset=0)
     kernel = splash.make_splash_mha_single_device(
         splash.MultiHeadMask([triangle] * heads),
-        block_sizes=splash.BlockSizes(**{f"block_{name}": block for name in names}),
+        block_sizes=splash.BlockSizes(**sizes),
         attn_logits_soft_cap=cap,
         interpret=interpret,
     )
@@ -101,4 +102,5 @@ def _splash(
         ids = splash.SegmentIds(segments[order], segments[order])
         return kernel(*(x[:, order] for x in padded), ids)[:, jnp.argsort(order)[:length]]
 
+    assert mask.queries.segments is not None
     return jax.vmap(of_row)((queries, *kv), mask.queries.segments)

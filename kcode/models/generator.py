@@ -180,8 +180,8 @@ class Generator(keras.Model):
 
     def count_params(self) -> int:
         """As if no matrix were stored as codes."""
-        coded = [one for one in self.matrices() if one.scales is not None]
-        stored = sum(math.prod(v.shape) for one in coded for v in (one.weight, one.scales))
+        coded = [one for one in self.matrices() if one.codes()]
+        stored = sum(math.prod(v.shape) for one in coded for v in one.codes())
         return super().count_params() - stored + sum(math.prod(one.shape) for one in coded)
 
     def set_precision(self, precision: str) -> None:

@@ -77,6 +77,10 @@ class Matrix(Module):
             self.weight.assign(codes)
             self.scales.assign(scales)
 
+    def codes(self) -> tuple[keras.Variable, ...]:
+        """The codes and their scales, if it is stored so."""
+        return () if self.scales is None else (self.weight, self.scales)
+
     def stored(self) -> tuple[jax.Array, jax.Array | None]:
         return self.weight.value, None if self.scales is None else self.scales.value
 
