@@ -112,7 +112,7 @@ def own_samples(taught, rl):
     run, given, *_ = taught
     flags = FLAGS | {"model": run, "data": given["data"], "lora_rank": 4, "rl": rl}
     flags |= {"max_steps": 8, "eval_steps": 4, "learning_rate": 0.003, "split": "train"}
-    return words(flags | {"rollout_temperature": 0.7, "rollout_tokens": 32})
+    return words(flags | {"rollout_temperature": 1.3, "rollout_tokens": 32})
 
 
 @pytest.mark.slow
