@@ -86,7 +86,7 @@ def main() -> None:
         print(f"{best}, selected among 16:", rate(results, "selected_pass_rate"), flush=True)
     if "humaneval" in flags.stages:
         before, after = (
-            scored(one, "humaneval", data=flags.humaneval) for one in ("untuned", best)
+            scored(one, "humaneval", data=flags.humaneval, split="all") for one in ("untuned", best)
         )
         print(f"HumanEval: {rate(before)}, then {rate(after)}: {gain(before, after)}.")
 
