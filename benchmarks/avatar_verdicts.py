@@ -32,6 +32,7 @@ SHARED = {"src_lang": "java", "match": "lax", "max_source_tokens": 1024, "max_ne
 LEARNING = {"rl": "rft", "preset": "quick", "learning_rate": 3e-4, "eval_steps": 32}
 LEARNING |= {"rollouts": 3 * TRAIN, "group_size": 3, "rollout_temperature": 0.6}
 LEARNING |= {"rollout_tokens": 256, "accumulation": 2, "split": "validation", "limit": 1}
+LEARNING |= {"frozen_weights": "float32"}
 
 
 def row(problem: Problem, split: str) -> dict[str, Any]:
