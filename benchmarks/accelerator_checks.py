@@ -50,7 +50,7 @@ def _comparisons(model: Generator, batch: Batch) -> Iterator[tuple[str, str, Any
     kernel = fused_kernel("bfloat16", shape, AttentionMask.packed(tokens, tokens, True), None)
     if kernel:
         yield f"Gradients with {kernel} attention", "bfloat16", _gradients(model, batch), gradients
-    with mock.patch.object(blockwise, "MOST_SCORES", 1):
+    with mock.patch.multiple(blockwise, MOST_SCORES=1, LEAST_BLOCK=shape[2] // 8 * 2):
         if kernel == "cudnn":
             yield "The same in blocks", "bfloat16", _gradients(model, batch), gradients
         with _unfused():
