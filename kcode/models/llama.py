@@ -24,6 +24,7 @@ class Variant(NamedTuple):
     positions: int = 2048
     kv_heads: int | None = None
     biased: str = ""  # Which of the projections q, k, v and o have a bias.
+    mlp_bias: bool = False
     norms_heads: bool = False
     scale: float | None = None  # Of the scores, if not by the head's size.
     cap: float | None = None  # Of the scores.
@@ -38,7 +39,8 @@ class Llama(Decoder):
     embedding_name = "model.embed_tokens"
 
     def variant(self, reader: ConfigReader) -> Variant:
-        return Variant(biased="qkvo" * reader.switch("attention_bias", False))
+        biased = "qkvo" * reader.switch("attention_bias", False)
+        return Variant(biased=biased, mlp_bias=reader.switch("mlp_bias", False))
 
     def read_windows(self, reader: ConfigReader, layers: int) -> Sequence[int | None]:
         reader.only(sliding_window=None)
@@ -67,13 +69,12 @@ class Llama(Decoder):
 
     def make_block(self, name: str, reader: ConfigReader, attention: Attention) -> Block:
         activation = reader.choice("hidden_act", "silu", ACTIVATIONS)
-        is_biased = type(self) is Llama and reader.switch("mlp_bias", False)
         return Block(
             name,
             self.make_norm(f"{name}.input_layernorm", reader),
             attention,
             self.make_norm(f"{name}.post_attention_layernorm", reader),
-            self.gated_mlp(f"{name}.mlp", activation, is_biased),
+            self.gated_mlp(f"{name}.mlp", activation, self.variant(reader).mlp_bias),
         )
 
     def gated_mlp(self, name: str, activation: str, is_biased: bool = False) -> FeedForward:
