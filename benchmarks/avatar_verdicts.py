@@ -27,7 +27,7 @@ from kcode.tasks.translate.settings import EvaluateSettings
 from kcode.training.hosting import hosting
 
 STAGES = "learn", "test", "sample"
-VALIDATION, TRAIN, TEST, SAMPLES, AT_ONCE = 40, 220, 200, 4, 100
+VALIDATION, TRAIN, TEST, SAMPLES, AT_ONCE = 40, 220, 200, 4, 50
 SHARED = {"src_lang": "java", "match": "lax", "max_source_tokens": 1024, "max_new_tokens": 512}
 LEARNING = {"rl": "rft", "preset": "quick", "learning_rate": 3e-4, "eval_steps": 32}
 LEARNING |= {"rollouts": 3 * TRAIN, "group_size": 3, "rollout_temperature": 0.6}
@@ -55,7 +55,8 @@ def sampled(given: dict[str, Any], folder: Path) -> list[dict[str, Any]]:
     values, source = find_model(given)
     settings = EvaluateSettings.from_flat(values)
     direction, rows = settings.data.direction, []
-    drawn = dataclasses.replace(settings.decoding, temperature=0.5, num_samples=SAMPLES)
+    drawing = {"temperature": 0.5, "num_samples": SAMPLES, "decode_batch_size": 64}
+    drawn = dataclasses.replace(settings.decoding, **drawing)
     with hosting(settings) as host, Toolchains(settings.sandbox, [direction.target]) as toolchains:
         policy, kind = translator(host, source, direction)
         policy, environment = (

@@ -16,21 +16,25 @@ import time
 from pathlib import Path
 from typing import Any
 
-from commands import Results, gain, write_rows
+from commands import Results, gain, run, write_rows
 
 import kcode
 from kcode.data.tally import tally_records
 
-SHARED = {"preset": "quick", "max_new_tokens": 48}
+NEW_TOKENS = 48
+SHARED = {"preset": "quick", "max_new_tokens": NEW_TOKENS, "frozen_weights": "float32"}
+SHARED |= {"split": "validation", "limit": 1}
 START = {"batch_size": 4, "max_steps": 80, "eval_steps": 80, "learning_rate": 1.5e-3}
-SAMPLING = {"rollout_temperature": 1.0, "group_size": 2, "batch_size": 4}
+SAMPLING = {"rollout_tokens": NEW_TOKENS, "rollout_temperature": 1.0, "decode_batch_size": 32}
+ROUNDS = SAMPLING | {"group_size": 2, "batch_size": 4}
+GRADIENT = SAMPLING | {"rl_learning_rate": 3e-4, "rl_passes": 1}
 # What each arm sets, and what a step of it costs. Costs are in steps of SFT.
 ARMS: dict[str, tuple[dict[str, Any], float]] = {
     "sft": ({"batch_size": 4, "learning_rate": 5e-4}, 1),
-    "rft": (SAMPLING | {"rl": "rft", "learning_rate": 5e-4}, 1.1),
-    "grpo": ({"rl": "grpo", "rl_learning_rate": 3e-4}, 5.5),
-    "dpo": (SAMPLING | {"rl": "dpo", "learning_rate": 3e-4}, 2.5),
-    "ppo": ({"rl": "ppo", "rollouts": 16, "rl_passes": 1, "kl_weight": 0.02, "gae_lambda": 1}, 11),
+    "rft": (ROUNDS | {"rl": "rft", "learning_rate": 5e-4}, 1.1),
+    "grpo": (GRADIENT | {"rl": "grpo", "group_size": 4}, 5.5),
+    "dpo": (ROUNDS | {"rl": "dpo", "learning_rate": 3e-4}, 2.5),
+    "ppo": (GRADIENT | {"rl": "ppo", "rollouts": 16, "kl_weight": 0.02, "gae_lambda": 1}, 11),
 }
 COMPILING, VALIDATING, SAMPLE = 15, 22, 0.13
 BETWEEN_VALIDATIONS, SHARE_OF_SAMPLING = 200, 0.6
@@ -62,7 +66,7 @@ def trained(folder: Path, seconds: float, **flags: Any) -> Results:
 
     if not kept.exists():
         results = kcode.train("mbpp", output_dir=folder, callbacks=[Deadline()], **SHARED, **flags)
-        more = {"rows": results.rows, "seconds": float(clock.read_text())}
+        more = {"seconds": float(clock.read_text())}
         steps = [b - a for a, b in itertools.pairwise(ends)] or [more["seconds"] / results["steps"]]
         kept.write_text(json.dumps(results | more | {"step_seconds": statistics.median(steps)}))
     return json.loads(kept.read_text())
@@ -80,33 +84,35 @@ def sized(name: str, cost: float) -> dict[str, Any]:
     return flags | {"eval_steps": steps, "max_steps": epochs * steps}
 
 
-def arms(seed: int, flags: argparse.Namespace) -> dict[str, Results]:
+def arm(name: str, seed: int, flags: argparse.Namespace) -> Results:
+    """Trains without a look at the test tasks, after the start that a seed's arms share."""
     folder, seconds = flags.folder, 60 * flags.minutes
-    own = {"seed": seed, "split": flags.split, "data": folder / "solved.jsonl"}
-    unscored = {"split": "validation", "limit": 1, "validation_limit": 1, "model": flags.model}
-    start = trained(folder / f"start-{seed}", seconds, **START, **own | unscored)
+    own = {"seed": seed, "data": folder / "solved.jsonl", "precision": flags.precision}
+    first = {"model": flags.model, "validation_limit": 1}
+    start = trained(folder / f"start-{seed}", seconds, **START, **own | first)
     seconds -= start["seconds"]
-    found = {}
-    for name in "sft", *flags.arms:
-        own |= {"model": start["model"], "limit": flags.limit, "validation_limit": flags.limit}
-        own["data"] = folder / ("solved.jsonl" if name == "sft" else "unsolved.jsonl")
-        size = sized(name, seconds / start["step_seconds"])
-        found[name] = results = trained(folder / f"{name}-{seed}", seconds, **size, **own)
-        print(
-            f"seed {seed}, {name}: {results['before']['pass@1']:.3f}, then {results['pass@1']:.3f} "
-            f"at step {results['best_step']} of {results['steps']}, in "
-            f"{(start['seconds'] + results['seconds']) / 60:.1f} minutes."
-            + f" Over SFT: {gain(found['sft'], results)}."
-            * (name != "sft"),
-            flush=True,
-        )
-    return found
+    own |= {"model": start["model"], "validation_limit": flags.limit}
+    own |= {} if name == "sft" else {"data": folder / "unsolved.jsonl"}
+    size = sized(name, seconds / start["step_seconds"])
+    results = trained(folder / f"{name}-{seed}", seconds, **size, **own)
+    minutes = (start["seconds"] + results["seconds"]) / 60
+    best = f"step {results['best_step']} of {results['steps']}"
+    print(f"seed {seed}, {name}: {best} is kept, after {minutes:.1f} minutes.", flush=True)
+    return results
+
+
+def scored(name: str, seed: int, flags: argparse.Namespace) -> Results:
+    given = {"model": arm(name, seed, flags)["model"], "data": flags.folder / "solved.jsonl"}
+    given |= {"split": flags.split, "limit": flags.limit, "precision": flags.precision}
+    folder = flags.folder / f"{flags.split}-{name}-{seed}"
+    return run(folder, "mbpp", "evaluate", max_new_tokens=NEW_TOKENS, **given)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--folder", type=Path, default=Path("runs/verdict-teaches"))
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
+    parser.add_argument("--precision", default="bfloat16", help="float32, for a CPU without it")
     parser.add_argument("--arms", nargs="*", choices=[*ARMS][1:], default=[*ARMS][1:])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--minutes", type=float, default=20)
@@ -114,12 +120,15 @@ def main() -> None:
     parser.add_argument("--limit", type=int, default=200)
     flags = parser.parse_args()
     write_tasks(flags.folder)
-    seeds = [arms(seed, flags) for seed in range(flags.seeds)]
-    pooled = {name: {"rows": [r for one in seeds for r in one[name]["rows"]]} for name in seeds[0]}
-    for name, rows in pooled.items():
-        mean = statistics.fmean(one[name]["pass@1"] for one in seeds)
-        over = f" Over SFT: {gain(pooled['sft'], rows)}." * (name != "sft")
-        print(f"{name}: {mean:.3f}, the mean of {len(seeds)} seeds.{over}")
+    pooled = {}
+    for name in "sft", *flags.arms:
+        seeds = [scored(name, seed, flags) for seed in range(flags.seeds)]
+        pooled[name] = {"rows": [row for one in seeds for row in one["rows"]]}
+        rates = [one["pass@1"] for one in seeds]
+        each = ", ".join(f"{rate:.3f}" for rate in rates)
+        print(f"{name}: {statistics.fmean(rates):.3f}, the mean of {each}.")
+        if name != "sft":
+            print(f"  Over SFT: {gain(pooled['sft'], pooled[name])}.", flush=True)
 
 
 if __name__ == "__main__":

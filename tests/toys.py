@@ -86,7 +86,7 @@ VARIANTS = {
 }
 
 # For tests of a whole run, whose time goes into tracing, compiling and running each layer and head.
-_ONE_LAYER = {
+SMALL = {
     "small": CONFIGS["llama"]
     | {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 1},
     "small-flan": CONFIGS["flan"] | {"num_layers": 1},
@@ -95,7 +95,7 @@ _ONE_LAYER = {
 
 def toy_generator(name, seed=0):
     """Every weight is random, norms and biases too, so that none can be misplaced unnoticed."""
-    model = build((CONFIGS | VARIANTS | _ONE_LAYER)[name], name, seed)
+    model = build((CONFIGS | VARIANTS | SMALL)[name], name, seed)
     random = np.random.RandomState(seed)
     for variable in model.variables:
         if variable.ndim == 1:

@@ -1,4 +1,4 @@
-"""The `kcode` command: `kcode RECIPE [VERB] [flags]`, `kcode report` and `kcode doctor`."""
+"""The `kcode` command: `kcode RECIPE [VERB] [flags]`, and the tools such as `kcode report`."""
 
 import contextlib
 import gc

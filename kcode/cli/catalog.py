@@ -25,8 +25,9 @@ def tools() -> dict[str, Verb]:
     """The commands that belong to no recipe."""
     from kcode.cli.doctor import DOCTOR
     from kcode.cli.report import REPORT
+    from kcode.training.memory.settings import PLAN
 
-    return {"report": REPORT, "doctor": DOCTOR}
+    return {"plan": PLAN, "report": REPORT, "doctor": DOCTOR}
 
 
 def find(name: str, verb: str | None) -> tuple[str, Verb]:

@@ -23,7 +23,9 @@ from kcode.decoding.prefill import Job, PrefillQueue, prefilled
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
 from kcode.models.arithmetic import device_count
+from kcode.models.footprint import Footprint, device_bytes
 from kcode.models.generator import Generator, State
+from kcode.models.target import platform
 
 LONGEST_PROMPT = 4096  # Attention over a prompt takes memory by the square of its length.
 _CHUNK = 8
@@ -112,7 +114,7 @@ class Engine:
             raise InputError(
                 f"--banned-ids leaves only {allowed.sum()} ids to generate; ban fewer."
             )
-        self.allowed, self.seed = allowed, seed
+        self.allowed, self.seed, self._footprint = allowed, seed, Footprint.of(model.generator)
         self.loop = Loop(model.generator, settings, model.stop_ids, allowed)
 
     def generate(
@@ -165,7 +167,7 @@ class Engine:
         beams, new_tokens = settings.num_beams, settings.max_new_tokens
         samples = 1 if beams > 1 else settings.num_samples
         length = self._room_for(max(len(request.prompt) for request in requests), shared)
-        slots = self._slots(len(requests) * samples)
+        slots = self._slots(len(requests) * samples, length + new_tokens)
 
         state = self.loop.empty_state(slots * beams, length, new_tokens)
         rows = Rows.idle(slots * beams, _prefix_room(shared) + length, new_tokens)
@@ -199,14 +201,13 @@ class Engine:
     def _chunk(self, rows: int) -> int:
         """Steps between two looks at the rows. A finished row idles for half of them."""
         slow = math.ceil(_WORK_IN_A_CHUNK / (rows * self._size))
-        return min(slow, _CHUNK) if jax.default_backend() == "cpu" else _CHUNK
+        return min(slow, _CHUNK) if platform() == "cpu" else _CHUNK
 
-    def _slots(self, jobs: int) -> int:
-        """How many jobs run at once. Each device gets the same number."""
+    def _slots(self, jobs: int, length: int) -> int:
+        """How many jobs of `length` tokens run at once. Each device gets the same number."""
         devices, beams = device_count(), self.settings.num_beams
-        # More rows share the reading of the weights, but idle for longer as the last jobs end.
-        on_cpu = 32 if jobs * beams >= 128 else 16
-        rows = on_cpu if jax.default_backend() == "cpu" else 64 * devices
+        fitting = devices * self._footprint.most_rows(length, device_bytes())
+        rows = min(default_rows(jobs * beams), fitting)
         most = max(1, (self.settings.decode_batch_size or rows) // beams)
         return devices * math.ceil(min(_bucket(jobs), most) / devices)
 
@@ -261,6 +262,12 @@ class Engine:
         return (
             Output(ids, decode(said), "stop_id" if by_id else "length") if rows.done[row] else None
         )
+
+
+def default_rows(outputs: int) -> int:
+    """More rows share the reading of the weights, but idle for longer as the last jobs end."""
+    on_cpu = 32 if outputs >= 128 else 16
+    return on_cpu if platform() == "cpu" else 64 * device_count()
 
 
 def _prefix_room(length: int) -> int:

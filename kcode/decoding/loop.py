@@ -10,7 +10,7 @@ import numpy as np
 from kcode.data.batch import Array, Tokens
 from kcode.decoding import sampling
 from kcode.decoding.settings import DecodingSettings
-from kcode.models.arithmetic import replicate, shard_rows
+from kcode.models.arithmetic import replicate, shard_heads, shard_rows
 from kcode.models.generator import Generator, State
 from kcode.models.layers import Linear
 
@@ -191,4 +191,5 @@ class Loop:
 
 
 def _sharded(tree: State) -> State:
-    return jax.tree.map(shard_rows, tree)
+    """Only a KV cache has four axes."""
+    return jax.tree.map(lambda x: shard_heads(x) if x.ndim == 4 else shard_rows(x), tree)

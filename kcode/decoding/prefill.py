@@ -14,6 +14,7 @@ from kcode.decoding.loop import Loop, Weights
 from kcode.models.arithmetic import device_count
 from kcode.models.generator import State
 from kcode.models.pages import widened
+from kcode.models.target import platform
 
 _SHORT_ROW = 192  # Up to here, a row twice as long saves more padding than it adds attention.
 
@@ -31,6 +32,14 @@ def prefilled(loop: Loop, weights: Weights, ids: list[int], room: int) -> State:
     return jax.tree.map(widened, loop.prefill(weights, loop.empty_state(1, room, 0), context))
 
 
+def prefill_shape(slots: int, samples: int, length: int) -> tuple[int, tuple[int, int]]:
+    """The most prompts that are prefilled together, and the shape that they are packed into."""
+    devices, prompts = device_count(), math.ceil(slots / samples)
+    rows = devices * math.ceil(max(prompts / 2, min(prompts, 4)) / devices)
+    joined = 2 if rows >= 4 * devices and length <= _SHORT_ROW else 1
+    return rows, (devices * math.ceil(rows / 4 / joined / devices), joined * length)
+
+
 class PrefillQueue:
     """The jobs that have no row yet. The next few are prefilled, in a KV cache of their own."""
 
@@ -46,12 +55,9 @@ class PrefillQueue:
     ) -> None:
         self._loop, self._weights, self._prefix = loop, weights, prefix
         self._examples, self._samples = examples, samples
-        devices, prompts = device_count(), math.ceil(slots / samples)
-        self._rows = devices * math.ceil(max(prompts / 2, min(prompts, 4)) / devices)
-        joined = 2 if self._rows >= 4 * devices and length <= _SHORT_ROW else 1
-        self._shape = devices * math.ceil(self._rows / 4 / joined / devices), joined * length
+        self._rows, self._shape = prefill_shape(slots, samples, length)
         # A move costs a CPU as much for a row that it skips, and an accelerator more for the call.
-        self._at_once = devices if jax.default_backend() == "cpu" else self._rows
+        self._at_once = device_count() if platform() == "cpu" else self._rows
         self._state = loop.empty_state(self._rows, length, 0)
         self._groups = self._packed_groups()
         self._ready: list[tuple[Job, int]] = []

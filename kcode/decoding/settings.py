@@ -38,7 +38,7 @@ class DecodingSettings(Settings):
     decode_batch_size: int | None = setting(
         None,
         "Rows of continuous batching, each with a KV cache. Default: 16 or 32 on a CPU, and 64 for "
-        "each accelerator.",
+        "each accelerator, or as many as fit.",
         at_least=1,
         free=True,
     )

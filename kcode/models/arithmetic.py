@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import keras
 import numpy as np
 
+from kcode.models.target import platform
+
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,
@@ -75,13 +77,7 @@ def _log_probs_backward(kept: Any, cotangent: jax.Array) -> tuple[jax.Array, Non
 log_probs_of.defvjp(_log_probs_forward, _log_probs_backward)
 
 
-def dropout(
-    x: jax.Array,
-    rate: float,
-    dropout_keys: jax.Array | None,
-    site: str,
-    units: jax.Array | None = None,
-) -> jax.Array:
+def dropout(x: jax.Array, rate: float, dropout_keys: jax.Array | None, site: str) -> jax.Array:
     """Dropout whose mask is a hash of the token's key, the site and the unit.
 
     No random state is carried, and a token keeps its mask wherever it lies in a batch. So packing,
@@ -92,15 +88,19 @@ def dropout(
         rate: the share of units to drop.
         dropout_keys: uint32, broadcast against `x.shape[:-1]`, or None for no dropout.
         site: a name that no other use of dropout in the model has.
-        units: what tells apart the values under one key; by default, the index on the last axis.
     """
     if dropout_keys is None or rate == 0:
         return x
+    return dropped(x, rate, at_site(dropout_keys, site))
+
+
+def at_site(dropout_keys: jax.Array, site: str) -> jax.Array:
+    """The keys that `dropped` takes."""
     names, index = _STANDING_IN.get()
     sites = [name + site.removeprefix(names[0]) for name in names]
     hashes = np.array([zlib.crc32(one.encode()) for one in sites], np.uint32)
     own = jnp.take(hashes, index, mode="clip") if sites[1:] else hashes[0]
-    return _dropout(x, rate, dropout_keys, own, units)
+    return dropout_keys ^ own
 
 
 @contextlib.contextmanager
@@ -114,12 +114,13 @@ def standing_in(names: Sequence[str], index: jax.Array) -> Iterator[None]:
 
 
 @functools.partial(jax.jit, static_argnames="rate")  # So that one trace serves every layer.
-def _dropout(
-    x: jax.Array, rate: float, dropout_keys: jax.Array, site: Any, units: jax.Array | None
+def dropped(
+    x: jax.Array, rate: float, keys: jax.Array, units: jax.Array | None = None
 ) -> jax.Array:
+    """`units` tell apart the values under one key. By default, the last axis's index does."""
     if units is None:
         units = jnp.arange(x.shape[-1])
-    key = _mix(dropout_keys ^ site)[..., None]
+    key = _mix(keys)[..., None]
     bits = _mix(key + units.astype(jnp.uint32) * jnp.uint32(0x9E3779B9))
     return jnp.where(bits >= jnp.uint32(math.floor(rate * 2**32)), x / (1 - rate), 0)
 
@@ -153,9 +154,22 @@ def device_count() -> int:
     return distribution.num_model_replicas if distribution else 1
 
 
+def model_axes() -> tuple[str, ...]:
+    """The mesh's axes of tensor parallelism, which are all but that of the rows."""
+    if (distribution := keras.distribution.distribution()) is None:
+        return ()
+    return tuple(a for a in distribution.device_mesh.axis_names if a != distribution.batch_dim_name)
+
+
+def devices_per_replica() -> int:
+    """How many devices share the work on one row."""
+    distribution = keras.distribution.distribution()
+    return distribution.device_mesh.devices.size // device_count() if distribution else 1
+
+
 def is_one_cpu() -> bool:
     """True on a single CPU device. Workarounds for XLA's slow CPU code would hinder sharding."""
-    return jax.default_backend() == "cpu" and device_count() == 1
+    return platform() == "cpu" and device_count() == devices_per_replica() == 1
 
 
 def replicate(x: jax.Array) -> jax.Array:
@@ -176,3 +190,17 @@ def shard_rows(x: jax.Array) -> jax.Array:
     if distribution is None or len(x) % distribution.num_model_replicas:
         return x
     return jax.lax.with_sharding_constraint(x, distribution.get_data_layout(x.shape).backend_layout)
+
+
+def by_rows_and_heads() -> jax.NamedSharding:
+    """How a `[rows, heads, ...]` array lies on the mesh, where there is one."""
+    distribution = keras.distribution.distribution()
+    axes = jax.P(distribution.batch_dim_name, model_axes() or None)
+    return jax.NamedSharding(distribution.device_mesh.backend_mesh, axes)
+
+
+def shard_heads(x: jax.Array) -> jax.Array:
+    """`shard_rows` for `[rows, heads, ...]`, whose heads tensor parallelism splits too."""
+    if devices_per_replica() == 1 or len(x) % device_count():
+        return shard_rows(x)
+    return jax.lax.with_sharding_constraint(x, by_rows_and_heads())

@@ -1,13 +1,21 @@
 """Self- and cross-attention, by whichever path suits the device and the length."""
 
-import functools
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 
 from kcode.data.batch import Tokens
-from kcode.models.arithmetic import capped, device_count, dropout, is_one_cpu, masked_softmax
+from kcode.errors import InputError
+from kcode.models.arithmetic import (
+    at_site,
+    capped,
+    device_count,
+    devices_per_replica,
+    dropped,
+    is_one_cpu,
+    masked_softmax,
+)
 from kcode.models.blockwise import in_blocks
 from kcode.models.fused import attend_fused, fused_kernel
 from kcode.models.kv_cache import KVCache
@@ -16,6 +24,15 @@ from kcode.models.masks import AttentionMask
 from kcode.models.pages import BITS, PAGE
 from kcode.models.products import for_each_row, product, project
 from kcode.models.rotary import Rotation
+from kcode.models.target import platform
+
+
+def require_divisible(kv_heads: int) -> None:
+    if kv_heads % (parts := devices_per_replica()):
+        raise InputError(
+            f"Tensor parallelism over {parts} devices does not divide the model's {kv_heads} key "
+            "and value heads. Give --tensor-parallel a number that does."
+        )
 
 
 class SelfAttention(Module):
@@ -27,6 +44,7 @@ class SelfAttention(Module):
         self, name: str, out: Linear, kv_heads: int, head_dim: int, scale: float, rate: float
     ) -> None:
         super().__init__(name)
+        require_divisible(kv_heads)
         self.out, self.kv_heads, self.head_dim = out, kv_heads, head_dim
         self.scale, self.rate = scale, rate
 
@@ -44,7 +62,7 @@ class SelfAttention(Module):
     @property
     def _step_dtype(self) -> str:
         """That of a decode step's attention. A CPU is slower at such small bfloat16 products."""
-        return "float32" if jax.default_backend() == "cpu" else self.compute_dtype
+        return "float32" if platform() == "cpu" else self.compute_dtype
 
     def attend_to_self(
         self,
@@ -68,16 +86,16 @@ class SelfAttention(Module):
     ) -> jax.Array:
         rows, heads, length, _ = queries.shape
         kernel = fused_kernel(self.compute_dtype, queries.shape, mask, self.cap)
-        if kernel and (dropout_keys is None or self.rate == 0):
+        keys = None if dropout_keys is None or not self.rate else at_site(dropout_keys, self.name)
+        if kernel and keys is None:
             y = attend_fused(kernel, queries, kv, mask, self.scale, self.cap, self.compute_dtype)
         else:
             scores = max(1, rows // device_count()) * heads * kv.keys.shape[2]
-            attend = functools.partial(self._attend_unfused, kv)
-            y = in_blocks(attend, queries, dropout_keys, mask, scores)
+            y = in_blocks(self._attend_unfused, queries, kv, keys, mask, scores)
         return self.out(y.swapaxes(1, 2).reshape(rows, length, -1).astype("float32"), dropout_keys)
 
     def _attend_unfused(
-        self, kv: KVCache, queries: jax.Array, dropout_keys: jax.Array | None, mask: AttentionMask
+        self, queries: jax.Array, kv: KVCache, dropout_keys: jax.Array | None, mask: AttentionMask
     ) -> jax.Array:
         """`[rows, heads, length, head_dim]`, from the full matrix of attention weights."""
         rows, heads, length, _ = queries.shape
@@ -96,7 +114,7 @@ class SelfAttention(Module):
             weights = masked_softmax(scores, mask.visible())
         if dropout_keys is not None:
             units = mask.keys.positions[:, None, None] * heads + jnp.arange(heads)[:, None, None]
-            weights = dropout(weights, self.rate, dropout_keys[:, None], self.name, units)
+            weights = dropped(weights, self.rate, dropout_keys[:, None], units)
         weights = weights.reshape(*grouped, weights.shape[-1])
         if pages:
             y = pages.weighted_sum(weights, values)

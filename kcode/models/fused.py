@@ -1,6 +1,6 @@
 """Fused attention: cuDNN's flash attention on NVIDIA GPUs, and Pallas' splash kernel on TPUs.
 
-Neither can be partitioned by XLA, so each device runs its own on its own rows.
+Neither can be partitioned by XLA, so each device runs its own on its own rows and heads.
 """
 
 import functools
@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 import keras
 
-from kcode.models.arithmetic import device_count
+from kcode.models.arithmetic import by_rows_and_heads, device_count
 from kcode.models.blockwise import in_blocks
 from kcode.models.kv_cache import KVCache
 from kcode.models.masks import AttentionMask
+from kcode.models.target import platform
 
 # "xla" and "interpreted" are JAX's stand-ins for the two, which run anywhere.
 Kernel = Literal["cudnn", "xla", "splash", "interpreted"]
@@ -32,10 +33,10 @@ def fused_kernel(
         return None
     if mask.bias is not None or mask.prefix is not None:
         return None
-    if jax.default_backend() == "tpu":
+    if platform() == "tpu":
         is_packed = mask.causal and mask.queries.parents is None
         return "splash" if is_packed and length >= _SPLASH_BLOCK and head_dim % 64 == 0 else None
-    if jax.default_backend() != "gpu" or dtype != "bfloat16" or cap:
+    if platform() != "gpu" or dtype != "bfloat16" or cap:
         return None
     device = jax.local_devices()[0]
     is_recent = "cuda" in device.client.platform_version and float(device.compute_capability) >= 8
@@ -58,20 +59,22 @@ def attend_fused(
         kv = KVCache(kv.keys.astype(dtype), kv.values.astype(dtype))
         if kernel in ("splash", "interpreted"):
             return _splash((queries * scale).astype(dtype), kv, mask, cap, kernel != "splash")
-        keys, values = (x.swapaxes(1, 2) for x in kv)
         flash = functools.partial(jax.nn.dot_product_attention, scale=scale, implementation=kernel)
 
-        def attend(own: jax.Array, _: object, mask: AttentionMask) -> jax.Array:
-            return flash(own.swapaxes(1, 2), keys, values, mask=mask.visible()).swapaxes(1, 2)
+        def attend(own: jax.Array, kv: KVCache, _: object, mask: AttentionMask) -> jax.Array:
+            by_place = (x.swapaxes(1, 2) for x in (own, *kv))
+            return flash(*by_place, mask=mask.visible()).swapaxes(1, 2)
 
         # cuDNN holds no scores, but takes a dense mask, which the heads share.
-        return in_blocks(attend, queries.astype(dtype), None, mask, len(keys) * keys.shape[1])
+        rows, _, length, _ = kv.keys.shape
+        return in_blocks(attend, queries.astype(dtype), kv, None, mask, rows * length)
 
-    if (distribution := keras.distribution.distribution()) is None:
+    if keras.distribution.distribution() is None:
         return on_device(queries, kv, mask)
-    rows = distribution.get_data_layout(queries.shape[:1]).backend_layout
+    heads = by_rows_and_heads()
+    given = heads.spec, heads.spec, jax.P(heads.spec[0])
     sharded = jax.shard_map(
-        on_device, mesh=rows.mesh, in_specs=rows.spec, out_specs=rows.spec, check_vma=False
+        on_device, mesh=heads.mesh, in_specs=given, out_specs=heads.spec, check_vma=False
     )
     return sharded(queries, kv, mask)
 

@@ -17,6 +17,7 @@ import numpy as np
 from kcode.models import quantization
 from kcode.models.arithmetic import ACTIVATIONS, dropout
 from kcode.models.products import project
+from kcode.models.target import platform
 
 _STORAGE = contextvars.ContextVar("storage", default=("float32", False))
 
@@ -96,7 +97,7 @@ class Embedding(Matrix):
         storage, is_trained = _STORAGE.get()
         is_rounded = storage != "float32" and not is_trained
         # A CPU would widen all of the table for each look-up.
-        is_narrow = is_rounded and jax.default_backend() != "cpu"
+        is_narrow = is_rounded and platform() != "cpu"
         super().__init__(name, (count, width), std, "bfloat16" if is_narrow else "float32")
         self.is_rounded = is_rounded
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.experimental.layout import Layout, with_layout_constraint
 
 from kcode.models.arithmetic import is_one_cpu
+from kcode.models.target import platform
 
 _FEW_ROWS = 64  # Up to here, a CPU spends longer rearranging the weights than multiplying.
 
@@ -20,7 +21,7 @@ def project(x: jax.Array, matrix: jax.Array, dtype: str) -> jax.Array:
     """`x · matrixᵀ`, for one `[outputs, inputs]` matrix or for a stack of them that `x` matches."""
     stack = matrix.shape[:-2]
     flat, axes = x.reshape(*stack, -1, x.shape[-1]), "abc"[: len(stack)]
-    rows, is_cpu = flat.shape[-2], jax.default_backend() == "cpu"
+    rows, is_cpu = flat.shape[-2], platform() == "cpu"
     if is_cpu and rows == 1 and dtype != "float32":  # XLA would first widen the whole matrix.
         y = project(jnp.concatenate([flat, flat], axis=-2), matrix, dtype)[..., :1, :]
     elif is_cpu and 1 < rows <= _FEW_ROWS:

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import jax
@@ -11,6 +11,7 @@ import orbax.checkpoint as ocp
 from kcode.errors import InputError, KcodeError
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 # Long enough for the slowest host to write its part of a checkpoint. A process that has died is
 # noticed much sooner, by the heartbeat of `jax.distributed`.
@@ -49,6 +50,15 @@ class Consensus:
     def first(self, action: Callable[[], T]) -> T:
         """Runs `action` in process 0 alone. Gives its JSON result, or raises, in them all."""
         return self.each(lambda: [] if jax.process_index() else [action()])[0][0]
+
+    def shared(
+        self, action: Callable[[Sequence[Item]], Sequence[T]], items: Sequence[Item], group: int = 1
+    ) -> list[T]:
+        """Gives each process its own whole groups of `items`, and joins their results in order."""
+        groups, count, index = len(items) // group, jax.process_count(), jax.process_index()
+        own = items[group * (groups * index // count) : group * (groups * (index + 1) // count)]
+        parts = self.each(lambda: list(action(own)) if own else [])
+        return [result for part in parts for result in part]
 
     def _exchange(self, own: str) -> list[dict]:
         client = ocp.multihost.get_jax_distributed_client()

@@ -76,6 +76,7 @@ class Flags:
             )
         if stored.get("preset") == preset:
             sticky = {field.name for _, field in self.kind.leaves() if field.metadata["sticky"]}
+            values |= {"scale_rewards": True}  # As in every run that does not record it.
             values |= {name: value for name, value in stored.items() if name in sticky}
             where = given[REPEATED_RUN]["file"] if REPEATED_RUN in given else folder
             note = f", with the settings of the run in {where}"

@@ -21,6 +21,7 @@ from kcode.models.sources import Source
 from kcode.runs.folder import RunFolder
 from kcode.runs.provenance import Examples, Provenance
 from kcode.training.fingerprints.callers_code import CallersCode
+from kcode.training.memory.fitting import require_room
 from kcode.training.phases import Progress
 from kcode.training.reward_versions import REWARD_VERSION, Continuation, continuation
 from kcode.training.rl_settings import RlSettings
@@ -116,7 +117,8 @@ class Job(Generic[S]):
         self, texts: Iterable[str], extend: Callable[[Tokenizer], Tokenizer] | None = None
     ) -> LanguageModel:
         """The starting language model. One from scratch learns its tokenizer from `texts`."""
-        source = self.model_source
+        if (source := self.model_source).folder:
+            require_room(source, self.settings)
         model = load_model(source, self.settings.group(ModelSettings), texts, self.seed, extend)
         if (adapters := self.settings.group(LoraSettings)).lora_rank:
             lora.chosen_projections(model.generator, adapters)  # Refuses an unknown target.

@@ -111,8 +111,14 @@ class OptaxOptimizer(keras.optimizers.Optimizer):
         self.state_names = [
             jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in leaves
         ]
+        named = {variable.name: variable for variable in variables}
         for index, leaf in enumerate(_stored([leaf for _, leaf in leaves], keys)):
-            variable = self.add_variable(leaf.shape, dtype=leaf.dtype.name, name=f"state_{index}")
+            owners = (named.get(getattr(part, "key", None)) for part in leaves[index][0])
+            owner, name = next((one for one in owners if one is not None), None), f"state_{index}"
+            if owner is not None and (owner.shape, owner.dtype) == (leaf.shape, leaf.dtype.name):
+                variable = self.add_variable_from_reference(owner, name)  # It takes the layout.
+            else:
+                variable = self.add_variable(leaf.shape, dtype=leaf.dtype.name, name=name)
             variable.assign(leaf)
 
     def state(self) -> dict[str, keras.Variable]:

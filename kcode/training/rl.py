@@ -18,9 +18,10 @@ from kcode.models import lora
 from kcode.rollouts.engine_policy import EnginePolicy
 from kcode.rollouts.rollout import Policy, rollout
 from kcode.runs.consensus import Consensus
+from kcode.training.memory.fitting import Fitter
 from kcode.training.objectives.formulas import group_advantages
 from kcode.training.objectives.grpo import GRPO
-from kcode.training.objectives.layout import Layout, Rollouts
+from kcode.training.objectives.layout import Layout, Rollouts, usual_part_tokens
 from kcode.training.objectives.policy_gradient import PolicyGradient
 from kcode.training.objectives.ppo import PPO
 from kcode.training.phases import Phase, Validate
@@ -40,9 +41,13 @@ def rewarded(
     hosts: Consensus,
     keys: Sequence[int] | None = None,
 ) -> list[Episode[T]]:
-    """Rollouts with their rewards. Verdicts may depend on timing, so hosts take the first's."""
+    """Rollouts with their rewards. Each host judges those of some of the tasks, for all."""
     episodes = rollout(policy, environment, tasks, keys=keys, judge=False)
-    found = hosts.first(lambda: [(one.reward, one.rewards) for one in rewards(episodes)])
+    found = hosts.shared(
+        lambda own: [(one.reward, one.rewards) for one in rewards(own)],
+        episodes,
+        group=len(episodes) // len(tasks),
+    )
     return [
         dataclasses.replace(episode, reward=total, rewards=each)
         for episode, (total, each) in zip(episodes, found, strict=True)
@@ -96,6 +101,7 @@ class Reinforcement(Generic[T]):
         tasks: those that are too long, or can earn nothing, are left out.
         rewards: they run outside `jit`.
         settings: the algorithm and its constants.
+        fitter: makes the microbatches fit the device.
     """
 
     def __init__(
@@ -105,6 +111,7 @@ class Reinforcement(Generic[T]):
         tasks: Sequence[T],
         rewards: Rewards,
         settings: RlSettings,
+        fitter: Fitter | None = None,
     ) -> None:
         self._generator, self._environment = policy.model.generator, environment
         self._rewards, self._settings, self._seed = rewards, settings, policy.seed
@@ -115,23 +122,19 @@ class Reinforcement(Generic[T]):
         self._prompts, self._policy = prompts.ids, prompts.sampler
         self.steps_per_epoch = settings.steps_per_epoch(len(self.tasks))
         longest = max(self._policy.prompt_lengths), self._policy.decoding.max_new_tokens
-        self._layout = Layout.planned(settings, *longest)
+        tokens, self._remat = settings.part_tokens or usual_part_tokens(), False
+        if fitter:
+            tokens, self._remat = fitter.microbatch(tokens, sum(longest))
+        self._layout = Layout.planned(dataclasses.replace(settings, part_tokens=tokens), *longest)
 
-    def phase(
-        self,
-        number: int,
-        steps: int,
-        epoch_steps: int,
-        validate: Validate,
-        remat: bool = False,
-    ) -> Phase:
+    def phase(self, number: int, steps: int, epoch_steps: int, validate: Validate) -> Phase:
         """A phase whose random draws are its `number`'s own."""
         settings = self._settings
         current: dict[str, Any] = {}
         base = PPO if settings.rl == "ppo" else GRPO
 
         def objective(kind: type[PolicyGradient] = base) -> PolicyGradient:
-            self._generator.remat = remat
+            self._generator.remat = self._remat
             lora.train_only(self._generator, adapters=True)
             model = kind(self._generator, settings, self._policy.engine.allowed)
             current["objective"] = weakref.ref(model)  # Its optimizer must go when the phase ends.
@@ -194,7 +197,7 @@ class Reinforcement(Generic[T]):
             ],
         }
         if self._settings.rl == "grpo":
-            advantages = group_advantages(scores.reshape(-1, size))
+            advantages = group_advantages(scores.reshape(-1, size), self._settings.scale_rewards)
             teaches = advantages.any(axis=1)
             scores, kept = advantages.ravel(), kept[teaches.repeat(size)]
             notes["equal_groups"] = int((~teaches).sum())

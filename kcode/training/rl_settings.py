@@ -13,7 +13,7 @@ IN_ROUNDS = ("rft", "dpo")  # These sample once for many steps.
 _RFT = {"group_size": 4, "rollouts": 4096, "rollout_temperature": 0.8}
 _USUAL: dict[str, Mapping[str, Any]] = {
     "ppo": {},
-    "grpo": {"group_size": 8, "rl_passes": 1, "kl_weight": 0.0},
+    "grpo": {"group_size": 8, "rl_passes": 1, "kl_weight": 0.0, "scale_rewards": False},
     "rft": _RFT,
     "dpo": _RFT | {"kl_weight": 0.1},
 }
@@ -29,7 +29,7 @@ _READ = {
         *(*_GRADIENT, "value_weight", "value_speed", "value_clip"),
         *("gamma", "gae_lambda", "kl_target", "kl_horizon"),
     ),
-    "grpo": _GRADIENT,
+    "grpo": (*_GRADIENT, "scale_rewards"),
     "rft": (*_SAMPLING, "keep_per_task"),
     "dpo": (*_SAMPLING, "keep_per_task", "kl_weight"),
 }
@@ -67,6 +67,9 @@ class RlSettings(Settings):
     rl_passes: int = setting(4, "Passes over a step's rollouts. With GRPO: 1.", at_least=1)
     rl_learning_rate: float = setting(1e-4, "Adam's constant rate.", above=0)
     rl_max_grad_norm: float = setting(1.0, "Clips the gradient's norm; 0 for never.", at_least=0)
+    scale_rewards: bool = setting(
+        True, "Divides a group's advantages by their spread. With GRPO: off."
+    )
     policy_clip: float = setting(0.2, "How far a probability ratio may leave 1.", above=0)
     kl_weight: float = setting(
         0.2,

@@ -24,6 +24,7 @@ from kcode.rollouts.engine_policy import EnginePolicy
 from kcode.rollouts.repair_settings import RepairSettings
 from kcode.runs.folder import VERIFIED
 from kcode.training.job import Job
+from kcode.training.memory.fitting import Fitter
 from kcode.training.objectives.dpo import DPO
 from kcode.training.objectives.sft import Supervised
 from kcode.training.optimizer import adamw, linear_schedule
@@ -67,6 +68,11 @@ class Rounds(Generic[T]):
         tidied = {
             task: environment.tidied(task, Completion(code)) for task, code in references.items()
         }
+        self._fitter = Fitter.of(self._generator, job.settings)
+        # The samples are yet to be written, so their limit stands for them.
+        longest = min(most_target, prompts.sampler.decoding.max_new_tokens)
+        outputs = longest * (2 if self._settings.rl == "dpo" else 1)
+        self._lengths = [length + outputs for length in prompts.sampler.prompt_lengths]
         self._has_teacher = teacher is not None
         turns = job.settings.group(RepairSettings).repair_turns
         self._sampler = RejectionSampler(
@@ -81,6 +87,7 @@ class Rounds(Generic[T]):
     ) -> Phase:
         """An epoch is a round. By default that has a step for each batch of its tasks."""
         settings, sampler = self._settings, self._sampler
+        training = self._fitter.training(training, self._lengths)
         tasks = min(sampler.groups, len(self.tasks))
         length = training.eval_steps or math.ceil(tasks / training.batch_size)
         schedule = linear_schedule(optimizer, steps := training.steps(length))

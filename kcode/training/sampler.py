@@ -109,7 +109,7 @@ class RejectionSampler(Generic[T]):
         return self.pool.wanted(count, self._settings.group_size)
 
     def _sampled(self, count: int, keys: Sequence[int]) -> list[Attempt]:
-        """All hosts decode together, but only the first asks an endpoint, or judges."""
+        """All hosts decode together and share the judging. Only the first asks an endpoint."""
         policy, environment = self._writer()
         if ids := list(self._dropped(environment, count)):
             logger.warning(
@@ -119,16 +119,18 @@ class RejectionSampler(Generic[T]):
         dropped = [Attempt(id, None, False) for id in ids]
         if not (tasks := self._wanted(count)):
             return dropped
-        is_first, episodes, keys = not jax.process_index(), list[Episode[T]](), keys[: len(tasks)]
-        if is_local := isinstance(policy, EnginePolicy):
-            episodes = rollout(policy, environment, tasks, keys=keys, judge=is_first)
+        written = functools.partial(rollout, policy, environment, tasks, keys=keys[: len(tasks)])
 
-        def attempts() -> list[Attempt]:
-            judged = episodes if is_local else rollout(policy, environment, tasks, keys=keys)
+        def attempts(judged: Sequence[Episode[T]]) -> list[Attempt]:
             mended = repaired(policy, environment, judged, self._repair_turns, key=keys[0])
             return tidied_attempts(environment, [*judged, *(one for one in mended if one.repairs)])
 
-        return dropped + [Attempt(*one) for one in self._hosts.first(attempts)]
+        if isinstance(policy, EnginePolicy) and jax.process_count() > 1:
+            episodes = written(judge=False)
+            found = self._hosts.shared(lambda own: attempts(environment.judge(own)), episodes)
+        else:
+            found = self._hosts.first(lambda: attempts(written()))
+        return dropped + [Attempt(*one) for one in found]
 
     def _dropped(self, environment: Environment[T], count: int) -> Iterator[str]:
         """Drops tasks from the pool, until the next `count` can all be verified."""

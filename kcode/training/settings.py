@@ -46,6 +46,9 @@ class DeviceSettings(Settings):
     shard_weights: bool = setting(
         False, "FSDP: shards weights and optimizer state over the devices.", free=True
     )
+    tensor_parallel: int = setting(
+        1, "Splits each layer's heads and inner width over so many devices.", at_least=1, free=True
+    )
     multi_host: bool = setting(
         False, "Joins the other hosts of a TPU pod or a Slurm job, which JAX finds.", free=True
     )

@@ -79,6 +79,10 @@ def demonstrations(
     return examples
 
 
+def lengths_of(examples: Sequence[Example]) -> list[int]:
+    return [len(one.context) + len(one.target) for one in examples]
+
+
 def supervised_phase(
     generator: Generator,
     train: Sequence[Example],

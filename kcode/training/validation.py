@@ -48,7 +48,7 @@ def by_execution(
 
     def validate() -> dict[str, float]:
         episodes = rollout(greedy, environment, tasks[:_MOST_TASKS], judge=False)
-        passes = hosts.first(lambda: environment.verified(episodes))
+        passes = hosts.shared(environment.verified, episodes)
         return rest() | {"validation_pass_rate": statistics.fmean(passes)}
 
     return validate, HIGHEST_PASS_RATE

@@ -84,8 +84,8 @@ def test_a_fused_kernels_stand_in_computes_the_same(name, kernel, blocks, monkey
 
 
 def fused_on_every_device():
-    with using_devices(DeviceSettings(shard_weights=True)):
-        model = toys.toy_generator("small")
+    with using_devices(DeviceSettings(shard_weights=True, tensor_parallel=2)):
+        model = build(toys.CONFIGS["llama"] | {"num_hidden_layers": 1}, "llama", 0)
         found = [gradient(model, batch := packed(model, rows=4)).tolist()]
         for kernel in "xla", "interpreted":
             attention.fused_kernel = lambda *_, kernel=kernel: kernel
@@ -94,8 +94,8 @@ def fused_on_every_device():
 
 
 @pytest.mark.slow
-def test_each_device_runs_a_fused_kernel_on_its_own_rows():
-    plain, *others = calling(fused_on_every_device, env=simulated(2)).result()
+def test_each_device_runs_a_fused_kernel_on_its_own_rows_and_heads():
+    plain, *others = calling(fused_on_every_device, env=simulated(4)).result()
     assert_close(others, [plain, plain])
 
 

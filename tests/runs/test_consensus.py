@@ -53,6 +53,11 @@ def test_both_processes_get_the_results(seen):
     assert seen("first") == ["from 0", "from 0"]
 
 
+def test_each_process_works_on_its_own_whole_groups(seen):
+    assert seen("shared") == [["a0", "b0", "c1", "d1", "e1", "f1"]] * 2
+    assert seen("too_few") == [[7], [7]]
+
+
 def test_one_failure_is_raised_in_both_with_its_exit_status(seen):
     first, second = seen("bad_input")
     assert first.startswith("InputError: Process 1 failed: --rate=inf")

@@ -1,17 +1,21 @@
-"""One device, eight, eight with sharded weights, and two processes must all compute alike."""
+"""One device, eight in any layout, and two processes must all compute alike."""
 
 import socket
 
 import jax
+import keras
 import numpy as np
 import pytest
 
 from kcode.data.packing import Packer
+from kcode.data.tokenizer import Tokenizer
 from kcode.decoding.engine import Engine, Request
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError, KcodeError
 from kcode.models.arithmetic import device_count, replicate, shard_rows
-from kcode.training.devices.mesh import using_devices
+from kcode.models.hugging_face import build
+from kcode.models.language_model import LanguageModel
+from kcode.training.devices.mesh import describe, using_devices
 from kcode.training.settings import DeviceSettings, OptimizerSettings, TrainingSettings
 from kcode.training.sft import loss_validation, supervised_phase
 from tests import toys
@@ -71,14 +75,14 @@ def measure_both():
     return {mode: measure(mode) for mode in ("replicated", "sharded")}
 
 
-def check(measured, on_one, devices, share):
+def check(measured, on_one, devices, share, within=0.02):
     for name, expected in on_one.items():
         actual = measured[name]
         assert actual["losses"] == pytest.approx(expected["losses"], rel=1e-5)
         for ours, theirs in zip(actual["gradients"], expected["gradients"], strict=True):
             toys.assert_close(np.array(ours), np.array(theirs), 1e-5)
         assert actual["outputs"] == expected["outputs"]
-        assert (actual["devices"], actual["share"]) == (devices, pytest.approx(share, rel=0.02))
+        assert (actual["devices"], actual["share"]) == (devices, pytest.approx(share, rel=within))
 
 
 @pytest.mark.slow
@@ -93,6 +97,53 @@ def test_two_processes(on_one):
     address = free_address()
     for process in [calling(measure, "sharded", address, index) for index in "01"]:
         check(process.result(), on_one, 2, 1 / 2)
+
+
+def divisible_models():
+    """Four heads, and every kind of weight that is split."""
+    changes = {"small": {"num_attention_heads": 4, "num_key_value_heads": 4, "mlp_bias": True}}
+    changes["small-flan"] = {"num_heads": 4}
+    tokenizer = Tokenizer.train(["def add(a, b): return a + b"], toys.VOCAB)
+    for name, change in changes.items():
+        yield name, LanguageModel(build(toys.SMALL[name] | change, name, 0), tokenizer, (2,))
+
+
+def measure_divisible(**flags):
+    with using_devices(DeviceSettings(**flags)):
+        return {name: measure_model(model) for name, model in divisible_models()}
+
+
+def measure_meshes():
+    found = {"two axes": measure_divisible(shard_weights=True, tensor_parallel=4)}
+    mesh = keras.distribution.DeviceMesh((2, 2), ("data", "heads"), jax.devices()[:4])
+    layouts = keras.distribution.LayoutMap(mesh)
+    layouts[r".*q_proj\.weight"] = ("heads", None)
+    with keras.distribution.ModelParallel(layout_map=layouts).scope():
+        with using_devices(DeviceSettings()):
+            model = dict(divisible_models())["small"]
+            split = [v.name for v in model.generator.variables if not v.value.is_fully_replicated]
+            found["own"] = measure_model(model) | {"split": split, "words": describe()}
+        with pytest.raises(InputError, match="--shard-weights does nothing beside the Keras"):
+            measure_divisible(shard_weights=True)
+    with pytest.raises(InputError, match="over 8 devices does not divide the model's 4 key"):
+        measure_divisible(tensor_parallel=8)
+    return found
+
+
+@pytest.mark.slow
+def test_a_mesh_of_two_axes_and_one_that_the_caller_has_set():
+    process, expected = calling(measure_meshes, env=simulated(8)), measure_divisible()
+    measured = process.result()
+    check(measured["two axes"], expected, 8, 1 / 8, within=0.1)  # Norms are split two ways only.
+    own = measured["own"]
+    assert (own["split"], own["words"]) == (["model.layers.0.self_attn.q_proj.weight"], "4 × cpu")
+    # That matrix and its moments are halved. It has 32 × 32 of the 17,376 weights.
+    check({"small": own}, {"small": expected["small"]}, 4, 1 - 512 / 17_376, within=0.001)
+
+
+def test_a_mesh_that_the_devices_do_not_fill_is_refused():
+    with pytest.raises(InputError, match="--tensor-parallel=3 does not divide the number of"):
+        measure_divisible(tensor_parallel=3)
 
 
 def test_running_out_of_memory_names_the_flags_that_help():

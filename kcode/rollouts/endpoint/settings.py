@@ -17,7 +17,8 @@ _ENGINE_ONLY = (
 # These choose, load or place a model, or count its tokens.
 _LOCAL_ONLY = (
     *("preset", "revision", "tokenizer", "vocab_size", "precision", "fp16", "model_path"),
-    *("device", "shard_weights", "multi_host", "coordinator", "num_processes", "process_id"),
+    *("device", "shard_weights", "tensor_parallel"),
+    *("multi_host", "coordinator", "num_processes", "process_id"),
     *("max_prompt_tokens", "max_source_tokens", "part_tokens", "frozen_weights"),
 )
 

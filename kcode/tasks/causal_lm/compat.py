@@ -7,13 +7,12 @@ import statistics
 from collections.abc import Mapping
 from typing import Any
 
-import jax
-
 from kcode.config.command import Result
 from kcode.config.flags import OLD_FLAG_USED
 from kcode.config.settings import Settings
 from kcode.data.corpus import find_corpora, find_corpus
 from kcode.errors import InputError
+from kcode.models.arithmetic import device_count
 from kcode.models.language_model import load_model
 from kcode.runs import storage
 from kcode.runs.checkpoints.manager import Checkpoints
@@ -135,7 +134,7 @@ def _with_old_meanings(
     if "batch_size" not in values or (old and not is_same):
         each = values.get("per_device_train_batch_size") or ORIGINAL_BATCH
         parts = values.get("gradient_accumulation_steps", 1)
-        values["batch_size"] = each * parts * jax.device_count()
+        values["batch_size"] = each * parts * device_count()
     if "eval_steps" in given and "evaluation_strategy" not in given:
         values["evaluation_strategy"] = "steps"
     asked = {**stored, **given} if stored.get("preset") == "original" else given

@@ -5,6 +5,7 @@ predict each next token. It is scored by its perplexity on held-out documents, b
 """
 
 import dataclasses
+import math
 
 from kcode.config.command import Call, Result
 from kcode.data.blocks import Blocks
@@ -16,6 +17,7 @@ from kcode.tasks.causal_lm.presets import PRESETS
 from kcode.tasks.causal_lm.settings import TrainSettings
 from kcode.training.driver import Recipe
 from kcode.training.job import Job
+from kcode.training.memory.fitting import Fitter
 from kcode.training.plan import LOWEST_LOSS, Plan
 from kcode.training.sft import phase_on
 
@@ -39,13 +41,15 @@ def plan(job: Job[TrainSettings]) -> Plan:
     # Cut the stream into blocks, and each batch of them into microbatches that fit a device.
     size, training = streams.block_size(settings.blocks, model), settings.training
     rows, prefix = streams.rows_at_once(settings.blocks, size), tuning.block_prefix(job, model)
-    microbatches = tuning.microbatches(settings, rows)
+    most = min(rows, math.ceil(training.batch_size / device_count())) * size
+    tokens, remat = Fitter.of(model.generator, settings).microbatch(most, size)
+    microbatches = tuning.microbatches(settings, tokens // size)
     layout = training.batch_size, device_count() * microbatches, job.seed, training.drop_last
     blocks = Blocks(stream, size, *layout, prefix)
 
     # Minimise the cross-entropy of each next token, and validate by perplexity.
     training, optimizer = compat.schedules(settings, blocks.steps_per_epoch)
-    training = dataclasses.replace(training, accumulation=microbatches)
+    training = dataclasses.replace(training, accumulation=microbatches, remat=remat)
     rows = settings.original.per_device_eval_batch_size or rows
     validate = perplexity(model, validation, size, rows, prefix) if validation else dict
     phase = phase_on(model.generator, blocks, validate, training, optimizer)

@@ -13,11 +13,12 @@ from kcode.tasks.mbpp.memory import examples_of
 from kcode.tasks.mbpp.settings import PRESETS, TrainSettings
 from kcode.training.driver import Recipe
 from kcode.training.job import Job
+from kcode.training.memory.fitting import Fitter
 from kcode.training.plan import HIGHEST_REWARD, OnBenchmark, Plan
 from kcode.training.rl import Reinforcement, reward_validation
 from kcode.training.rl_settings import IN_ROUNDS
 from kcode.training.rounds import Rounds
-from kcode.training.sft import demonstrations, loss_validation, supervised_phase
+from kcode.training.sft import demonstrations, lengths_of, loss_validation, supervised_phase
 from kcode.training.validation import by_execution
 
 
@@ -41,6 +42,7 @@ def plan(job: Job[TrainSettings]) -> Plan:
     train = demonstrations(policy, environment, taught, "train", most, budget)
     validation = demonstrations(policy, environment, held_out, "validation", most, budget)
     validate = loss_validation(model.generator, validation, training)
+    fitter = Fitter.of(model.generator, settings)
 
     if settings.rl.rl in IN_ROUNDS:  # Sample, judge, and learn from the programs that pass.
         teacher = tuning.teacher(job)
@@ -50,13 +52,14 @@ def plan(job: Job[TrainSettings]) -> Plan:
         used, too_long = len(rounds.tasks), rounds.too_long
     elif settings.rl.rl:  # Learn from rewards, by a policy gradient.
         rewards = job.rewards(environment)
-        learner = Reinforcement(policy, environment, tasks.train, rewards, settings.rl)
+        learner = Reinforcement(policy, environment, tasks.train, rewards, settings.rl, fitter)
         validate = reward_validation(policy, environment, tasks.validation, rewards, validate)
         steps, epoch = training.steps(learner.steps_per_epoch), learner.steps_per_epoch
-        phase = learner.phase(0, steps, training.eval_steps or epoch, validate, training.remat)
+        phase = learner.phase(0, steps, training.eval_steps or epoch, validate)
         metric, used, too_long = HIGHEST_REWARD, len(learner.tasks), learner.too_long
     else:  # Learn to predict each solution's tokens.
         validate, metric = by_execution(job, policy, environment, tasks.validation, validate)
+        training = fitter.training(training, lengths_of(train))
         phase = supervised_phase(model.generator, train, validate, training, optimizer, seed)
         used, too_long = len(train), len(solutions) - len(train)
 

@@ -19,10 +19,11 @@ from kcode.rollouts.engine_policy import EnginePolicy
 from kcode.tasks.translate.settings import TrainSettings
 from kcode.tasks.translate.translator import banned_ids
 from kcode.training.job import Job
+from kcode.training.memory.fitting import Fitter
 from kcode.training.phases import Phase, Validate
 from kcode.training.rl import Reinforcement
 from kcode.training.settings import OptimizerSettings, TrainingSettings
-from kcode.training.sft import demonstrations, supervised_phase
+from kcode.training.sft import demonstrations, lengths_of, supervised_phase
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +48,8 @@ class Stages:
     ) -> Stage:
         """SFT of all weights but the adapters."""
         generator, pairs = self.policy.model.generator, self._pairs
+        fitter = Fitter.of(generator, self.job.settings, trains_all=True)
+        training = fitter.training(training, lengths_of(pairs))
 
         def make(number: int, steps: int) -> Phase:
             planned = dataclasses.replace(training, max_steps=steps)
@@ -76,12 +79,12 @@ class Stages:
         ):
             logger.info("No training program has a test, so the reward is `compiler` alone.")
             rewards = dataclasses.replace(rewards, parts={"compiler": rewards.parts["compiler"]})
-        learner = Reinforcement(policy, environment, self.train, rewards, settings.rl)
+        fitter = Fitter.of(policy.model.generator, settings)
+        learner = Reinforcement(policy, environment, self.train, rewards, settings.rl, fitter)
         make = functools.partial(
             learner.phase,
             epoch_steps=method.rl_eval_steps or learner.steps_per_epoch,
             validate=self.validate,
-            remat=settings.training.remat,
         )
         return Stage(make, method.rl_steps or method.round_epochs * learner.steps_per_epoch)
 

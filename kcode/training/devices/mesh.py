@@ -1,6 +1,7 @@
-"""The device mesh: data parallelism or FSDP, on one host or several."""
+"""Takes the devices of one host or several, and distributes models over them."""
 
 import contextlib
+import copy
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,12 +11,15 @@ import jax
 import keras
 import numpy as np
 
+from kcode.config.settings import refuse_idle
 from kcode.console import console
 from kcode.errors import InputError, KcodeError
+from kcode.models.arithmetic import device_count, devices_per_replica
 from kcode.runs.consensus import Consensus
 from kcode.runs.folder import read_config
 from kcode.training.devices.allocator import keep_freed_memory
 from kcode.training.devices.compile_cache import keep_compiled
+from kcode.training.devices.layouts import Sharded
 from kcode.training.settings import DeviceSettings
 
 Tree = TypeVar("Tree")
@@ -27,37 +31,16 @@ _MEMORY_SIGNS = ("resource_exhausted", "out of memory")
 _PEER_SIGNS = ("gloo", "nccl", "coordination", "connection", "heartbeat", "socket closed")
 
 
-class FullyShardedDataParallel(keras.distribution.DataParallel):
-    """FSDP (ZeRO-3): every variable is sharded along its longest axis that divides evenly.
-
-    For both T5 and Llama, that splits an embedding by vocabulary where it can and by width where
-    it cannot (CodeT5 has 32,100 rows), a feed-forward matrix by its inner width, an attention
-    matrix by heads or width, and an adapter by the side that is not its rank. Adam's moments have
-    their weight's shape, and so its layout.
-    """
-
-    def get_variable_layout(self, variable: keras.Variable) -> keras.distribution.TensorLayout:
-        shape = list(variable.shape)
-        axes: list[str | None] = [None] * len(shape)
-        if sizes := [size for size in shape if size % self.num_model_replicas == 0]:
-            axes[shape.index(max(sizes))] = self.batch_dim_name
-        return keras.distribution.TensorLayout(axes, self.device_mesh)
-
-
 @contextlib.contextmanager
 def using_devices(settings: DeviceSettings, cache_dir: Path | None = None) -> Iterator[None]:
     """Joins the other hosts, and distributes the models built in the block over every device."""
     require_jax()
     _start(settings)
-    kind = FullyShardedDataParallel if settings.shard_weights else keras.distribution.DataParallel
+    distribution = _distribution(settings)
     console.quiet = jax.process_index() > 0  # One host speaks for all.
     keep_compiled(cache_dir)
     try:
-        with contextlib.ExitStack() as stack:
-            # On one device Keras leaves assigned values off the mesh, and so compiles every step
-            # again once they have been on it.
-            if jax.device_count() > 1:
-                stack.enter_context(kind(auto_shard_dataset=False).scope())
+        with distribution.scope() if distribution else contextlib.nullcontext():
             yield
     except (jax.errors.JaxRuntimeError, MemoryError, ValueError) as error:
         text = str(error).lower()
@@ -76,6 +59,21 @@ def using_devices(settings: DeviceSettings, cache_dir: Path | None = None) -> It
                 f"every host to resume. ({str(error).splitlines()[0][-160:]})"
             ) from error
         raise
+
+
+def _distribution(settings: DeviceSettings) -> keras.distribution.DataParallel | Sharded | None:
+    """The one that the caller has set, or else the one that the flags describe."""
+    if (own := keras.distribution.distribution()) is not None:
+        asked = ["shard_weights"] * settings.shard_weights
+        asked += ["tensor_parallel"] * (settings.tensor_parallel > 1)
+        refuse_idle(asked, asked, "beside the Keras distribution that is set", "unset that")
+        own = copy.copy(own)
+        own.auto_shard_dataset = False  # `local_rows` gives each process its share.
+        return own
+    sharded = Sharded(jax.devices(), settings.tensor_parallel, settings.shard_weights)
+    # On one device Keras leaves assigned values off the mesh, and so compiles every step again
+    # once they have been on it.
+    return sharded if jax.device_count() > 1 else None
 
 
 def require_jax() -> None:
@@ -100,7 +98,7 @@ def on_first_host(folder: str | None) -> str | None:
 def describe() -> str:
     """The hardware in words, such as "8 × TPU v4 on 2 hosts"."""
     hosts = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
-    return f"{jax.device_count()} × {jax.devices()[0].device_kind}{hosts}"
+    return f"{device_count() * devices_per_replica()} × {jax.devices()[0].device_kind}{hosts}"
 
 
 def require_shared(folder: str) -> None:
@@ -123,7 +121,8 @@ def require_shared(folder: str) -> None:
 
 def local_rows(batch: Tree) -> Tree:
     """This process's share of the rows of a batch, which is what Keras expects from it."""
-    count, index = jax.process_count(), jax.process_index()
+    count = min(jax.process_count(), device_count())  # A replica may span several processes.
+    index = jax.process_index() * count // jax.process_count()
     return jax.tree.map(lambda x: np.split(x, count)[index], batch)
 
 

@@ -48,15 +48,18 @@ def whitened(x: jax.Array, mask: jax.Array) -> jax.Array:
     return jnp.where(mask, (x - mean(x, mask)) * jax.lax.rsqrt(variance(x, mask) + 1e-8), 0)
 
 
-def group_advantages(rewards: np.ndarray) -> np.ndarray:
-    """Standardises each row of `[prompts, group_size]`. A row of equal rewards gives zeros.
+def group_advantages(rewards: np.ndarray, scaled: bool = False) -> np.ndarray:
+    """Centres each row of `[prompts, group_size]`. A row of equal rewards gives zeros.
 
-    >>> group_advantages(np.array([[0.0, 1.0, 2.0], [0.1, 0.1, 0.1]])).tolist()
-    [[-1.0, 0.0, 1.0], [0.0, 0.0, 0.0]]
+    If `scaled`, it divides by the row's spread too, which makes a slight difference count as much
+    as that between a pass and a failure (arXiv 2503.20783).
+
+    >>> group_advantages(np.array([[0.0, 0.5, 1.0], [0.1, 0.1, 0.1]])).tolist()
+    [[-0.5, 0.0, 0.5], [0.0, 0.0, 0.0]]
     """
     # Sums of the same components in another order differ in the last bit, which is no signal.
     equal = np.isclose(rewards, rewards[:, :1], rtol=1e-12, atol=0).all(axis=1, keepdims=True)
-    spread = np.where(equal, 1, rewards.std(axis=1, ddof=1, keepdims=True))
+    spread = np.where(equal | (not scaled), 1, rewards.std(axis=1, ddof=1, keepdims=True))
     return np.where(equal, 0, rewards - rewards.mean(axis=1, keepdims=True)) / spread
 
 

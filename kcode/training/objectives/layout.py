@@ -18,9 +18,14 @@ import numpy as np
 from kcode.data.batch import Array, Batch, Example
 from kcode.data.packing import pack_sharing
 from kcode.models.arithmetic import device_count
+from kcode.models.target import platform
 from kcode.training.rl_settings import RlSettings
 
 _SHORT_OF_THE_LIMIT = 4  # A group's distinct rollouts may take a quarter of the tokens allowed.
+
+
+def usual_part_tokens() -> int:
+    return 512 if platform() == "cpu" else 4096
 
 
 class Rollouts(NamedTuple):
@@ -44,7 +49,7 @@ class Layout:
     def planned(cls, settings: RlSettings, longest_context: int, longest_target: int) -> Self:
         size = min(settings.minibatch_size or settings.rollouts, settings.rollouts)
         minibatches, context = math.ceil(settings.rollouts / size), max(longest_context, 1)
-        tokens = settings.part_tokens or (512 if jax.default_backend() == "cpu" else 4096)
+        tokens = settings.part_tokens or usual_part_tokens()
         siblings = math.ceil(settings.group_size / minibatches)
         wanted = max(math.ceil(siblings / _SHORT_OF_THE_LIMIT), context // longest_target)
         targets = max(1, min(wanted, siblings, (tokens - context) // longest_target))

@@ -192,6 +192,8 @@ def one_of_two(path, port, process):
     consensus, seen = Consensus(), {}
     seen["each"] = consensus.each(lambda: process * 10)
     seen["first"] = consensus.first(lambda: f"from {process}")
+    seen["shared"] = consensus.shared(lambda own: [f"{x}{process}" for x in own], "abcdef", 2)
+    seen["too_few"] = consensus.shared(lambda own: [own[0] * process], [7])
     rate = [1, np.inf][process]
     seen["bad_input"] = refusal(lambda: consensus.each(lambda: Toy(rate).flat()))
     with suppress(TypeError):

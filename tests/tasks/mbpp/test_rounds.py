@@ -14,8 +14,10 @@ from kcode.rollouts.engine_policy import EnginePolicy
 from kcode.tasks.mbpp.commands import VERBS
 from kcode.training import rounds, sampler
 from tests import toys
+from tests.processes import command
 from tests.rollouts.endpoint.stand_in import StandIn
 from tests.tasks.mbpp.test_commands import BODIES, kcode, read_rows, write_rows  # noqa: F401
+from tests.training.test_devices import free_address
 
 ANSWERS = {"inc": (4, 6), "dbl": (6, 10), "neg": (-3, -5), "sqr": (9, 25)}
 SHORT = {"max_steps": 2, "eval_steps": 1}
@@ -200,3 +202,25 @@ def test_a_repair_that_passes_is_learned_as_a_repair_and_as_a_solution(
     assert plain == (None, "def f(x):\n    return x + 1\n")
     assert (repair[0].code, repair[1]) == ("def f(x):\n    return 0\n", plain[1])
     assert len(read_rows(tmp_path / "runs/mbpp/verified.jsonl")) == 4
+
+
+COUNTING = """
+import atexit, sys
+from kcode.environments.programs.functions import Functions
+judge, counts = Functions.judge, []
+Functions.judge = lambda self, episodes: counts.append(len(episodes)) or judge(self, episodes)
+atexit.register(lambda: print("judged at once:", max(counts), file=sys.stderr))
+"""
+
+
+@pytest.mark.slow
+def test_two_hosts_each_judge_half_of_the_samples(taught, tmp_path):
+    flags = *own_samples(taught, "dpo"), "--max-steps=1", f"--output-dir={tmp_path}", "--device=cpu"
+    flags += f"--coordinator={free_address()}", "--num-processes=2"
+    pair = [command("mbpp", *flags, f"--process-id={n}", prelude=COUNTING) for n in "01"]
+    for process in pair:
+        assert "judged at once: 8\n" in process.communicate()[1]
+        assert process.returncode == 0
+    attempts = json.loads((tmp_path / "attempts/0.json").read_text())
+    assert len(attempts) == 16  # Four of each task.
+    assert 0 < sum(one["passed"] for one in attempts) < 16

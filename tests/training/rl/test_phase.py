@@ -104,11 +104,12 @@ def test_a_step_samples_its_own_prompts_and_leaves_out_equal_groups():
     np.testing.assert_equal(first, again)
     assert (notes["equal_groups"], first.batch.target.segments.max()) == (2, 16)
     assert notes["distinct"] > 0.8
+    assert first.scores.max() == 3.5  # The rewards are 0 to 7, and 8 to 15. They are not scaled.
 
 
 def test_group_advantages_match_a_plain_loop():
     rewards = np.random.RandomState(0).normal(size=(5, 8))
-    for group, actual in zip(rewards.tolist(), group_advantages(rewards), strict=True):
+    for group, actual in zip(rewards.tolist(), group_advantages(rewards, True), strict=True):
         mean, spread = statistics.mean(group), statistics.stdev(group)
         assert actual == pytest.approx([(reward - mean) / spread for reward in group])
     assert not group_advantages(np.array([[0.1 + 0.2, 0.3, 0.3]])).any()
