@@ -55,8 +55,7 @@ def sampled(given: dict[str, Any], folder: Path) -> list[dict[str, Any]]:
     values, source = find_model(given)
     settings = EvaluateSettings.from_flat(values)
     direction, rows = settings.data.direction, []
-    drawing = {"temperature": 0.5, "num_samples": SAMPLES, "decode_batch_size": 64}
-    drawn = dataclasses.replace(settings.decoding, **drawing)
+    drawn = dataclasses.replace(settings.decoding, temperature=0.5, num_samples=SAMPLES)
     with hosting(settings) as host, Toolchains(settings.sandbox, [direction.target]) as toolchains:
         policy, kind = translator(host, source, direction)
         policy, environment = (

@@ -32,7 +32,7 @@ GRADIENT = SAMPLING | {"rl_learning_rate": 3e-4, "rl_passes": 1}
 ARMS: dict[str, tuple[dict[str, Any], float]] = {
     "sft": ({"batch_size": 4, "learning_rate": 5e-4}, 1),
     "rft": (ROUNDS | {"rl": "rft", "learning_rate": 5e-4}, 1.1),
-    "grpo": (GRADIENT | {"rl": "grpo", "group_size": 4}, 5.5),
+    "grpo": (GRADIENT | {"rl": "grpo", "group_size": 4}, 5.3),
     "dpo": (ROUNDS | {"rl": "dpo", "learning_rate": 3e-4}, 2.5),
     "ppo": (GRADIENT | {"rl": "ppo", "rollouts": 16, "kl_weight": 0.02, "gae_lambda": 1}, 11),
 }

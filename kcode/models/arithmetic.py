@@ -150,21 +150,21 @@ def rematerialized(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def device_count() -> int:
     """How many devices the rows of a batch are spread over."""
-    distribution = keras.distribution.distribution()
-    return distribution.num_model_replicas if distribution else 1
-
-
-def model_axes() -> tuple[str, ...]:
-    """The mesh's axes of tensor parallelism, which are all but that of the rows."""
     if (distribution := keras.distribution.distribution()) is None:
-        return ()
-    return tuple(a for a in distribution.device_mesh.axis_names if a != distribution.batch_dim_name)
+        return 1
+    mesh = distribution.device_mesh
+    return mesh.shape[mesh.axis_names.index(distribution.batch_dim_name)]
 
 
 def devices_per_replica() -> int:
     """How many devices share the work on one row."""
     distribution = keras.distribution.distribution()
     return distribution.device_mesh.devices.size // device_count() if distribution else 1
+
+
+def axes_of(layout: Any) -> tuple[Any, ...]:
+    """The mesh's axis for each of a variable's. Keras 3.13 turns its layout into JAX's own."""
+    return layout.axes if isinstance(layout, keras.distribution.TensorLayout) else (*layout.spec,)
 
 
 def is_one_cpu() -> bool:
@@ -187,20 +187,22 @@ def shard_rows(x: jax.Array) -> jax.Array:
     With sharded weights, this makes XLA gather the weights instead of moving the activations.
     """
     distribution = keras.distribution.distribution()
-    if distribution is None or len(x) % distribution.num_model_replicas:
+    if distribution is None or len(x) % device_count():
         return x
     return jax.lax.with_sharding_constraint(x, distribution.get_data_layout(x.shape).backend_layout)
 
 
-def by_rows_and_heads() -> jax.NamedSharding:
-    """How a `[rows, heads, ...]` array lies on the mesh, where there is one."""
+def by_rows_and_heads(heads: int) -> jax.NamedSharding:
+    """How `[rows, heads, ...]` lies on the mesh, whose other axes split the heads if they can."""
     distribution = keras.distribution.distribution()
-    axes = jax.P(distribution.batch_dim_name, model_axes() or None)
-    return jax.NamedSharding(distribution.device_mesh.backend_mesh, axes)
+    mesh, rows = distribution.device_mesh.backend_mesh, distribution.batch_dim_name
+    others = tuple(name for name in mesh.axis_names if name != rows)
+    splits = others and heads % devices_per_replica() == 0
+    return jax.NamedSharding(mesh, jax.P(rows, others if splits else None))
 
 
 def shard_heads(x: jax.Array) -> jax.Array:
     """`shard_rows` for `[rows, heads, ...]`, whose heads tensor parallelism splits too."""
     if devices_per_replica() == 1 or len(x) % device_count():
         return shard_rows(x)
-    return jax.lax.with_sharding_constraint(x, by_rows_and_heads())
+    return jax.lax.with_sharding_constraint(x, by_rows_and_heads(x.shape[1]))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import keras
 
 from kcode.data.batch import Tokens
 from kcode.errors import InputError
@@ -11,7 +12,6 @@ from kcode.models.arithmetic import (
     at_site,
     capped,
     device_count,
-    devices_per_replica,
     dropped,
     is_one_cpu,
     masked_softmax,
@@ -28,7 +28,8 @@ from kcode.models.target import platform
 
 
 def require_divisible(kv_heads: int) -> None:
-    if kv_heads % (parts := devices_per_replica()):
+    """A distribution of the caller's own may well leave the heads whole."""
+    if kv_heads % (parts := getattr(keras.distribution.distribution(), "tensor_parallel", 1)):
         raise InputError(
             f"Tensor parallelism over {parts} devices does not divide the model's {kv_heads} key "
             "and value heads. Give --tensor-parallel a number that does."

@@ -1,15 +1,18 @@
 """An estimate of the memory that a generator takes on each device, from its shapes alone."""
 
 import dataclasses
+import functools
 import math
 from typing import NamedTuple, Self
 
 import jax
 import keras
+import numpy as np
 import psutil
+from jax.experimental import multihost_utils
 
 from kcode.models import lora
-from kcode.models.arithmetic import device_count, devices_per_replica
+from kcode.models.arithmetic import axes_of, device_count, devices_per_replica
 from kcode.models.attention import SelfAttention
 from kcode.models.blockwise import LEAST_BLOCK, MOST_SCORES
 from kcode.models.generator import MAX_LOGITS, Generator
@@ -19,11 +22,14 @@ from kcode.models.settings import LoraSettings
 _BYTES = {"float32": 4, "bfloat16": 2, "int8": 8.5 / 8, "nf4": 4.5 / 8}  # Of a stored weight.
 
 
+@functools.cache
 def device_bytes() -> int:
-    """What JAX may allocate on a device, which is the same on every host and at every start."""
-    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
-        return limit
-    return psutil.virtual_memory().total // jax.local_device_count()
+    """What JAX may allocate on the smallest device. All processes must call it together."""
+    shared = psutil.virtual_memory().total // jax.local_device_count()
+    own = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or shared
+    if jax.process_count() == 1:
+        return own
+    return int(multihost_utils.process_allgather(np.int32(own >> 20)).min()) << 20
 
 
 class Shape(NamedTuple):
@@ -139,5 +145,5 @@ def _shards(model: Generator) -> int:
         return 1
     linears = (one for one in model.modules() if isinstance(one, Linear))
     largest = max(linears, key=lambda one: one.inputs * one.outputs).weight
-    is_split = distribution.batch_dim_name in distribution.get_variable_layout(largest).axes
+    is_split = distribution.batch_dim_name in axes_of(distribution.get_variable_layout(largest))
     return device_count() if is_split else 1

@@ -71,7 +71,7 @@ def attend_fused(
 
     if keras.distribution.distribution() is None:
         return on_device(queries, kv, mask)
-    heads = by_rows_and_heads()
+    heads = by_rows_and_heads(kv.keys.shape[1])
     given = heads.spec, heads.spec, jax.P(heads.spec[0])
     sharded = jax.shard_map(
         on_device, mesh=heads.mesh, in_specs=given, out_specs=heads.spec, check_vma=False

@@ -78,6 +78,8 @@ class Flags:
             sticky = {field.name for _, field in self.kind.leaves() if field.metadata["sticky"]}
             values |= {"scale_rewards": True}  # As in every run that does not record it.
             values |= {name: value for name, value in stored.items() if name in sticky}
+            if given.get("rl", stored.get("rl")) != stored.get("rl"):
+                del values["scale_rewards"]
             where = given[REPEATED_RUN]["file"] if REPEATED_RUN in given else folder
             note = f", with the settings of the run in {where}"
         logger.info("Preset: %s%s.", preset, note)

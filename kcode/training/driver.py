@@ -92,6 +92,8 @@ class Recipe(Generic[S]):
             flags = Flags(self.name, self.settings, self.presets, given, jax.default_backend())
             flags = dataclasses.replace(flags, has_bfloat16=mesh.has_bfloat16())
             values, source, afresh = self.resolve(flags)
+            if values.get("repair_turns") and jax.process_count() > 1:
+                raise InputError("This run has repair turns, which work on one host only; use one.")
             earlier = None if afresh else read_config(folder)
             job = Job(call, self.settings.from_flat(values), run, stack, source, earlier)
             job.depend_on({})

@@ -25,7 +25,7 @@ from kcode.training.memory.fitting import require_room
 from kcode.training.phases import Progress
 from kcode.training.reward_versions import REWARD_VERSION, Continuation, continuation
 from kcode.training.rl_settings import RlSettings
-from kcode.training.settings import CommonSettings
+from kcode.training.settings import CommonSettings, TrainingSettings
 from kcode.training.trainer import Trainer, saved_progress
 
 logger = logging.getLogger(__name__)
@@ -114,11 +114,15 @@ class Job(Generic[S]):
         return Splits(train, validation, scored.examples, scored.total, notes)
 
     def load_model(
-        self, texts: Iterable[str], extend: Callable[[Tokenizer], Tokenizer] | None = None
+        self,
+        texts: Iterable[str],
+        extend: Callable[[Tokenizer], Tokenizer] | None = None,
+        trains_all: bool = False,
     ) -> LanguageModel:
         """The starting language model. One from scratch learns its tokenizer from `texts`."""
-        if (source := self.model_source).folder:
-            require_room(source, self.settings)
+        source = self.model_source
+        if source.folder and not self.settings.group(TrainingSettings).dry_run:
+            require_room(source, self.settings, trains_all, has_adam=self.call.optimizer is None)
         model = load_model(source, self.settings.group(ModelSettings), texts, self.seed, extend)
         if (adapters := self.settings.group(LoraSettings)).lora_rank:
             lora.chosen_projections(model.generator, adapters)  # Refuses an unknown target.

@@ -12,6 +12,7 @@ from kcode.decoding import engine
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
 from kcode.models.footprint import Footprint
+from kcode.models.settings import ModelSettings
 from kcode.models.sources import locate
 from kcode.models.target import tracing_for
 from kcode.training.memory import compiled, fitting, planning
@@ -104,6 +105,11 @@ def test_microbatches_shrink_before_anything_is_computed_twice():
 
     assert list(map(fitted, [1000, 600, 100])) == [(1, False), (2, False), (8, False)]
     assert fitted(90)[1]
+
+
+def test_a_batch_is_not_split_where_summing_its_gradients_takes_more(folder):
+    model = fitting.outline(locate(folder(QWEN_1_5B)), ModelSettings())
+    assert fitting.Fitter(Footprint.of(model), 32 * 10**9).microbatch(256, 128) == (256, False)
 
 
 @pytest.mark.slow

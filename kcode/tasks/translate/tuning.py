@@ -63,10 +63,13 @@ def load_translator(job: Job[TrainSettings], train: Sequence[Problem]) -> Langua
     texts = (text for problem in train for text in (problem.source, problem.reference))
     began = job.earlier or job.call.given.get(REPEATED_RUN)
     may_chat, is_translator = not began or _FORM in began["inputs"], _is_translator(source)
+    method = job.settings.method
+    has_sft = method.baseline_steps != 0 or bool(method.rounds and method.round_steps != 0)
+    trains_all = has_sft and job.settings.rl.rl not in IN_ROUNDS
     if may_chat and not is_translator and is_instruction_model(source):
         job.inputs[_FORM] = "source"
-        return job.load_model(texts)
-    model = job.load_model(texts, None if is_translator else with_keywords)
+        return job.load_model(texts, trains_all=trains_all)
+    model = job.load_model(texts, None if is_translator else with_keywords, trains_all)
     model.prompt = one_line_prompt(model, direction)
     return model
 

@@ -4,6 +4,7 @@ import jax
 import keras
 
 from kcode.errors import InputError
+from kcode.models.arithmetic import axes_of
 
 BATCH, MODEL = "batch", "model"
 
@@ -42,12 +43,13 @@ class Sharded(keras.distribution.ModelParallel):
         layouts = keras.distribution.LayoutMap(mesh)
         layouts.update(_SPLIT if tensor_parallel > 1 else {})
         super().__init__(layout_map=layouts, batch_dim_name=BATCH, auto_shard_dataset=False)
+        self.tensor_parallel = tensor_parallel
         self._shards_weights = shard_weights and replicas > 1
 
     def get_variable_layout(self, variable: keras.Variable) -> keras.distribution.TensorLayout:
         """An axis that does not divide, such as CodeT5's 32,100 rows, stays whole."""
         (replicas, parts), shape = self.device_mesh.shape, variable.shape
-        wanted = zip(super().get_variable_layout(variable).axes, shape, strict=True)
+        wanted = zip(axes_of(super().get_variable_layout(variable)), shape, strict=True)
         axes = [None if name == MODEL and size % parts else name for name, size in wanted]
         free = [i for i, size in enumerate(shape) if not axes[i] and size % replicas == 0]
         if self._shards_weights and free and BATCH not in axes:

@@ -70,6 +70,12 @@ def _distribution(settings: DeviceSettings) -> keras.distribution.DataParallel |
         own = copy.copy(own)
         own.auto_shard_dataset = False  # `local_rows` gives each process its share.
         return own
+    local, parts = jax.local_device_count(), settings.tensor_parallel
+    if jax.process_count() > 1 and local % parts and parts % local:
+        raise InputError(
+            f"--tensor-parallel={parts} would split hosts of {local} devices unevenly. Give a "
+            "divisor or a multiple of that."
+        )
     sharded = Sharded(jax.devices(), settings.tensor_parallel, settings.shard_weights)
     # On one device Keras leaves assigned values off the mesh, and so compiles every step again
     # once they have been on it.

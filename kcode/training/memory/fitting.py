@@ -37,17 +37,19 @@ class Fitter:
     Attributes:
         memory: a device's bytes.
         remat: whether that is asked for in any case.
+        trains_all: whether all weights are trained, whatever the flags of LoRA say.
     """
 
     footprint: Footprint
     memory: int
     remat: bool = False
+    trains_all: bool = False
 
     @classmethod
     def of(cls, model: Generator, settings: Settings, trains_all: bool = False) -> "Fitter":
         adapters = None if trains_all else settings.group(LoraSettings)
         remat = settings.group(TrainingSettings).remat
-        return cls(Footprint.of(model, adapters), device_bytes(), remat)
+        return cls(Footprint.of(model, adapters), device_bytes(), remat, trains_all)
 
     def microbatch(self, most: int, length: int) -> Microbatch:
         """The largest of up to `most` tokens, in rows of `length`, but at least one row.
@@ -61,11 +63,13 @@ class Fitter:
             return footprint.resident() + summed + footprint.step(tokens, length, remat)
 
         tokens = most = max(most, length)
-        remat = self.remat or total(length, False) > 0.9 * self.memory
+        remat = self.remat or min(total(length, False), total(most, False)) > 0.9 * self.memory
         # A CPU's memory is also that of the sandbox, and of all else on the machine.
         room = self.memory * (0.5 if platform() == "cpu" else 0.9)
         while tokens > length and total(tokens, remat) > room:
             tokens = max(length, tokens * 7 // 8)
+        if total(tokens, remat) >= total(most, remat):  # The sum of the gradients takes room too.
+            tokens = most
         if (tokens, remat) != (most, self.remat):
             logger.info(
                 "To fit %s, a device takes about %d tokens at a time%s.",
@@ -98,6 +102,8 @@ class Fitter:
         if footprint.shards < device_count():
             footprint = dataclasses.replace(footprint, shards=device_count())
             yield "--shard-weights", "", footprint
+        if self.trains_all:
+            return
         if not footprint.adapters:
             adapters = _SUGGESTED_RANK * footprint.shape.all_features
             footprint = dataclasses.replace(footprint, adapters=adapters)
@@ -116,13 +122,14 @@ def outline(source: Source, settings: ModelSettings) -> Generator:
     return model
 
 
-def require_room(source: Source, settings: Settings) -> None:
+def require_room(source: Source, settings: Settings, trains_all: bool, has_adam: bool) -> None:
     """Only what is certain counts here, so that no run is refused on a guess."""
-    fitter = Fitter.of(outline(source, settings.group(ModelSettings)), settings)
+    fitter = Fitter.of(outline(source, settings.group(ModelSettings)), settings, trains_all)
     require_divisible(fitter.footprint.shape.kv_heads)
-    if (needed := fitter.footprint.resident()) > fitter.memory:
+    needed = fitter.footprint.resident() - fitter.footprint.optimizer() * (not has_adam)
+    if needed > fitter.memory:
         raise InputError(
-            f"The weights, gradients and optimizer state of {source.name} take "
+            f"The weights of {source.name}, with their gradients{' and moments' * has_adam}, take "
             f"{gigabytes(needed)} on each device, which has {gigabytes(fitter.memory)}. "
             + fitter.remedy()
         )

@@ -78,7 +78,7 @@ def resolved(given: Mapping[str, Any]) -> PlanSettings:
     if rl in ("grpo", "ppo"):
         refuse_idle(given, ["batch_size", "accumulation"], f"with --rl={rl}", "use --part-tokens")
     if rl:
-        usual = {"lora_rank": 16, "rollout_tokens": values["length"] // 2}
+        usual = {"lora_rank": 16, "rollout_tokens": min(values["length"] // 2, 2**15)}
         values = algorithm_values(usual | values)
     else:
         refuse_idle(given, ["decode_batch_size"], "without --rl")
