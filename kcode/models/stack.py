@@ -13,6 +13,7 @@ import numpy as np
 
 from kcode.models.arithmetic import rematerialized, standing_in
 from kcode.models.layers import Module
+from kcode.models.target import platform
 
 BlockCall = Callable[..., tuple[jax.Array, Any]]
 
@@ -50,5 +51,25 @@ def _of_any(group: Sequence[Module]) -> BlockCall:
 
 
 def _bound(function: BlockCall, block: Module, index: int) -> BlockCall:
-    weights = [variable.value for variable in block.variables]
-    return lambda x, *others: function(x, weights, np.int32(index), others)
+    weights = {variable.name: variable.value for variable in block.variables}
+    trained = {v.name: weights[v.name] for v in block.trainable_variables if platform() != "cpu"}
+
+    def call(x: jax.Array, *others: Any) -> tuple[jax.Array, Any]:
+        x, own = _with_gradients_together(x, trained) if trained else (x, {})
+        return function(x, [*(weights | own).values()], np.int32(index), others)
+
+    return call
+
+
+@jax.custom_vjp
+def _with_gradients_together(x: jax.Array, weights: Any) -> tuple[jax.Array, Any]:
+    """The backward pass leaves a block only once its weights have their gradients.
+
+    With several GPUs, XLA would put those off until the end, and keep every layer's activations.
+    """
+    return x, weights
+
+
+_with_gradients_together.defvjp(
+    lambda *arguments: (arguments, None), lambda _, both: jax.lax.optimization_barrier(both)
+)

@@ -8,6 +8,7 @@ from kcode.models import generator as generator_module
 from kcode.models.hugging_face import build
 from kcode.models.lora import add_adapters
 from kcode.models.settings import LoraSettings
+from kcode.models.target import tracing_for
 from kcode.training.objectives.sft import MeanLoss, Supervised
 from kcode.training.settings import OptimizerSettings, TrainingSettings
 from kcode.training.sft import supervised_phase
@@ -47,6 +48,8 @@ def test_saving_memory_changes_neither_loss_nor_gradients(name, monkeypatch):
     model.remat = True
     monkeypatch.setattr(generator_module, "MAX_LOGITS", 5000)
     jax.tree.map(assert_close, gradients(model, microbatches=3), expected)
+    with tracing_for("gpu"):
+        jax.tree.map(assert_close, gradients(model, microbatches=1), expected)
 
 
 def test_validation_counts_each_token_once():

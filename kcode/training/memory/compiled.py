@@ -174,7 +174,9 @@ def _bytes(tree: Any) -> int:
 
 def _scratch(program: jax.stages.Traced) -> int:
     """All that it takes beside its arguments."""
-    sizes = program.lower().compile().memory_analysis()
+    # Of a program that does not fit, that pass would spend many minutes on saving a little.
+    options = {"xla_disable_hlo_passes": "rematerialization"}
+    sizes = program.lower().compile(options).memory_analysis()
     return sizes.temp_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
 
 
