@@ -54,17 +54,40 @@ def test_a_shifted_loss_learns_the_same_and_resumes_only_with_itself():
 
 
 @pytest.mark.slow
-def test_the_policy_loss_of_grpo():
-    class Seven(kcode.GRPO):
+@pytest.mark.parametrize("rl", ["grpo", "ppo"])
+def test_a_policy_loss(rl):
+    class Seven(getattr(kcode, rl.upper())):
         def policy_loss(self, ratios, advantages):
             return jnp.full_like(ratios, 7)
 
     def by_place(outputs, tasks):
         return list(range(len(outputs)))
 
-    flags = {"rl": "grpo", "rollouts": 8, "max_new_tokens": 4, "max_steps": 1}
+    flags = {"rl": rl, "rollouts": 8, "max_new_tokens": 4, "max_steps": 1}
+    flags |= {"value_weight": 0} if rl == "ppo" else {}
     kcode.train("mbpp", objective=[Seven], reward=by_place, **SMALL | flags)
     assert losses("runs/mbpp") == [pytest.approx(7)]
+
+
+@pytest.mark.slow
+def test_the_loss_of_a_pair():
+    class Seven(kcode.DPO):
+        def pair_loss(self, margins, likelihoods):
+            return 7 + margins  # The adapters start at nothing.
+
+    flags = {"rl": "dpo", "rollouts": 8, "max_new_tokens": 4, "max_steps": 1}
+    kcode.train("mbpp", objective=Seven, **SMALL | flags)
+    assert losses("runs/mbpp") == [pytest.approx(7, abs=1e-4)]
+
+
+@pytest.mark.slow
+def test_a_contrastive_loss():
+    class Seven(kcode.Contrastive):
+        def batch_loss(self, scores, alike):
+            return 7 * jnp.diagonal(alike).mean() + 0 * scores.sum()
+
+    kcode.train("code_search", objective=Seven, preset="tiny", max_steps=1, output_dir="run")
+    assert losses("run") == [pytest.approx(7)]
 
 
 def test_each_class_goes_to_the_phases_of_its_nearest_base():

@@ -271,3 +271,21 @@ def test_four_sharded_devices_agree_with_one(finished, kcode, tmp_path):
     four = command("causal_lm", *flags, "--json", env=simulated(4)).result()
     for key in "train_loss", "validation_loss":
         assert four[key] == pytest.approx(one[key], rel=1e-5)
+
+
+@pytest.mark.slow
+def test_a_run_moves_onto_a_mesh_of_two_axes_and_off_it(finished, kcode, tmp_path):
+    toys.toy_model("llama").save(tmp_path / "base")
+    flags = ["--model=base", f"--data={finished[0].with_name('src')}", "--cache-dir=cache"]
+    flags += ["--batch-size=4", "--lora-rank=0", "--block-size=32", "--learning-rate=0.01"]
+    mesh = "--output-dir=moved", "--shard-weights", "--tensor-parallel=2", "--json"
+    for steps in "--max-steps=2", "--max-steps=4", "--max-steps=6":
+        stayed, _ = kcode(*flags, steps, "--output-dir=stayed")
+        if steps.endswith("4"):
+            moved = command("causal_lm", *flags, steps, *mesh, env=simulated(4)).result()
+        else:
+            plain = "--output-dir=moved", "--no-shard-weights", "--tensor-parallel=1"
+            moved, _ = kcode(*flags, steps, *plain)
+        for key in "train_loss", "validation_loss":
+            assert moved[key] == pytest.approx(stayed[key], rel=1e-5)
+    assert moved["resumed_from_step"] == 4
