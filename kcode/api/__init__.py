@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
@@ -15,6 +16,7 @@ from kcode.config.command import Call
 from kcode.config.flags import read_keywords
 from kcode.console import printable
 from kcode.errors import InputError
+from kcode.models.kerashub import preset
 
 if TYPE_CHECKING:
     import keras
@@ -120,21 +122,27 @@ def search(query: str, /, **settings: Any) -> list[dict[str, Any]]:
 
 
 def load_model(
-    name: str | os.PathLike[str],
+    name: str | os.PathLike[str] | keras.Model,
     /,
     *,
     revision: str | None = None,
     precision: str | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
 ) -> Any:
-    """A Keras model from a hub name, a Hugging Face folder, a finished run or a `.keras` file.
+    """A Keras model from a hub name, a Hugging Face folder, a run, a `.keras` file or KerasHub.
 
     It is a `TextModel`, unless it is one of `code_search` or of `kernel_synthesis`.
     """
     from kcode.api.any_model import load_any_model
 
     cache = None if cache_dir is None else Path(cache_dir).expanduser()
-    return load_any_model(os.fspath(name), revision, precision, cache)
+    with _by_name(name) as named:
+        return load_any_model(os.fspath(named), revision, precision, cache)
+
+
+def _by_name(model: Any) -> contextlib.AbstractContextManager[Any]:
+    """A folder in place of a model of KerasHub."""
+    return preset.saved(model) if preset.is_keras_hub(model) else contextlib.nullcontext(model)
 
 
 def _is_several(programs: Any) -> bool:
@@ -146,8 +154,10 @@ def _is_several(programs: Any) -> bool:
 def _run(command: str, settings: Mapping[str, Any], **objects: Any) -> Results:
     name, _, word = command.strip().partition(" ")
     program, verb = catalog.find(name, word.strip())
-    given = read_keywords(verb.settings, settings, verb.old_flags, program)
-    values, text, _, rows = execute(program, verb, Call(given, **objects))
+    with _by_name(settings.get("model")) as model:
+        named = settings if model is None else {**settings, "model": model}
+        given = read_keywords(verb.settings, named, verb.old_flags, program)
+        values, text, _, rows = execute(program, verb, Call(given, **objects))
     results = Results(json.loads(json.dumps(values)))
     results._rows, results._text = rows, printable(str(text))
     return results

@@ -24,10 +24,11 @@ def verbs(recipe: str) -> Mapping[str, Verb]:
 def tools() -> dict[str, Verb]:
     """The commands that belong to no recipe."""
     from kcode.cli.doctor import DOCTOR
+    from kcode.cli.export import EXPORT
     from kcode.cli.report import REPORT
     from kcode.training.memory.settings import PLAN
 
-    return {"plan": PLAN, "report": REPORT, "doctor": DOCTOR}
+    return {"plan": PLAN, "export": EXPORT, "report": REPORT, "doctor": DOCTOR}
 
 
 def find(name: str, verb: str | None) -> tuple[str, Verb]:

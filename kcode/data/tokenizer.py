@@ -25,7 +25,7 @@ _SENTINEL = re.compile(
     r"<[|\uff5c]?(fim[-_▁][a-z]+|file_sep(arator)?|filename|repo_?name)[|\uff5c]?>"
     r"|▁?<(PRE|SUF|MID|EOT)>"
 )
-_QWEN2_WORDS = (
+QWEN2_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
@@ -121,7 +121,7 @@ class Tokenizer:
     @property
     def splits_as_qwen2(self) -> bool:
         """Whether transformers' `Qwen2Tokenizer`, which has its own rules, gives the same ids."""
-        return not self.has_words and split_patterns(self._pipeline) == [_QWEN2_WORDS, None]
+        return not self.has_words and split_patterns(self._pipeline) == [QWEN2_WORDS, None]
 
     def save(self, folder: Path) -> None:
         """Writes the files that `load` and transformers' `AutoTokenizer` read."""

@@ -15,6 +15,7 @@ from kcode.errors import InputError
 from kcode.models import hugging_face, vocabulary
 from kcode.models.gemma import Gemma
 from kcode.models.generator import Generator
+from kcode.models.kerashub.preset import Preset
 from kcode.models.llama import Qwen2
 from kcode.models.prompt_format import PromptFormat
 from kcode.models.settings import ModelSettings
@@ -75,15 +76,24 @@ class LanguageModel:
     def save(self, folder: Path) -> None:
         """Writes a folder that `load_model` and transformers both open."""
         folder.mkdir(parents=True, exist_ok=True)
-        config = self.generator.config
-        ids = {key: value for key, value in config.items() if key.endswith("_token_id")}
-        ids["eos_token_id"] = list(self.stop_ids) if self.stop_ids[1:] else self.stop_ids[0]
         as_llama = _is_qwen2_in_name(self.generator, self.tokenizer)
-        hugging_face.save_generator(self.generator, folder, as_llama, **ids)
-        (folder / "generation_config.json").write_text(json.dumps(ids, indent=2) + "\n")
+        hugging_face.save_generator(self.generator, folder, as_llama, **self._special_ids())
         self.tokenizer.save(folder)
+        self.save_prompting(folder)
+
+    def save_prompting(self, folder: Path) -> None:
+        """Writes the files that say how it is prompted and where it stops."""
+        ids = json.dumps(self._special_ids(), indent=2)
+        (folder / "generation_config.json").write_text(ids + "\n")
         if self.prompt:
             self.prompt.save(folder, self.stop_ids)
+
+    def _special_ids(self) -> dict[str, Any]:
+        config = self.generator.config
+        ids = {key: value for key, value in config.items() if key.endswith("_token_id")}
+        return ids | {
+            "eos_token_id": list(self.stop_ids) if self.stop_ids[1:] else self.stop_ids[0]
+        }
 
 
 def load_model(
@@ -142,7 +152,7 @@ def load_model(
     generator.set_precision(settings.precision)
     content = json.dumps([config, digest], sort_keys=True).encode()
     ends = [tokenizer.eos_id, config.get("eos_token_id"), listed["eos_token_id"]]
-    ends += _unlisted_ends(kind, tokenizer)
+    ends += _unlisted_ends(source, kind, tokenizer)
     sentinels = tokenizer.sentinel_ids if source.reading > 1 else []
     return LanguageModel(
         generator,
@@ -162,14 +172,15 @@ def is_instruction_model(source: Source) -> bool:
     tokenizer, names = source.read_tokenizer(), ("config.json", "generation_config.json")
     ends = [tokenizer.eos_id, *(source.read_json(name).get("eos_token_id") for name in names)]
     kind = hugging_face.architecture(source.read_json("config.json"), source.name)
-    ends += _unlisted_ends(kind, tokenizer)
+    ends += _unlisted_ends(source, kind, tokenizer)
     return _ends_turns(tokenizer, _end_ids(source, ends))
 
 
-def _unlisted_ends(kind: type[Generator], tokenizer: Tokenizer) -> list[int | None]:
+def _unlisted_ends(source: Source, kind: type[Generator], tokenizer: Tokenizer) -> list[int | None]:
     """A Gemma with a chat template is an instruction model, but may not list a turn's end."""
     has_chat = issubclass(kind, Gemma) and tokenizer.chat_template
-    return [Chat(tokenizer).turn_end()] if has_chat else []
+    of_preset = source.unlisted_ends(tokenizer) if isinstance(source, Preset) else []
+    return [Chat(tokenizer).turn_end(), *of_preset] if has_chat else of_preset
 
 
 def _is_qwen2_in_name(generator: Generator, tokenizer: Tokenizer) -> bool:
@@ -211,7 +222,9 @@ def _tokenizers(
         )
     else:
         chosen = Tokenizer.train(texts, settings.vocab_size)
-    return own or chosen, chosen
+    # A preset's tokenizer is a copy of its twin's, less a few pieces whose rows it still has.
+    is_twin = own and isinstance(source, Preset) and vocabulary.nearly_holds(chosen, own)
+    return (chosen if is_twin else own or chosen), chosen
 
 
 def _end_ids(source: Source, candidates: list[Any]) -> tuple[int, ...]:

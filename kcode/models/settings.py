@@ -10,7 +10,7 @@ class ModelSettings(Settings):
     # These three are free because a run compares the contents, so that a folder may move.
     model: str | None = setting(
         None,
-        "A hub name, a Hugging Face folder, a run folder, scratch-t5 or scratch-llama.",
+        "A hub name, a Hugging Face folder, a run, a KerasHub preset, scratch-t5 or scratch-llama.",
         sticky=True,
     )
     revision: str | None = setting(None, "The hub branch, tag or commit to load.", sticky=True)

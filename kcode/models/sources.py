@@ -1,4 +1,4 @@
-"""What `--model` stands for: a hub repository, a folder, a run or a scratch model.
+"""What `--model` stands for: a hub repository, a folder, a run, a preset or a scratch model.
 
 Imports no JAX.
 """
@@ -47,7 +47,7 @@ SCRATCH: dict[str, dict[str, Any]] = {
 READING = 2
 
 _SMALL_FILES = ["*.json", "merges.txt", "chat_template.jinja"]
-_POOLING = "*_Pooling/config.json"  # The one file in a subfolder that kcode reads.
+_POOLING = "*_Pooling/config.json"
 _WEIGHTS = (["model.safetensors", "model-*.safetensors"], ["pytorch_model*.bin"])
 
 
@@ -111,7 +111,7 @@ class Source:
         assert self.folder is not None
         cached = (self.folder / "model.safetensors").exists()
         for patterns in _WEIGHTS if self.commit and not cached else ():
-            _download(self.name, self.commit, self.cache_dir, patterns, "--model")
+            download(self.name, self.commit, self.cache_dir, patterns)
             if any(next(self.folder.glob(pattern), None) for pattern in patterns):
                 break
         return self.folder
@@ -119,13 +119,16 @@ class Source:
     def fetch_pooling(self) -> None:
         """Downloads what sentence-transformers keeps in a subfolder, if the model is on the hub."""
         if self.commit and self.folder and not any(self.folder.glob(_POOLING)):
-            _download(self.name, self.commit, self.cache_dir, [_POOLING], "--model")
+            download(self.name, self.commit, self.cache_dir, [_POOLING])
 
 
 def locate(
     name: str, revision: str | None = None, cache_dir: Path | None = None, flag: str = "--model"
 ) -> Source:
     """Finds a model. A folder of that name comes before the hub."""
+    from kcode.models.kerashub.preset import Preset
+
+    name = name.removeprefix("hf://")
     scratch, path = name.replace("_", "-"), Path(os.path.expanduser(name))
     is_folder = bool(name) and os.path.isdir(path)
     if revision and (is_folder or scratch in SCRATCH):
@@ -139,6 +142,8 @@ def locate(
         return kind(name, _model_folder(kind(name, path)), None, cache_dir)
     if name.endswith(".keras"):
         raise InputError(f"{flag} takes a folder. Make one with kcode.load_model(…).export_to(…).")
+    if not revision and (preset := Preset.named(name, cache_dir)):
+        return preset
     if os.path.exists(path) or name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise InputError(
             f"{flag}={name} is not a folder. Give the folder that holds config.json, or a hub name."
@@ -146,8 +151,8 @@ def locate(
     from huggingface_hub.utils import disable_progress_bars
 
     with disable_progress_bars():
-        folder = _download(name, revision, cache_dir, _SMALL_FILES, flag)
-    return Source(name, folder, folder.name, cache_dir)
+        folder = download(name, revision, cache_dir, _SMALL_FILES, flag)
+    return (Preset if Preset.recognizes(folder) else Source)(name, folder, folder.name, cache_dir)
 
 
 def _model_folder(source: Source) -> Path:
@@ -165,9 +170,14 @@ def _model_folder(source: Source) -> Path:
     return source.folder / "model"
 
 
-def _download(
-    name: str, revision: str | None, cache_dir: Path | None, patterns: list[str], flag: str
+def download(
+    name: str,
+    revision: str | None,
+    cache_dir: Path | None,
+    patterns: list[str],
+    flag: str = "--model",
 ) -> Path:
+    """The cache's folder of a hub repository, with these of its files."""
     import huggingface_hub
 
     try:
@@ -176,7 +186,7 @@ def _download(
             revision=revision,
             cache_dir=cache_dir and cache_dir / "hub",
             allow_patterns=patterns,
-            ignore_patterns=None if _POOLING in patterns else "*/*",
+            ignore_patterns=None if "/" in "".join(patterns) else "*/*",
         )
     except Exception as error:  # The hub's client lets its HTTP library's own errors through.
         cause = next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -37,9 +37,7 @@ class Storable(keras.Model):
 
     def export_to(self, folder: str | os.PathLike[str]) -> None:
         """Fills a new or empty folder, which `load_model` and `--model` then take."""
-        path = Path(folder).expanduser()
-        if "://" in str(folder) or (path.exists() and (path.is_file() or any(path.iterdir()))):
-            raise InputError(f"Cannot export to {folder}; give a new or empty local folder.")
+        path = unused_folder(folder)
         path.mkdir(parents=True, exist_ok=True)
         self.write_files(path)
 
@@ -67,3 +65,10 @@ class Storable(keras.Model):
         if config["format_version"] != FORMAT_VERSION:
             raise InputError(f"The model has the format {config['format_version']}. Upgrade kcode.")
         return cls.rebuilt(json.loads(config["description"]))
+
+
+def unused_folder(folder: str | os.PathLike[str]) -> Path:
+    path = Path(folder).expanduser()
+    if "://" in str(folder) or (path.exists() and (path.is_file() or any(path.iterdir()))):
+        raise InputError(f"Cannot export to {folder}; give a new or empty local folder.")
+    return path

@@ -34,6 +34,12 @@ def row_sources(
     return None if (sources == np.arange(size)).all() else sources
 
 
+def nearly_holds(chosen: Tokenizer, own: Tokenizer) -> bool:
+    """Whether 99 in 100 of `own`'s pieces have the same ids in `chosen`."""
+    ours, theirs = ({(_spelled(p), i) for p, i in t.vocabulary().items()} for t in (own, chosen))
+    return len(ours & theirs) >= 0.99 * len(ours)
+
+
 def lacks_only_idle_rows(tokenizer: Tokenizer, sources: np.ndarray) -> bool:
     """Such as that of the image token, which ends the tokenizer of Gemma 3's text models."""
     rows = int((sources >= 0).sum())

@@ -20,7 +20,7 @@ def model_card(run: Run, is_adapter: bool = False) -> str:
     """
     config, base = run.config, run.config["settings"].get("model")
     front: dict[str, Any] = {"tags": ["kcode", "code"]}
-    front |= {"base_model": base} if "hub commit" in config["inputs"] else {}
+    front |= {"base_model": base.removeprefix("hf://")} if "hub commit" in config["inputs"] else {}
     front |= {"library_name": "peft"} if is_adapter else {}
     # The others describe the caller's own code, with its names and constants.
     inputs = {name: value for name, value in config["inputs"].items() if isinstance(value, str)}

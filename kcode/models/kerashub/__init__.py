@@ -1,0 +1,1 @@
+"""KerasHub's presets of Gemma, Qwen and Llama, read and written by converting their weights."""
