@@ -10,7 +10,7 @@ from hypothesis import settings
 from hypothesis.internal.conjecture import junkdrawer
 
 # Importing kcode picks the Keras backend.
-from kcode.training.devices.allocator import share_one_arena
+from kcode.machine.allocator import share_one_arena
 
 share_one_arena()
 

@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from kcode.training.devices.allocator import share_one_arena
+from kcode.machine.allocator import share_one_arena
 
 share_one_arena()  # As the command does, before any library starts a thread.
 

@@ -17,7 +17,7 @@ from kcode.config.command_line import read_flags
 from kcode.config.flags import SWITCH_WORDS
 from kcode.console import console, print_result, printable
 from kcode.errors import KcodeError
-from kcode.training.devices.allocator import share_one_arena
+from kcode.machine.allocator import share_one_arena
 from kcode.training.interrupts import handling
 
 INTERRUPTED = 130

@@ -131,11 +131,11 @@ def fill_weights(
                 f"The weights of {where} do not fit its config.json: {name} is {stored.dtype}"
                 f"{list(stored.shape)}, not float{list(shape)}. Copy the model again."
             )
-        value = np.ascontiguousarray(stored, np.float32)
-        if not np.isfinite(value).all():
-            raise InputError(f"{where}: {name} is not finite. Choose another copy of the model.")
-        digest.update(value.data)
-        store(value)
+        for part in np.array_split(stored.ravel(), 1 + stored.size // 2**22):
+            if not np.isfinite(value := np.ascontiguousarray(part, np.float32)).all():
+                raise InputError(f"{where}: {name} is not finite. Copy the model again.")
+            digest.update(value.data)
+        store(stored)
     return digest.hexdigest()
 
 

@@ -12,6 +12,7 @@ from typing import Any, cast
 from kcode.data.chat import Chat
 from kcode.data.tokenizer import Tokenizer
 from kcode.errors import InputError
+from kcode.machine.allocator import handing_back
 from kcode.models import hugging_face, vocabulary
 from kcode.models.gemma import Gemma
 from kcode.models.generator import Generator
@@ -96,6 +97,7 @@ class LanguageModel:
         }
 
 
+@handing_back()
 def load_model(
     source: Source,
     settings: ModelSettings,

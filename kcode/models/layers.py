@@ -72,7 +72,7 @@ class Matrix(Module):
 
     def store(self, matrix: np.ndarray | jax.Array) -> None:
         if self.scales is None:
-            self.weight.assign(matrix.astype(self.storage))
+            self.weight.assign(matrix.astype(self.storage, copy=False))
         else:
             codes, scales = quantization.quantized(matrix, self.storage)
             self.weight.assign(codes)
@@ -102,7 +102,7 @@ class Embedding(Matrix):
         self.is_rounded = is_rounded
 
     def store(self, matrix: np.ndarray | jax.Array) -> None:
-        super().store(matrix.astype("bfloat16") if self.is_rounded else matrix)
+        super().store(matrix.astype("bfloat16", copy=False) if self.is_rounded else matrix)
 
     def call(self, ids: jax.Array) -> jax.Array:
         return jnp.take(self.weight.value, ids, axis=0, mode="clip").astype("float32")

@@ -14,6 +14,7 @@ import numpy as np
 
 from kcode.errors import InputError
 from kcode.models.products import product, project
+from kcode.models.target import platform
 
 CODES = {"int8": "int8", "nf4": "uint8"}  # The types that hold them.
 _GROUP = 64
@@ -75,6 +76,8 @@ def _with_matrix(
     # Or XLA could restore every layer's at once, and keep them for the backward pass.
     x, stored = jax.lax.optimization_barrier((x, stored))
     matrix = restored(stored, scales)
+    if platform() == "cpu":  # Its scheduler does not see barriers.
+        matrix += 0 * x[(0,) * x.ndim]
     return x, matrix.T if transposed else matrix
 
 

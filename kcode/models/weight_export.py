@@ -4,6 +4,8 @@ With several processes all call these together, since sharded weights must be ga
 """
 
 import json
+import shutil
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,8 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from safetensors.numpy import save
+from safetensors import SafetensorError
+from safetensors.numpy import save_file
 
 SHARD_BYTES = 10**9  # A file ends with the tensor that takes it past this.
 
@@ -39,8 +42,13 @@ def _file(number: int) -> str:
 
 def write_weights(file: Path, weights: Mapping[str, Any]) -> None:
     arrays = {name: np.ascontiguousarray(_on_host(value)) for name, value in weights.items()}
-    # Not `save_file`, which renames its file into place: a mounted Drive may refuse that.
-    file.write_bytes(save(arrays, metadata={"format": "pt"}))
+    # `save` would make two copies in memory. `save_file` renames, which a mounted Drive may refuse.
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            save_file(arrays, whole := Path(scratch, file.name), metadata={"format": "pt"})
+        except SafetensorError as error:
+            raise OSError(f"{scratch} cannot hold a file on its way ({error})") from error
+        shutil.copyfile(whole, file)
 
 
 def _on_host(value: jax.Array | np.ndarray) -> np.ndarray:

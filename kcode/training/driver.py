@@ -17,6 +17,7 @@ from kcode.decoding.text_model import TextModel
 from kcode.errors import InputError
 from kcode.execution.settings import SandboxSettings
 from kcode.judging.comparison import by_task, compare
+from kcode.machine.allocator import handing_back
 from kcode.models import lora
 from kcode.models.language_model import LanguageModel
 from kcode.models.peft import save_adapter
@@ -168,10 +169,11 @@ def _train(job: Job[Any], plan: Plan) -> Trained:
     progress, seconds = trainer.train(), time.monotonic() - began
     if metric and metric.key(progress.best) <= metric.key(progress.initial):
         logger.warning("%s", metric.no_gain)
-    if isinstance(plan.model, LanguageModel) and not plan.trains_all:
-        _export_adapter(job.run, plan.model)
-    with job.run.replacing("model") as folder:
-        model.write_files(folder)
+    with handing_back():
+        if isinstance(plan.model, LanguageModel) and not plan.trains_all:
+            _export_adapter(job.run, plan.model)
+        with job.run.replacing("model") as folder:
+            model.write_files(folder)
     after = plan.evaluation.score()
     if progress.start_step:  # Later phases began from the first one's best, which they must beat.
         before = _baseline(job, plan, lambda: trainer.load(progress.start_step))

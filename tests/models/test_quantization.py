@@ -111,6 +111,19 @@ def test_a_large_export_is_in_shards_that_transformers_opens(
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
+def test_a_step_holds_few_restored_matrices_at_a_time():
+    sizes = {"hidden_size": 256, "intermediate_size": 1024, "num_hidden_layers": 6}
+    model = toys.build(toys.CONFIGS["llama"] | sizes, "", None, "bfloat16")
+    lora.add_adapters(model, LoraSettings(lora_rank=2), seed=0)
+    objective = Supervised(model)
+    groups = objective.trainable_variables, objective.non_trainable_variables
+    weights = [[variable.value for variable in group] for group in groups]
+    step = jax.jit(objective.loss_and_gradients).lower(*weights, toys.alone(model.example(*PAIR)))
+    assert step.compile().memory_analysis().temp_size_in_bytes < 2 * model.count_params()
+
+
+@pytest.mark.slow
 def test_a_run_trains_adapters_on_codes_and_nothing_else():
     flags = SMALL | {"frozen_weights": "nf4"}
     with pytest.raises(InputError, match="this run trains them all"):

@@ -14,10 +14,10 @@ import numpy as np
 from kcode.config.settings import refuse_idle
 from kcode.console import console
 from kcode.errors import InputError, KcodeError
+from kcode.machine.allocator import keep_freed_memory
 from kcode.models.arithmetic import device_count, devices_per_replica
 from kcode.runs.consensus import Consensus
 from kcode.runs.folder import read_config
-from kcode.training.devices.allocator import keep_freed_memory
 from kcode.training.devices.compile_cache import keep_compiled
 from kcode.training.devices.layouts import Sharded
 from kcode.training.settings import DeviceSettings
