@@ -58,13 +58,13 @@ class Size(NamedTuple):
             "eos_token_id": 0,
         }
 
-    @property
-    def flops(self) -> float:
-        """Of a token's products in SFT with LoRA, where frozen weights have no gradient."""
+    def flops(self, context: int, learns: bool) -> float:
+        """Of a token's products, in a row of `context`. Only adapters have gradients."""
         kv = 2 * self.width // self.heads
         shapes = np.array([(self.width, n) for n in [self.width, kv] * 2 + [self.inner] * 3])
         frozen = self.layers * shapes.prod(axis=1).sum() + self.vocab * self.width
-        return 4 * frozen + 6 * self.layers * (_RANK * shapes.sum() + self.width * self.block)
+        attention, adapters = self.layers * self.width * context, self.layers * _RANK * shapes.sum()
+        return 4 * frozen + 6 * (adapters + attention) if learns else 2 * (frozen + attention)
 
 
 SIZES = {"1.5b": Size(28, 1536, 8960, 12, 151_936, 1024, 64), "toy": Size(1, 32, 64, 4, 512, 64, 8)}
@@ -86,6 +86,7 @@ def write_model(size: Size, folder: Path) -> None:
 def works(size: Size, folder: str, precision: str) -> Iterator[tuple[str, Work]]:
     random, short = np.random.RandomState(0), size.block // 8
     job = {"folder": folder, "precision": precision, "rank": _RANK, "new_tokens": short}
+    job["storage"] = precision  # As the recipes and the peers hold frozen weights.
     prompts = random.randint(1, size.vocab, (size.rows, short)).tolist()
     blocks = random.randint(1, size.vocab, (8, 4, size.block + 1)).tolist()
 
@@ -96,12 +97,16 @@ def works(size: Size, folder: str, precision: str) -> Iterator[tuple[str, Work]]
         return [Entry("kcode", "kcode", function), *peers]
 
     title = f"SFT with LoRA, 4 rows of {size.block}, tokens/s"
-    yield "sft", Work(title, job | {"batches": blocks}, entries("PEFT", "train_causal"), size.flops)
+    flops = size.flops(size.block, True)
+    yield "sft", Work(title, job | {"batches": blocks}, entries("PEFT", "train_causal"), flops)
     title = f"Greedy, {size.rows} rows of {short} + {short}, tokens/s"
-    yield "decode", Work(title, job | {"prompts": prompts}, entries("transformers", "greedy"))
+    # For each sampled token, its share of its prompt counts too.
+    forward, peers = size.flops(2 * short, False), entries("transformers", "greedy")
+    yield "decode", Work(title, job | {"prompts": prompts}, peers, 2 * forward)
     job |= {"prompts": prompts[::8], "group_size": 8, "part_tokens": 4 * size.block}
     title = f"A GRPO step, {size.rows} rollouts of {short} + {short}, sampled tokens/s"
-    yield "grpo", Work(title, job, entries("PEFT", "grpo", (False,)))
+    flops = (1 + 1 / 8) * (forward + size.flops(2 * short, True))
+    yield "grpo", Work(title, job, entries("PEFT", "grpo", (False,)), flops)
 
 
 def race(work: Work, flags: argparse.Namespace) -> list[speed.Contestant]:

@@ -13,10 +13,11 @@ import jax
 import numpy as np
 
 from kcode.data.packing import pack
-from kcode.models import blockwise, hugging_face
+from kcode.models import blockwise, hugging_face, lora
 from kcode.models.fused import fused_kernel
 from kcode.models.generator import Generator
 from kcode.models.masks import AttentionMask
+from kcode.models.settings import LoraSettings
 from kcode.training.objectives.sft import Supervised
 
 # Relative errors. TF32, in which a recent GPU multiplies float32, keeps 10 bits, and bfloat16 7.
@@ -57,6 +58,17 @@ def _comparisons(model: Generator, batch: Batch) -> Iterator[tuple[str, str, Any
             yield "Gradients by blocks of queries", "bfloat16", _gradients(model, batch), gradients
     model.remat = True
     yield "Gradients with --remat", "bfloat16", _gradients(model, batch), gradients
+    for storage in "bfloat16", "int8", "nf4":
+        small = hugging_face.build(model.config, "", 0, storage)
+        plain = hugging_face.build(model.config, "", None)
+        restored = {name: np.array(make()) for name, make in lora.merged_weights(small).items()}
+        hugging_face.load_weights(plain, restored, "")
+        for one in small, plain:
+            lora.add_adapters(one, LoraSettings(lora_rank=16), seed=0)
+        with jax.default_matmul_precision("highest"):
+            gradients = _gradients(plain, batch)
+        small.set_precision("bfloat16")
+        yield f"Adapters' gradients on {storage}", "bfloat16", _gradients(small, batch), gradients
 
 
 def _unfused() -> contextlib.AbstractContextManager[Any]:
@@ -74,8 +86,9 @@ def _batch(model: Generator, length: int) -> Batch:
 
 
 def _gradients(model: Generator, batch: Batch) -> np.ndarray:
-    weights = [variable.value for variable in model.trainable_variables]
-    _, gradients = jax.jit(Supervised(model).loss_and_gradients)(weights, [], batch)
+    groups = model.trainable_variables, model.non_trainable_variables
+    weights = [[variable.value for variable in group] for group in groups]
+    _, gradients = jax.jit(Supervised(model).loss_and_gradients)(*weights, batch)
     return np.concatenate([np.ravel(gradient) for gradient in gradients])
 
 

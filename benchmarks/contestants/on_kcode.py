@@ -264,7 +264,7 @@ def peak(job: Job) -> Round:
 def _loaded(job: Job) -> LanguageModel:
     """With the model's own tokenizer, unrepaired, so that the vocabulary is the peers'."""
     folder, config = Path(job.folder), locate(job.folder).read_json("config.json")
-    generator = hugging_face.build(config, job.folder, seed=None)
+    generator = hugging_face.build(config, job.folder, None, getattr(job, "storage", "float32"))
     hugging_face.load_weights(generator, read_weights(folder), job.folder)
     generator.set_precision(job.precision)
     return LanguageModel(generator, Tokenizer.load(folder), (config["eos_token_id"],))

@@ -145,6 +145,8 @@ def inference_values(
         if data and same_data(given.get("data", stored.get("data")), stored.get("data")):
             inherited = [*inherited, *(field.name for _, field in data.leaves())]
         values |= {key: stored[key] for key in inherited if key in stored}
+        if stored.get("frozen_weights", "float32") != "float32":  # Its export has no more bits.
+            values |= {"frozen_weights": "bfloat16", "precision": stored["precision"]}
     return with_frozen_weights(values | expanded(given) | {"model": name, "output_dir": folder})
 
 

@@ -118,11 +118,15 @@ class Job(Generic[S]):
         texts: Iterable[str],
         extend: Callable[[Tokenizer], Tokenizer] | None = None,
         trains_all: bool = False,
+        row: int | None = None,
     ) -> LanguageModel:
-        """The starting language model. One from scratch learns its tokenizer from `texts`."""
+        """The starting language model. One from scratch learns its tokenizer from `texts`.
+
+        `row` is the tokens in a row of training, where that is known without the data.
+        """
         source = self.model_source
         if source.folder and not self.settings.group(TrainingSettings).dry_run:
-            require_room(source, self.settings, trains_all, has_adam=self.call.optimizer is None)
+            require_room(source, self.settings, trains_all, self.call.optimizer is None, row)
         model = load_model(source, self.settings.group(ModelSettings), texts, self.seed, extend)
         if (adapters := self.settings.group(LoraSettings)).lora_rank:
             lora.chosen_projections(model.generator, adapters)  # Refuses an unknown target.

@@ -16,6 +16,7 @@ from kcode.models.language_model import load_model
 from kcode.models.quantization import NF4_LEVELS, quantized, restored
 from kcode.models.settings import LoraSettings, ModelSettings
 from kcode.models.sources import locate
+from kcode.training.defaults import inference_values
 from kcode.training.objectives.sft import Supervised
 from tests import toys
 from tests.api.test_api import SMALL, elsewhere  # noqa: F401
@@ -131,3 +132,4 @@ def test_a_run_trains_adapters_on_codes_and_nothing_else():
     first = kcode.train("mbpp", **flags)
     assert first["validation_loss"] < first["before"]["validation_loss"]
     assert kcode.train("mbpp", **SMALL | {"max_steps": 3})["resumed_from_step"] == 2
+    assert inference_values("mbpp", {}, {}, ())["frozen_weights"] == "bfloat16"

@@ -5,20 +5,29 @@ import importlib.util
 import json
 
 import jax
+import numpy as np
 import pytest
 
 import kcode
+from kcode.data.batch import Example
 from kcode.decoding import engine
+from kcode.decoding.loop import Loop, Rows
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
 from kcode.models.footprint import Footprint
 from kcode.models.settings import ModelSettings
 from kcode.models.sources import locate
 from kcode.models.target import tracing_for
+from kcode.tasks.code_search.batches import PairBatches
+from kcode.tasks.code_search.settings import LossSettings
 from kcode.training.memory import compiled, fitting, planning
 from kcode.training.memory.work import Work, distribution
+from kcode.training.objectives.contrastive import Contrastive
+from kcode.training.objectives.sft import Supervised
 from kcode.training.settings import TrainingSettings
-from tests import toys
+from tests import embedders, toys
+from tests.models.test_hole_bert import HOLE, lively
+from tests.training.test_contrastive import LOSSES, PAIRS, encoder_folder  # noqa: F401
 
 _QWEN = {"model_type": "qwen2", "num_hidden_layers": 28, "max_position_embeddings": 32768}
 QWEN_7B = _QWEN | {"hidden_size": 3584, "intermediate_size": 18944, "vocab_size": 152064}
@@ -87,10 +96,16 @@ def test_what_cannot_be_planned_is_refused(flags, message, plan):
 def test_a_run_that_cannot_fit_is_refused_before_its_weights_are_read(
     folder, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(fitting, "device_bytes", lambda: 20 * 10**9)
-    message = "take 121.8 GB on each device, which has 20.0 GB. With --lora-rank=16 "
+    monkeypatch.setattr(fitting, "device_bytes", lambda: 24 * 10**9)
+    elsewhere = {"output_dir": tmp_path / "run"}
+    message = "take 121.8 GB on each device, which has 24.0 GB. With --lora-rank=16 "
     with pytest.raises(InputError, match=f"{message}--frozen-weights=bfloat16 that would be"):
-        kcode.train("causal_lm", model=folder(QWEN_7B), lora_rank=0, output_dir=tmp_path / "run")
+        kcode.train("causal_lm", model=folder(QWEN_7B), lora_rank=0, **elsewhere)
+    with pytest.raises(InputError, match=r"row of 32,768 tokens, take over .* use shorter rows"):
+        kcode.train("causal_lm", model=folder(QWEN_7B), block_size=10**5, **LORA, **elsewhere)
+    monkeypatch.setattr(fitting, "device_bytes", lambda: 12 * 10**9)
+    with pytest.raises(InputError, match="With --frozen-weights=nf4 that"):
+        kcode.train("mbpp", model=folder(QWEN_7B), **LORA, **elsewhere)
 
 
 def test_microbatches_shrink_before_anything_is_computed_twice():
@@ -157,6 +172,30 @@ def test_training_and_decoding_lower_for_a_tpu(rl, folder):
         programs = [steps.training(), *steps.decoding()[1]]
         texts = [one.lower(lowering_platforms=("tpu",)).as_text() for one in programs]
     assert ["tpu_custom_call" in text for text in texts] == [rl == "rft", False, False]
+
+
+@pytest.mark.slow
+def test_so_do_beams_and_the_other_recipes_steps(encoder_folder):  # noqa: F811
+    def products(function, *arguments):
+        with tracing_for("tpu"):
+            lowered = jax.jit(function).trace(*arguments).lower(lowering_platforms=("tpu",))
+        return lowered.as_text().count("dot_general")
+
+    holes, beams = lively(), DecodingSettings(4, num_beams=2)
+    batch = toys.alone(Example([1, 7, HOLE, 2], HOLE, [5], 0))
+    assert products(Supervised(holes).loss_and_gradients, values(holes), [], batch)
+    for model in holes, toys.toy_generator("small"):
+        loop = Loop(model, beams, [2], np.ones(model.vocab_size, bool))
+        state = loop.empty_state.eval_shape(2, 6, 4)
+        assert products(loop.run, loop.weights(), state, Rows.idle(2, 6, 4), 8)
+    for model in embedders.joint(), embedders.load(encoder_folder):
+        batches = PairBatches(model, PAIRS, 12, LossSettings(), None, 1, seed=0)
+        objective = Contrastive(model, LOSSES["infonce"], batches.counts)
+        assert products(objective.loss_and_gradients, values(objective), batches.batch(0))
+
+
+def values(model):
+    return [variable.value for variable in model.trainable_variables]
 
 
 @pytest.mark.slow

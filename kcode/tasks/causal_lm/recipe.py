@@ -31,7 +31,7 @@ def plan(job: Job[TrainSettings]) -> Plan:
 
     # Tokenise the corpus, and hold some documents out.
     corpora = find_corpora(settings.corpus)
-    model = job.load_model(streams.tokenizer_texts(corpora[0]))
+    model = job.load_model(streams.tokenizer_texts(corpora[0]), row=settings.blocks.block_size)
     stream, validation = streams.split_streams(corpora, model, settings.corpus, cache)
     provenance = job.remember(memory.Reader(model, cache).documents(corpora, stream, validation))
     job.depend_on({"validation data": validation.fingerprint() if validation else "none"})

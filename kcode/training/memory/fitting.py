@@ -22,7 +22,7 @@ from kcode.training.settings import TrainingSettings
 logger = logging.getLogger(__name__)
 
 _PADDING = 1.15  # Packed rows, over the tokens in them.
-_SUGGESTED_RANK = 16
+_SUGGESTED_RANK, _USUAL_ROW = 16, 512
 
 
 class Microbatch(NamedTuple):
@@ -85,16 +85,16 @@ class Fitter:
         parts = max(training.accumulation, min(own, math.ceil(whole / tokens)))
         return dataclasses.replace(training, accumulation=parts, remat=remat)
 
-    def remedy(self, tokens: int = 0) -> str:
+    def remedy(self, tokens: int) -> str:
         """A sentence with the flags under which a row of `tokens` would fit."""
         flags: dict[str, str] = {}
         for name, value, smaller in self._smaller():
             flags[name] = value
-            step = smaller.step(tokens, tokens, True) if tokens else 0
+            step = smaller.step(tokens, tokens, True)
             if (total := smaller.resident() + step) <= 0.9 * self.memory:
                 words = " ".join(name + value for name, value in flags.items())
                 return f"With {words} that would be about {gigabytes(total)}."
-        return "No flag brings that down far enough: use a smaller model, or more devices."
+        return "No flag saves enough: use shorter rows, a smaller model or more devices."
 
     def _smaller(self) -> Iterator[tuple[str, str, Footprint]]:
         """Each flag adds to those before it. The first change the result least."""
@@ -122,16 +122,24 @@ def outline(source: Source, settings: ModelSettings) -> Generator:
     return model
 
 
-def require_room(source: Source, settings: Settings, trains_all: bool, has_adam: bool) -> None:
-    """Only what is certain counts here, so that no run is refused on a guess."""
-    fitter = Fitter.of(outline(source, settings.group(ModelSettings)), settings, trains_all)
-    require_divisible(fitter.footprint.shape.kv_heads)
-    needed = fitter.footprint.resident() - fitter.footprint.optimizer() * (not has_adam)
+def require_room(
+    source: Source, settings: Settings, trains_all: bool, has_adam: bool, row: int | None
+) -> None:
+    """So that no run is refused on a guess, half the estimate counts for a `row` of tokens."""
+    model = outline(source, settings.group(ModelSettings))
+    fitter = Fitter.of(model, settings, trains_all)
+    row = row and min(row, model.max_positions or row)
+    footprint = fitter.footprint
+    require_divisible(footprint.shape.kv_heads)
+    needed = footprint.resident() - footprint.optimizer() * (not has_adam)
+    what = f"with their gradients{' and moments' * has_adam}, take"
+    if row and needed <= fitter.memory:
+        needed += footprint.step(row, row, remat=True) / 2
+        what = f"with a step on one row of {row:,} tokens, take over"
     if needed > fitter.memory:
         raise InputError(
-            f"The weights of {source.name}, with their gradients{' and moments' * has_adam}, take "
-            f"{gigabytes(needed)} on each device, which has {gigabytes(fitter.memory)}. "
-            + fitter.remedy()
+            f"The weights of {source.name}, {what} {gigabytes(needed)} on each device, which has "
+            f"{gigabytes(fitter.memory)}. {fitter.remedy(row or _USUAL_ROW)}"
         )
 
 
