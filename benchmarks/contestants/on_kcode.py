@@ -41,6 +41,8 @@ from kcode.models.weight_files import read_weights
 from kcode.rollouts.engine_policy import EnginePolicy
 from kcode.rollouts.pool import Pool
 from kcode.rollouts.rollout import rollout
+from kcode.tasks.causal_lm.settings import BlockSettings
+from kcode.tasks.causal_lm.streams import rows_at_once
 from kcode.tasks.mbpp.data import load_tasks
 from kcode.tasks.mbpp.data_settings import DataSettings
 from kcode.training.devices.mesh import using_devices
@@ -82,7 +84,8 @@ def train_causal(job: Job) -> Round:
             keys = [(step, row) for row in range(len(blocks))]
             return pack(blocks, range(len(blocks)), (len(blocks), 0, ids.shape[2] - 1), keys)
 
-    settings = TrainingSettings(max_steps=1000)
+    rows = rows_at_once(BlockSettings(), ids.shape[2] - 1)  # The recipe's microbatches.
+    settings = TrainingSettings(max_steps=1000, accumulation=max(1, ids.shape[1] // rows))
     fit = _fitter(phase_on(generator, Blocks(), dict, settings, OptimizerSettings()))
 
     def take(_: int) -> tuple[float, None]:

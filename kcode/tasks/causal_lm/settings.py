@@ -37,7 +37,7 @@ class BlockSettings(Settings):
     )
     part_tokens: int | None = setting(
         None,
-        "About how many tokens a microbatch has on each device. Default: 1024 on a CPU, and 4096 "
+        "About how many tokens a microbatch has on each device. Default: 512 on a CPU, and 4096 "
         "on an accelerator.",
         at_least=1,
         free=True,

@@ -4,8 +4,6 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-import jax
-
 from kcode.data.blocks import Stream, held_out
 from kcode.data.corpus import Corpus
 from kcode.data.corpus_settings import CorpusSettings
@@ -16,6 +14,7 @@ from kcode.models.hugging_face import is_encoder_decoder
 from kcode.models.language_model import LanguageModel
 from kcode.models.sources import Source
 from kcode.tasks.causal_lm.settings import BlockSettings
+from kcode.training.objectives.layout import usual_part_tokens
 
 logger = logging.getLogger(__name__)
 
@@ -91,5 +90,4 @@ def block_size(settings: BlockSettings, model: LanguageModel) -> int:
 
 def rows_at_once(settings: BlockSettings, size: int) -> int:
     """How many blocks of `size` a device computes together."""
-    tokens = settings.part_tokens or (1024 if jax.default_backend() == "cpu" else 4096)
-    return max(1, tokens // size)
+    return max(1, (settings.part_tokens or usual_part_tokens()) // size)
