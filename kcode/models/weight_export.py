@@ -4,8 +4,6 @@ With several processes all call these together, since sharded weights must be ga
 """
 
 import json
-import shutil
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,10 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from safetensors import SafetensorError
-from safetensors.numpy import save_file
 
 SHARD_BYTES = 10**9  # A file ends with the tensor that takes it past this.
+_TYPES = {"float32": "F32", "bfloat16": "BF16"}
 
 
 def write_shards(folder: Path, weights: Mapping[str, Any], dtype: str) -> None:
@@ -41,14 +38,18 @@ def _file(number: int) -> str:
 
 
 def write_weights(file: Path, weights: Mapping[str, Any]) -> None:
-    arrays = {name: np.ascontiguousarray(_on_host(value)) for name, value in weights.items()}
-    # `save` would make two copies in memory. `save_file` renames, which a mounted Drive may refuse.
-    with tempfile.TemporaryDirectory() as scratch:
-        try:
-            save_file(arrays, whole := Path(scratch, file.name), metadata={"format": "pt"})
-        except SafetensorError as error:
-            raise OSError(f"{scratch} cannot hold a file on its way ({error})") from error
-        shutil.copyfile(whole, file)
+    """safetensors' `save` makes two copies, and `save_file` renames, which a Drive may refuse."""
+    arrays = {name: np.ascontiguousarray(_on_host(weights[name])) for name in sorted(weights)}
+    header, end = dict[str, Any](__metadata__={"format": "pt"}), 0
+    for name, array in arrays.items():
+        place = [end, end := end + array.nbytes]
+        header[name] = {"dtype": _TYPES[array.dtype.name], "shape": array.shape}
+        header[name]["data_offsets"] = place
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)  # It aligns the tensors.
+    with file.open("wb") as stream:
+        stream.write(len(text).to_bytes(8, "little") + text)
+        stream.writelines(array.ravel().view(np.uint8).data for array in arrays.values())
 
 
 def _on_host(value: jax.Array | np.ndarray) -> np.ndarray:

@@ -133,7 +133,9 @@ def test_a_run_that_is_fitted_learns_the_same(monkeypatch, tmp_path):
     flags = {"model": tmp_path / "base", "block_size": 256, "batch_size": 4, "max_steps": 3}
     flags |= {"preset": "tiny", "max_validation_tokens": 256}
     roomy = kcode.train("causal_lm", output_dir=tmp_path / "roomy", **flags)
-    monkeypatch.setattr(fitting, "device_bytes", lambda: 10**6)
+    footprint = Footprint.of(toys.toy_generator("small"))
+    memory = int(footprint.resident() + 0.8 * footprint.step(256, 256, True))
+    monkeypatch.setattr(fitting, "device_bytes", lambda: memory)
     tight = kcode.train("causal_lm", output_dir=tmp_path / "tight", **flags)
     assert tight["train_loss"] == pytest.approx(roomy["train_loss"], rel=1e-5)
     assert "256 tokens at a time, with --remat" in (tmp_path / "tight/train.log").read_text()
