@@ -80,8 +80,8 @@ class Place(NamedTuple):
 
 def library() -> ModuleType:
     """The TensorFlow that it brings only splits text here, and gets no GPU to fill."""
-    is_the_callers = "tensorflow" in sys.modules
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Or it reports a lack of GPUs as an error.
+    if not (is_the_callers := "tensorflow" in sys.modules):
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"  # Or it reports a lack of GPUs as an error.
     try:
         hub = importlib.import_module("keras_hub")
     except ModuleNotFoundError as error:
