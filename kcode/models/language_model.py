@@ -153,13 +153,12 @@ def load_model(
         )
     generator.set_precision(settings.precision)
     content = json.dumps([config, digest], sort_keys=True).encode()
-    ends = [tokenizer.eos_id, config.get("eos_token_id"), listed["eos_token_id"]]
-    ends += _unlisted_ends(source, kind, tokenizer)
+    ends = _end_ids(source, kind, tokenizer, [config, listed])
     sentinels = tokenizer.sentinel_ids if source.reading > 1 else []
     return LanguageModel(
         generator,
         tokenizer,
-        tuple(dict.fromkeys([*_end_ids(source, ends), *sentinels])),
+        tuple(dict.fromkeys([*ends, *sentinels])),
         prompt,
         fingerprint=hashlib.sha256(content).hexdigest()[:16],
         has_new_rows=sources is not None and bool((sources < 0).any()),
@@ -172,10 +171,8 @@ def is_instruction_model(source: Source) -> bool:
     if not source.folder or not source.has_tokenizer() or hugging_face.is_encoder_decoder(source):
         return False
     tokenizer, names = source.read_tokenizer(), ("config.json", "generation_config.json")
-    ends = [tokenizer.eos_id, *(source.read_json(name).get("eos_token_id") for name in names)]
     kind = hugging_face.architecture(source.read_json("config.json"), source.name)
-    ends += _unlisted_ends(source, kind, tokenizer)
-    return _ends_turns(tokenizer, _end_ids(source, ends))
+    return _ends_turns(tokenizer, _end_ids(source, kind, tokenizer, map(source.read_json, names)))
 
 
 def _unlisted_ends(source: Source, kind: type[Generator], tokenizer: Tokenizer) -> list[int | None]:
@@ -229,7 +226,11 @@ def _tokenizers(
     return (chosen if is_twin else own or chosen), chosen
 
 
-def _end_ids(source: Source, candidates: list[Any]) -> tuple[int, ...]:
+def _end_ids(
+    source: Source, kind: type[Generator], tokenizer: Tokenizer, configs: Iterable[dict[str, Any]]
+) -> tuple[int, ...]:
+    candidates = [tokenizer.eos_id, *(config.get("eos_token_id") for config in configs)]
+    candidates += _unlisted_ends(source, kind, tokenizer)
     groups = [group if isinstance(group, list) else [group] for group in candidates]
     ids = tuple(dict.fromkeys(i for group in groups for i in group if type(i) is int))
     if not ids:
