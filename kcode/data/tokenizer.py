@@ -60,7 +60,7 @@ class Tokenizer:
         suffix_ids: What it puts after.
         eos_id: The end-of-text id, where the tokenizer names one.
         special_ids: The ids that stand for no text.
-        sentinel_ids: The added tokens that separate files or mark a hole, special or not.
+        sentinel_ids: The added tokens that separate files or mark a hole. They count as special.
         is_byte_level: Whether the pieces spell bytes, as GPT-2's do.
         has_words: Whether its added tokens are whole words, as after `with_words`.
     """
@@ -69,7 +69,13 @@ class Tokenizer:
         """Takes the contents of `tokenizer.json` and `tokenizer_config.json`."""
         self._pipeline = pipeline
         self._config = config
-        self._backend = tokenizers.Tokenizer.from_str(json.dumps(pipeline))
+        # The backend would find a sentinel in a text unless it is special, and Qwen's are not.
+        marked = [
+            token | {"special": True} if _SENTINEL.fullmatch(token["content"]) else token
+            for token in pipeline["added_tokens"]
+        ]
+        marked_json = json.dumps(pipeline | {"added_tokens": marked})
+        self._backend = tokenizers.Tokenizer.from_str(marked_json)
         self._backend.encode_special_tokens = True
         self._missing_bytes = missing_bytes(pipeline)
         self.is_byte_level = is_byte_level(pipeline)
@@ -131,6 +137,11 @@ class Tokenizer:
         """The ids of `text`, with no special id."""
         checked = _checked(text, self._missing_bytes)
         return self._shared(self._backend.encode(checked, add_special_tokens=False).ids)
+
+    def encode_continuation(self, text: str) -> list[int]:
+        """The ids of `text` in the middle of a text, where no space is put before it."""
+        lead = self._lead
+        return self.encode(lead + text)[len(self.encode(lead)) :] if lead else self.encode(text)
 
     def encode_batch(self, texts: Iterable[str]) -> list[list[int]]:
         """`encode` for each text, on all cores."""
@@ -235,6 +246,11 @@ class Tokenizer:
         """With one object for each id, a data set's tokens take 8 bytes each instead of 40."""
         objects = self._id_objects
         return [objects[index] for index in ids]
+
+    @functools.cached_property
+    def _lead(self) -> str:
+        """If a space is put before each text, a character that takes it and joins no other."""
+        return "" if self.decode_continuation(self.encode("a")) == "a" else "\u263a"
 
     @functools.cached_property
     def _id_objects(self) -> list[int]:

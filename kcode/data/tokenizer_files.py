@@ -19,7 +19,8 @@ from kcode.errors import InputError
 _WAY_OUT = "Copy the model's tokenizer files again, or pass `--tokenizer train`."
 _ROLES = tuple(f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
 HAS_WORDS = "kcode_whole_words"
-_KEPT_SETTINGS = ("chat_template", "model_max_length", "padding_side", HAS_WORDS)
+SUFFIX_FIRST = "kcode_suffix_first"
+_KEPT_SETTINGS = ("chat_template", "model_max_length", "padding_side", HAS_WORDS, SUFFIX_FIRST)
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 # What transformers' classes assume, in the order of `_ROLES`, and folders therefore leave out.

@@ -5,11 +5,12 @@ import functools
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 from kcode.data.chat import Chat
+from kcode.data.infilling import Infiller, Sentinels, overlap
 from kcode.data.tokenizer import Tokenizer
 from kcode.errors import InputError
 from kcode.machine.allocator import handing_back
@@ -59,6 +60,44 @@ class LanguageModel:
     def encode_target(self, text: str) -> list[int]:
         """The ids of a whole output, with its end."""
         return [*self.encode_start(text), self.stop_ids[0]]
+
+    @property
+    def sentinels(self) -> Sentinels | None:
+        """None if it cannot fill in the middle."""
+        return self._infiller.sentinels if self._infiller else None
+
+    def encode_infill(
+        self,
+        prefix: str,
+        suffix: str,
+        room: int,
+        path: str = "",
+        related: Sequence[tuple[str, str]] = (),
+    ) -> list[int]:
+        """At most `room` ids, after which the output continues `prefix` up to one of `stop_ids`.
+
+        Take `infill_overlap(prefix)` off the prefix's end first, and then off the output's start.
+        `related` has other files' paths and texts. As the prefix grows, the first ids mostly stay.
+        """
+        if not self._infiller:
+            raise InputError(
+                "The model has no sentinels, so it cannot use a suffix. Tune it with "
+                "`kcode causal_lm --fim-rate=0.9`, or use one such as Qwen/Qwen2.5-Coder-0.5B."
+            )
+        return self._infiller.prompt(prefix, suffix, room, path, related)
+
+    def infill_overlap(self, prefix: str) -> str:
+        """The end of a prefix that the model is to write again: a space of indentation, or nothing.
+
+        In SPM nothing marks where the prefix ends, so it must end where a token would.
+        """
+        is_joined = self._infiller and self._infiller.suffix_first
+        return overlap(self.tokenizer, prefix) if is_joined else ""
+
+    @functools.cached_property
+    def _infiller(self) -> Infiller | None:
+        is_able = Sentinels.of(self.tokenizer) and not self.generator.is_encoder_decoder
+        return Infiller(self.tokenizer) if is_able else None
 
     @functools.cached_property
     def chat(self) -> Chat:

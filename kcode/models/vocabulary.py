@@ -48,9 +48,9 @@ def lacks_only_idle_rows(tokenizer: Tokenizer, sources: np.ndarray) -> bool:
 
 
 def word_parts(before: Tokenizer, after: Tokenizer) -> dict[int, list[int]]:
-    """For each id that `after` adds to `before`, the ids that spelled its word, less a space."""
+    """For each word that `after` adds to `before`, the ids that spelled it, less a space."""
     parts = {}
-    for index in range(before.vocab_size, after.vocab_size):
+    for index in sorted({*range(before.vocab_size, after.vocab_size)} - after.special_ids):
         ids = before.word_ids(after.decode([index]).strip())
         parts[index] = ids if before.decode(ids[:1]).strip() else ids[1:]
     return parts
