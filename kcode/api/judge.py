@@ -8,7 +8,7 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from kcode.api.batches import Batched
@@ -17,10 +17,13 @@ from kcode.config.flags import read_keywords
 from kcode.data.records import Record
 from kcode.environments.cache import Cache
 from kcode.environments.episode import Episode
-from kcode.environments.programs.environment import ProgramEnvironment
+from kcode.environments.programs.environment import Episodes, ProgramEnvironment
 from kcode.environments.programs.records.reader import read_task
 from kcode.environments.programs.task import ProgramTask
 from kcode.environments.programs.vetting import examine
+from kcode.environments.repository import task_file, vetting
+from kcode.environments.repository.environment import RepositoryEnvironment
+from kcode.environments.repository.task import RepositoryTask
 from kcode.errors import InputError, KcodeError
 from kcode.execution.program import Outcome, Program
 from kcode.execution.sandbox import Sandbox
@@ -141,6 +144,11 @@ class _Quiet(ProgramEnvironment):
         return self._sandbox.run(programs)
 
 
+class _QuietRepository(RepositoryEnvironment):
+    def _run(self, programs: Sequence[Program]) -> list[Outcome]:
+        return vetting.run(programs, self._sandbox, label="")
+
+
 class _BadTask(InputError):
     """The task is at fault, and not the machine or the call."""
 
@@ -151,7 +159,8 @@ class _Open:
     def __init__(self, settings: SandboxSettings) -> None:
         self._sandbox = Sandbox(settings).__enter__()
         self._lock, self._is_closed = threading.RLock(), False
-        self._environment, self._read = _Quiet(self._sandbox), Cache(self._vetted)
+        self._environments = _Quiet(self._sandbox), _QuietRepository(self._sandbox)
+        self._read, self._reader = Cache(self._vetted), task_file.Reader()
         self.outcomes, self.rewards = Batched(self._outcomes), Batched(self._rewards)
 
     def close(self) -> None:
@@ -166,7 +175,7 @@ class _Open:
         for place, row in enumerate(rows):
             try:
                 tasks[place] = _prompted(tasks[place], row.fields.get("prompt"))
-                self._environment.rewardable([tasks[place]], ["tests"])
+                self._environment(tasks[place]).rewardable([tasks[place]], ["tests"])
             except InputError:
                 raise _BadTask(
                     f"tasks[{place}]: the prompt {tasks[place].text[:60]!r} shows all of its tests,"
@@ -180,7 +189,7 @@ class _Open:
         with self._turn():
             tasks = self._tasks([row for row, _ in attempts])
             episodes = [*map(self._episode, tasks, (text for _, text in attempts))]
-            return [one.judged for one in self._environment.judge(episodes)]
+            return [one.judged for one in self._each(episodes, lambda own: own.judge)]
 
     def _rewards(self, attempts: Sequence[tuple[Row, str]]) -> list[float]:
         with self._turn():
@@ -191,7 +200,7 @@ class _Open:
                     self.asked([row for row, _ in attempts]), attempts, strict=True
                 )
             ]
-            return [*map(float, self._environment.rewards()["tests"](episodes))]
+            return [*map(float, self._each(episodes, lambda own: own.rewards()["tests"]))]
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
@@ -201,7 +210,22 @@ class _Open:
             yield
 
     def _episode(self, task: ProgramTask, text: str) -> Episode[ProgramTask]:
-        return Episode(task, self._environment.read(task, text))
+        return Episode(task, self._environment(task).read(task, text))
+
+    def _environment(self, task: ProgramTask) -> ProgramEnvironment:
+        return self._environments[isinstance(task, RepositoryTask)]
+
+    def _each(
+        self,
+        episodes: Episodes,
+        method: Callable[[ProgramEnvironment], Callable[[Episodes], Sequence[Any]]],
+    ) -> list[Any]:
+        """What each one's own environment makes of it."""
+        found = {
+            own: iter(method(own)([one for one in episodes if self._environment(one.task) is own]))
+            for own in self._environments
+        }
+        return [next(found[self._environment(one.task)]) for one in episodes]
 
     def _tasks(self, rows: Sequence[Row]) -> list[ProgramTask]:
         """Each distinct one is read and vetted once."""
@@ -217,15 +241,24 @@ class _Open:
         read: list[ProgramTask | str] = []
         for row in rows:
             try:
-                read.append(read_task(Record(row.fields, _HERE), needs_text=False))
+                is_own = task_file.is_repository_task(record := Record(row.fields, _HERE))
+                read.append(
+                    self._reader.read(record) if is_own else read_task(record, needs_text=False)
+                )
             except InputError as error:  # The command line's flags are no way out here.
                 read.append(re.sub(r", or pick another field with --[\w-]+", "", str(error)))
-        tasks = [task for task in read if not isinstance(task, str)]
+        functions = [task for task in read if isinstance(task, RepositoryTask)]
+        others = [task for task in read if not isinstance(task, str | RepositoryTask)]
         findings = (
-            f"{_HERE}{f' ({task.id})' * bool(task.id)}: {fault}" if fault else task
-            for task, fault, _ in examine(tasks, self._sandbox)
+            (finding[:2] for finding in examine(others, self._sandbox)),
+            zip(functions, vetting.faults(functions, self._sandbox, label=""), strict=True),
         )
-        return [one if isinstance(one, str) else next(findings) for one in read]
+
+        def vetted(read: ProgramTask) -> ProgramTask | str:
+            task, fault = next(findings[isinstance(read, RepositoryTask)])
+            return f"{_HERE}{f' ({task.id})' * bool(task.id)}: {fault}" if fault else task
+
+        return [one if isinstance(one, str) else vetted(one) for one in read]
 
 
 def _close_own(opened: Mapping[int, _Open]) -> None:

@@ -51,6 +51,9 @@ class Prompt:
         stop_rule: where else to cut it, if anywhere.
         shorten: gives a shorter `text` that passes a test of length, for one over the budget.
         keeps: which end of such a prompt stays, if it cannot be shortened that way.
+        is_elastic: `text` is as much as there is room for, so to `shorten` it is no loss.
+        suffix, path: for an elastic one, the code after the output and the name of its file. A
+            model that can fill in the middle reads those too.
     """
 
     text: str
@@ -61,6 +64,9 @@ class Prompt:
     stop_rule: Callable[[str], int | None] | None = None
     shorten: Callable[[Callable[[str], bool]], str] | None = None
     keeps: Literal["start", "end"] = "start"
+    is_elastic: bool = False
+    suffix: str | None = None
+    path: str = ""
 
 
 class Turn(NamedTuple):

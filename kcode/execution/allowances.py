@@ -174,4 +174,5 @@ def _is_reference(program: Program) -> bool:
 def _task(program: Program) -> int:
     """A hash, as a task can take megabytes."""
     own = (program.reference, program.prelude, program.setup, program.tests, program.cases)
-    return hash((*own, program.language, program.is_shared))
+    site = program.site and dataclasses.replace(program.site, has_same_header=True)
+    return hash((*own, program.language, program.is_shared, site))

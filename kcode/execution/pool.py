@@ -43,7 +43,9 @@ class WorkerLost(KcodeError):
 class Worker:
     """One process. Its last argument is a private folder to create, which is removed after it."""
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, command: Sequence[str], environment: Mapping[str, str], inherited: Sequence[int] = ()
+    ) -> None:
         parent = os.path.realpath(tempfile.gettempdir())
         self._folder = os.path.join(parent, f"kcode-sandbox-{secrets.token_hex(8)}")
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
@@ -57,6 +59,7 @@ class Worker:
                 env=environment,
                 cwd="/",
                 start_new_session=True,
+                pass_fds=inherited,
             )
         except OSError as error:
             self._errors.close()
@@ -117,13 +120,18 @@ class Pool:
     new one, so that an outside accident changes no result.
 
     Any thread may call `run`, and calls take turns. Any thread may call `close`, but not from
-    within `on_result`.
+    within `on_result`. Every worker has the descriptors that are `inherited`.
     """
 
     def __init__(
-        self, command: Sequence[str], environment: Mapping[str, str], size: int, patience: float
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        size: int,
+        patience: float,
+        inherited: Sequence[int] = (),
     ) -> None:
-        self._command, self._environment = command, environment
+        self._command, self._environment, self._inherited = command, environment, inherited
         self._size, self._patience = size, patience
         self._idle: list[Worker] = []
         self._lock = threading.Lock()
@@ -215,7 +223,7 @@ class Pool:
         with contextlib.ExitStack() as on_failure, selectors.DefaultSelector() as starting:
             on_failure.callback(_stop_together, workers)
             for _ in range(count):
-                workers.append(Worker(self._command, self._environment))
+                workers.append(Worker(self._command, self._environment, self._inherited))
                 starting.register(workers[-1], selectors.EVENT_READ)
             while starting.get_map():
                 self._require_open()

@@ -35,6 +35,40 @@ class Case:
 
 
 @dataclasses.dataclass(frozen=True)
+class Repository:
+    """A Python project with a pytest suite.
+
+    Attributes:
+        root: its folder.
+        python: the interpreter that runs it, where the sandbox's settings name none.
+        test_paths: what pytest is given, if it does not find the tests by itself.
+    """
+
+    root: str
+    python: str | None = None
+    test_paths: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Site:
+    """Where a function stands in a repository.
+
+    Attributes:
+        first, last: its lines, from 1, with its decorators.
+        classes: those that hold it, from the outermost.
+        has_same_header: whether what takes its place has its decorators and signature.
+    """
+
+    repository: Repository
+    path: str
+    first: int
+    last: int
+    name: str
+    classes: tuple[str, ...] = ()
+    has_same_header: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
 class Program:
     """Code and what judges it.
 
@@ -53,6 +87,7 @@ class Program:
         reference: code that passes the same tests. If it is slow or large, `code` may be too.
         limits, is_measured, record: what the sandbox makes of that. It says whether this is the
             reference's first run, or else gives that run's answers with a limit for each call.
+        site: the function that `code` takes the place of. `tests` are then pytest's ids.
     """
 
     code: str
@@ -69,6 +104,7 @@ class Program:
     limits: Limits | None = None
     is_measured: bool = False
     record: Record = ()
+    site: Site | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.tests, str):

@@ -1,4 +1,4 @@
-"""Hands each program to the toolchain of its language."""
+"""Hands each program to the toolchain of its language, or to the suite of its repository."""
 
 import contextlib
 import threading
@@ -10,8 +10,9 @@ from kcode.execution.braced.java import Java
 from kcode.execution.braced.javascript import JavaScript
 from kcode.execution.braced.runner import Runner
 from kcode.execution.languages import language_named
-from kcode.execution.program import Outcome, Program
+from kcode.execution.program import Outcome, Program, Repository
 from kcode.execution.settings import SandboxSettings
+from kcode.execution.suite import Suite
 
 RUNNERS: dict[str, type[Runner]] = {"java": Java, "javascript": JavaScript, "cpp": Cpp}
 
@@ -24,6 +25,7 @@ class Runners:
     def __init__(self, settings: SandboxSettings) -> None:
         self._settings = settings
         self._started: dict[str, Runner] = {}
+        self._suites: dict[Repository, Suite] = {}
         self._cleanup = contextlib.ExitStack()
         self._lock = threading.Lock()
 
@@ -42,15 +44,27 @@ class Runners:
                 self._cleanup.push(on_failure.pop_all())
             return self._started[name]
 
+    def suite(self, repository: Repository, files: Callable[[], Sequence[str]]) -> Suite:
+        """As `Sandbox.suite`."""
+        with self._lock:
+            if repository not in self._suites:
+                opened = Suite(self._settings, repository, files())
+                self._suites[repository] = self._cleanup.enter_context(opened)
+            return self._suites[repository]
+
     def run(
         self, programs: Sequence[Program], on_result: OnResult | None, python: Judge
     ) -> list[Outcome]:
         """As `Sandbox.run`, which judges those in Python by `python`."""
-        places: dict[str, list[int]] = {}
+        places: dict[str | Repository, list[int]] = {}
         for index, program in enumerate(programs):
-            places.setdefault(program.language, []).append(index)
-        judges = {"python": python}
+            key = program.site.repository if program.site else program.language
+            places.setdefault(key, []).append(index)
+        judges: dict[str | Repository, Judge] = {"python": python}
         for name in places.keys() - judges.keys():
+            if isinstance(name, Repository):
+                judges[name] = self._suites[name].run
+                continue
             if name not in RUNNERS:
                 raise ValueError(f"{name!r} is none of python, {', '.join(RUNNERS)}.")
             self.runner(name).require_packages([programs[index] for index in places[name]])
@@ -69,4 +83,5 @@ class Runners:
         """Ends them all."""
         with self._lock:
             self._started.clear()
+            self._suites.clear()
             self._cleanup.close()

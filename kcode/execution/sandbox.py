@@ -14,9 +14,10 @@ from kcode.errors import InputError
 from kcode.execution.allowances import Allowances, OnResult, within
 from kcode.execution.confinement import Confinement
 from kcode.execution.pool import Job, Message, Pool, WorkerLost
-from kcode.execution.program import Case, CaseResult, Check, Outcome, Program, Verdict
+from kcode.execution.program import Case, CaseResult, Check, Outcome, Program, Repository, Verdict
 from kcode.execution.runners import Runners
 from kcode.execution.settings import SandboxSettings
+from kcode.execution.suite import Suite
 from kcode.execution.worker.limits import ERROR_CHARACTERS, OUTPUT_BYTES
 from kcode.execution.worker.text import clipped, printable
 from kcode.execution.workers import confined_pool, start_pool
@@ -57,6 +58,14 @@ class Sandbox:
         """
         self._open_pool()
         self._runners.require(languages)
+
+    def suite(self, repository: Repository, files: Callable[[], Sequence[str]]) -> Suite:
+        """A repository's tests. Ask for them before running a program whose `site` is there.
+
+        The first call copies the `files`, and the sandbox sees no later change to them.
+        """
+        self._open_pool()
+        return self._runners.suite(repository, files)
 
     def run(
         self, programs: Sequence[Program], on_result: Callable[[int, Outcome], None] | None = None

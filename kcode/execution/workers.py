@@ -81,24 +81,27 @@ def start_pool(
     opencl: Mapping[str, Any] | None = None,
     at_once: int = 1,
     launcher: Mapping[str, Any] | None = None,
+    suite: Mapping[str, Any] | None = None,
 ) -> tuple[Pool, Confinement]:
     """A pool with up to `at_once` workers started, whatever holds.
 
-    `opencl` has the arguments of `worker.opencl.Driver`, and `launcher` those of the launcher in
-    `worker.runtimes`.
+    `opencl` has the arguments of `worker.opencl.Driver`, `launcher` those of the launcher in
+    `worker.runtimes`, and `suite` those of `worker.suite.runs.Suite`.
     """
     if os.name != "posix":
         raise InputError("The sandbox does not run on Windows; run kcode in WSL 2 or in Docker.")
-    python = _interpreter(settings.python)
+    python = interpreter(settings.python)
     limits = settings.limits._asdict()
     roles = {"java": java_home and {"home": java_home}, "opencl": opencl, "launcher": launcher}
+    roles["suite"] = suite
     setup = {**limits, "runtime": {kind: role for kind, role in roles.items() if role}}
     command = [python, "-c", _BOOTSTRAP, str(_WORKER_PACKAGE), json.dumps(setup)]
     # Some interpreters do not start without it. The worker removes it before any program runs.
     loader = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
     environment = _ENVIRONMENT | loader | {"PYTHONHASHSEED": str(hash_seed)}
     patience = longest_wait(settings.timeout or MOST_SECONDS) + 60
-    pool = Pool(command, environment, worker_count(settings), patience)
+    inherited = [suite["snapshot"]] if suite else []
+    pool = Pool(command, environment, worker_count(settings), patience, inherited)
     try:
         return pool, Confinement.from_greeting(pool.start(at_once))
     except WorkerLost as error:
@@ -110,7 +113,7 @@ def start_pool(
         raise InputError(f"The sandbox did not start in {python} ({error}); {fix}.") from None
 
 
-def _interpreter(given: str | None) -> str:
+def interpreter(given: str | None) -> str:
     """Links are not followed: a virtual environment's interpreter is one."""
     if given is None:
         return sys.executable

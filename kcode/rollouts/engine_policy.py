@@ -16,6 +16,8 @@ from kcode.rollouts.rollout import OnTurn
 
 logger = logging.getLogger(__name__)
 
+_PREFIX_SHARE = 0.7  # Of the budget, where the code after the output is read too.
+
 
 @dataclasses.dataclass(frozen=True)
 class Budget:
@@ -79,11 +81,11 @@ class EnginePolicy:
         return Engine(self.model, self.decoding, self.seed, self.prompt_lengths)
 
     def encode(self, task: Task, prompt: Prompt) -> list[int]:
-        """The ids of a whole prompt, which may be over the budget."""
+        """The ids of a whole prompt, which may be over the budget unless it is elastic."""
         try:
-            if prompt.chat:
-                return self.model.chat.prompt(prompt.text, prompt.opening)
-            return self.model.encode_prompt(prompt.text)
+            if prompt.is_elastic and self.budget:
+                return self._filling(prompt, self.budget.tokens)
+            return self._ids(prompt, prompt.text)
         except InputError as error:
             raise InputError(f"{task.place}: {error}") from None
 
@@ -119,6 +121,21 @@ class EnginePolicy:
         with progress_bar("writing", len(requests) * self.decoding.num_samples) as advance:
             written = self.engine.generate(requests, hear)
         return [[turn(place, one) for one in written[place]] for place in range(len(requests))]
+
+    def _ids(self, prompt: Prompt, text: str) -> list[int]:
+        if prompt.chat:
+            return self.model.chat.prompt(text, prompt.opening)
+        return self.model.encode_prompt(text)
+
+    def _filling(self, prompt: Prompt, room: int) -> list[int]:
+        """The ids of as much of an elastic prompt as there is room for."""
+        assert prompt.shorten is not None
+        suffix = prompt.suffix if self.model.sentinels else None
+        most = room if suffix is None else int(room * _PREFIX_SHARE)
+        text = prompt.shorten(lambda text: len(self._ids(prompt, text)) <= most)
+        if suffix is None:
+            return self._ids(prompt, text)
+        return self.model.encode_infill(text, suffix, room, prompt.path)
 
     def _request(self, prompt: Prompt, ids: list[int], key: int) -> Request:
         return Request(

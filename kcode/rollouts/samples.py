@@ -75,7 +75,8 @@ class Samples:
         for key, field, text in self._spool:
             if (key := key if isinstance(key, str) else self._order[key]) in tasks:
                 task = tasks[key]
-                is_whole = field in ("solution", _LISTED) and python.tree(text)
+                is_whole = field in ("solution", _LISTED) and self._environment.takes_whole_programs
+                is_whole = is_whole and bool(python.tree(text))
                 code = text if field == "judged" or is_whole else self._environment.read(task, text)
                 yield Episode(task, Completion(code))
 

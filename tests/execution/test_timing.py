@@ -122,7 +122,7 @@ def test_a_missing_pyopencl_names_the_extra(monkeypatch):
 
 def test_a_machine_without_a_guard_is_refused(device, machine, monkeypatch):
     with machine("seccomp") as python:
-        monkeypatch.setattr(workers, "_interpreter", lambda given: python)
+        monkeypatch.setattr(workers, "interpreter", lambda given: python)
         with pytest.raises(InputError, match=r"processes.*--allow-unconfined"):
             Timer(device, SETTINGS).__enter__()
 
@@ -147,7 +147,7 @@ def test_one_mechanism_for_files_is_enough(device, machine, monkeypatch, without
     with machine(without) as python:
         if sandbox.probe(sandbox.SandboxSettings(python)).missing:
             pytest.skip("needs both Landlock and namespaces")
-        monkeypatch.setattr(workers, "_interpreter", lambda given: python)
+        monkeypatch.setattr(workers, "interpreter", lambda given: python)
         with Timer(device, SETTINGS) as opened:
             assert without not in str(opened.confinement)
             assert isinstance(opened.time(kernel("a[i] = -i;"), 64, [1 << 16])[0], Timing)

@@ -36,6 +36,7 @@ class ProgramEnvironment(Environment[ProgramTask]):
 
     code_field: ClassVar[str] = "completion"  # In a row.
     id_prefix: ClassVar[str] = ""  # A samples file may have it before an id, or lack it.
+    takes_whole_programs: ClassVar[bool] = True  # Whether a sample that parses needs no `read`.
 
     def __init__(self, sandbox: Sandbox, ks: Sequence[int] = ()) -> None:
         self._sandbox, self._ks, self._outcomes = sandbox, ks, Cache(self._run)
@@ -71,7 +72,7 @@ class ProgramEnvironment(Environment[ProgramTask]):
         judged = []
         for episode, outcome in zip(episodes, outcomes, strict=True):
             if episode.turns:
-                marks = self._shown(episode.task, self._asked(episode))
+                marks = self._marks(episode)
                 tests = tuple(
                     one._replace(is_shown=marks[one.source_index]) for one in outcome.tests
                 )
@@ -87,12 +88,12 @@ class ProgramEnvironment(Environment[ProgramTask]):
         return [
             Behaviour(1.0, tuple(map(_answer, further[place].tests)))
             if place in further
-            else Behaviour(_standing(seen[place]) if place in seen else one.code.can_succeed / 2)
+            else Behaviour(standing(seen[place]) if place in seen else one.code.can_succeed / 2)
             for place, one in enumerate(episodes)
         ]
 
     def hides_tests(self, episode: Episode[ProgramTask]) -> bool:
-        return not all(self._shown(episode.task, self._asked(episode)))
+        return not all(self._marks(episode))
 
     def failures(self, episodes: Episodes, sees_all: bool = False) -> list[Failure | None]:
         tasks, found = self._visible(episodes, sees_all), dict[int, Failure]()
@@ -167,6 +168,10 @@ class ProgramEnvironment(Environment[ProgramTask]):
         shown = [task for task in tasks if all(self._rewards.shown_whole(task))]
         return without(tasks, shown, reason, "Add tests or tasks, or change --prompt")
 
+    def _marks(self, episode: Episode[ProgramTask]) -> Sequence[bool]:
+        """Whether each of its tests is visible."""
+        return self._shown(episode.task, self._asked(episode))
+
     def _asked(self, episode: Episode[ProgramTask]) -> str:
         return (episode.turns[0].prompt if episode.turns else self.prompt(episode.task)).text
 
@@ -193,7 +198,7 @@ def _bare(task: ProgramTask, code: str) -> str:
     return prompts.normalized(code, docstrings=False) if task.language == "python" else code
 
 
-def _standing(failure: Outcome) -> float:
+def standing(failure: Outcome) -> float:
     """By the tests passed, and then a wrong answer over an error, over a syntax error."""
     nearness = {Verdict.SYNTAX_ERROR: 0, Verdict.WRONG_ANSWER: 2}.get(failure.verdict, 1)
     return (failure.passed_tests + nearness / 3) / (failure.total_tests + 1)

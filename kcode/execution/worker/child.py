@@ -19,7 +19,7 @@ from .watch import INTERVAL, OVERFULL, Watch, out_of_time
 REPORT = 3
 """The descriptor on which the function says how it ended."""
 
-_JAILED = b"+"
+JAILED = b"+"
 _FIRST_PAUSE = 0.00005
 _PARENT = os.getppid()
 
@@ -127,9 +127,9 @@ def supervise(
             os.close(descriptor)
         os.makedirs(jail.scratch, exist_ok=True)  # An unconfined program can remove it.
         scratch.empty(jail.scratch)
-    if not ending.report.startswith(_JAILED) and not ending.breach:
+    if not ending.report.startswith(JAILED) and not ending.breach:
         raise RuntimeError(f"a program could not be confined: {ending.report.decode()}")
-    return ending._replace(report=ending.report[len(_JAILED) :])
+    return ending._replace(report=ending.report[len(JAILED) :])
 
 
 def reap(pid: int, options: int) -> tuple[int, float] | None:
@@ -186,7 +186,7 @@ def become(jail: Jail, function: Callable[[], object], streams: list[int]) -> No
         for target, descriptor in enumerate(streams):
             os.dup2(descriptor, target)
         os.closerange(len(streams), OPEN_FILES)
-        os.write(REPORT, _JAILED)
+        os.write(REPORT, JAILED)
         function()
         leave(0)
     finally:

@@ -27,7 +27,7 @@ JOB = 4
 """The descriptor. Those before it are a child's streams."""
 
 _MOST_DESCRIPTORS = 8
-_NUMBERS = struct.Struct("qd")  # A pid, or a status and CPU seconds.
+NUMBERS = struct.Struct("qd")  # A pid, or a status and CPU seconds.
 _MISSING = -1
 _FRAMES_TO_COME = 8  # Before the code runs, and those of C functions.
 
@@ -122,9 +122,9 @@ class Forker:
                 child.become(self._jail, self._do_job, descriptors)
             for descriptor in descriptors:
                 os.close(descriptor)
-            self._socket.send(_NUMBERS.pack(pid, 0))
+            self._socket.send(NUMBERS.pack(pid, 0))
             if can_fork:
-                self._socket.send(_NUMBERS.pack(*child.reap(pid, 0) or ()))
+                self._socket.send(NUMBERS.pack(*child.reap(pid, 0) or ()))
 
     def _do_job(self) -> None:
         task, job = read_job()
@@ -174,7 +174,7 @@ class Forked:
             return None
 
     def _receive(self, flags: int) -> tuple[int, float]:
-        if not (data := self._socket.recv(_NUMBERS.size, flags)):
+        if not (data := self._socket.recv(NUMBERS.size, flags)):
             raise SystemExit("a forker has ended")
-        number, seconds = _NUMBERS.unpack(data)
+        number, seconds = NUMBERS.unpack(data)
         return number, seconds

@@ -14,7 +14,7 @@ import sysconfig
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from . import libc, limits
+from . import libc, limits, scratch
 from .landlock import Landlock
 from .namespaces import Namespaces
 from .seccomp import Seccomp
@@ -51,6 +51,8 @@ class Allowance(NamedTuple):
     threads: int = 0
     unconfined: bool = False
     """No mechanism is used, and the resource limits alone bind it."""
+    has_view: bool = False
+    """It may write in `Jail.view`, which is not emptied after it."""
 
 
 _NOTHING_MORE = Allowance()
@@ -67,6 +69,7 @@ class Jail:
         runtime_paths: Sequence[str] = (),
         runtime_mb: int = 0,
         allowance: Allowance = _NOTHING_MORE,
+        hidden_paths: Sequence[str] = (),
     ) -> None:
         """A runtime other than Python needs paths to read, and address space of its own."""
         self.address_space_mb = memory_mb + runtime_mb
@@ -74,8 +77,11 @@ class Jail:
         self.allowance, self.threads = allowance, limits.THREADS + allowance.threads
         self.folder, self.seconds, self.memory_mb = folder, seconds, memory_mb
         self.scratch, root = os.path.join(folder, "scratch"), os.path.join(folder, "root")
-        os.mkdir(self.scratch)
-        os.mkdir(root)
+        self.view = os.path.join(folder, "view")
+        writable = [self.scratch, *[self.view] * allowance.has_view]
+        for path in [*writable, root]:
+            os.mkdir(path)
+        self.is_overfull: Callable[[], bool] = lambda: scratch.is_overfull(self.scratch)
         self.mechanisms: dict[str, Mechanism] = {}
         self.absent: dict[str, str] = {}
         self.parent = os.getpid()  # Of the processes that enter. A forker puts itself here.
@@ -83,15 +89,15 @@ class Jail:
         readable = readable_paths([*runtime_paths, *programs, *launched, *devices])
         executable = [*programs, *launched, *[self.scratch] * bool(launched)]
         # In the order of entering: the filter comes last, as it forbids entering the others.
-        hidden = _task_folders()
-        self._add("namespaces", lambda: Namespaces(readable, hidden, self.scratch, root))
-        self._add("Landlock", lambda: Landlock(readable, hidden, self.scratch, executable, devices))
+        hidden = sorted({*_task_folders(), *hidden_paths})
+        self._add("namespaces", lambda: Namespaces(readable, hidden, writable, root))
+        self._add("Landlock", lambda: Landlock(readable, hidden, writable, executable, devices))
         self._add("seccomp", lambda: Seccomp(bool(programs), bool(devices), bool(launched)))
         self.count_memory_from_now()
 
-    def count_memory_from_now(self) -> None:
-        """The limit on memory is beyond what the calling process holds."""
-        self._held = _held(bool(self.allowance.devices))
+    def count_memory_from_now(self, pid: int | str = "self") -> None:
+        """The limit on memory is beyond what that process holds."""
+        self._held = _held(bool(self.allowance.devices), pid)
         self._set_limits()
 
     def allow(self, seconds: float, memory_mb: int) -> None:
@@ -103,23 +109,25 @@ class Jail:
 
     def enter(self) -> None:
         """Binds a process just forked from `parent`."""
-        os.setpgid(0, 0)
-        if sys.platform == "linux":
-            _END_WITH_PARENT()
-            if os.getppid() != self.parent:
-                os._exit(1)
-        if self.mechanisms:
-            _GAIN_NO_PRIVILEGES()
-        for name, mechanism in self.mechanisms.items():
-            if name != "seccomp":
-                mechanism.enter()
-        os.chdir(self.scratch)
-        for kind, value in self._limits.items():
-            resource.setrlimit(kind, (value, value))
-        if sys.platform == "linux":
-            _DROP_CAPABILITIES()
+        self._follow_parent()
+        self._confine_files()
+        self._bind(self.limits)
+
+    def enter_to_fork(self) -> None:
+        """As `enter`, but it may fork. Its limits are soft, as those of a fork may be higher."""
+        self._follow_parent()
+        self._confine_files()
+        for kind, value in self.limits.items():
+            if kind not in (resource.RLIMIT_CPU, resource.RLIMIT_NPROC):
+                resource.setrlimit(kind, (value, resource.getrlimit(kind)[1]))
         if "seccomp" in self.mechanisms:
-            self.mechanisms["seccomp"].enter()
+            Seccomp(forks=True).enter()
+        self.parent = os.getpid()
+
+    def enter_as_fork(self, limits: Mapping[int, int]) -> None:
+        """Binds a fork of a process that did `enter_to_fork`, as `enter` would have."""
+        self._follow_parent()
+        self._bind(limits)
 
     def launch(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         """Turns a process that has entered into another program, which is bound as it was."""
@@ -133,9 +141,32 @@ class Jail:
         if isinstance(namespaces := self.mechanisms.get("namespaces"), Namespaces):
             namespaces.close()
 
+    def _follow_parent(self) -> None:
+        os.setpgid(0, 0)
+        if sys.platform == "linux":
+            _END_WITH_PARENT()
+            if os.getppid() != self.parent:
+                os._exit(1)
+
+    def _confine_files(self) -> None:
+        if self.mechanisms:
+            _GAIN_NO_PRIVILEGES()
+        for name, mechanism in self.mechanisms.items():
+            if name != "seccomp":
+                mechanism.enter()
+        os.chdir(self.scratch)
+        if sys.platform == "linux":
+            _DROP_CAPABILITIES()
+
+    def _bind(self, limits: Mapping[int, int]) -> None:
+        for kind, value in limits.items():
+            resource.setrlimit(kind, (value, value))
+        if "seccomp" in self.mechanisms:
+            self.mechanisms["seccomp"].enter()
+
     def _set_limits(self) -> None:
         kind, held = self._held
-        self._limits = _resource_limits(self.seconds, kind, held + (self.address_space_mb << 20))
+        self.limits = _resource_limits(self.seconds, kind, held + (self.address_space_mb << 20))
 
     def _add(self, name: str, prepare: Callable[[], Mechanism]) -> None:
         if self.allowance.unconfined:
@@ -185,13 +216,13 @@ def _rehearse(prepare: Callable[[], Mechanism]) -> str:
     return (reason or "the attempt was killed") if os.waitpid(child, 0)[1] else ""
 
 
-def _held(reserves_freely: bool) -> tuple[int, int]:
+def _held(reserves_freely: bool, pid: int | str) -> tuple[int, int]:
     """Which limit binds memory, and the bytes that it counts now.
 
     A GPU's driver reserves gigabytes that it never touches, so only its data is counted.
     """
     kind, column = (resource.RLIMIT_DATA, 5) if reserves_freely else (resource.RLIMIT_AS, 0)
-    with contextlib.suppress(OSError), open("/proc/self/statm") as file:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/statm") as file:
         return kind, int(file.read().split()[column]) * resource.getpagesize()
     return kind, 0
 

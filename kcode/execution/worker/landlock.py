@@ -22,7 +22,7 @@ class Landlock:
         self,
         readable: list[str],
         hidden: list[str],
-        scratch: str,
+        writable: Sequence[str],
         programs: Sequence[str] = (),
         devices: Sequence[str] = (),
     ) -> None:
@@ -39,7 +39,8 @@ class Landlock:
         for path in devices:
             self._allow(path, files & (_READ_FILE | _WRITE_FILE | _CONTROL))
         self._allow(os.devnull, _READ_FILE | _WRITE_FILE)
-        self._allow(scratch, files & ~_EXECUTE_OR_MAKE_DEVICE)
+        for path in writable:
+            self._allow(path, files & ~_EXECUTE_OR_MAKE_DEVICE)
         self._restrict = prepared("syscall", _RESTRICT_SELF, self._rules, 0)
 
     def enter(self) -> None:

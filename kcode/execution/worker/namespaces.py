@@ -17,24 +17,27 @@ _DETACH = 2
 class Namespaces:
     """Moves the worker into namespaces of its own, and builds there the root that programs enter.
 
-    Every path keeps its name. The scratch folder becomes a file system in memory, of fixed size.
+    Every path keeps its name. The first `writable` folder is the scratch folder, and becomes a file
+    system in memory, of fixed size.
     """
 
-    def __init__(self, readable: list[str], hidden: list[str], scratch: str, root: str) -> None:
-        self._scratch, self._root = scratch, root
+    def __init__(
+        self, readable: list[str], hidden: list[str], writable: list[str], root: str
+    ) -> None:
+        self._scratch, self._root = writable[0], root
         _unshare()
         call("mount", None, "/", None, _RECURSIVE | _PRIVATE, None)
         size = f"size={SCRATCH_BYTES},nr_inodes={SCRATCH_ENTRIES},mode=700"
-        call("mount", "tmpfs", scratch, "tmpfs", _NO_SETUID | _NO_DEVICES, size)
+        call("mount", "tmpfs", self._scratch, "tmpfs", _NO_SETUID | _NO_DEVICES, size)
         call("mount", "tmpfs", root, "tmpfs", _NO_SETUID, "mode=755")
-        for path in [*readable, scratch]:
+        for path in [*readable, *writable]:
             _bind(path, root + path)
         for path in readable:  # A link may show one folder under two names.
             real = os.path.realpath(path)
             for inner in [each[len(real) :] for each in hidden if each.startswith(real + "/")]:
-                call("mount", "tmpfs", root + path + inner, "tmpfs", _NO_SETUID, "mode=755")
+                _hide(root + path + inner)
         for point in _mount_points():
-            if (point + "/").startswith(root + "/") and point != root + scratch:
+            if (point + "/").startswith(root + "/") and point[len(root) :] not in writable:
                 # A user namespace may not drop a flag that the mount came with.
                 kept = os.statvfs(point).f_flag & (_NO_DEVICES | _NO_EXECUTE)
                 flags = _REMOUNT | _BIND | _READ_ONLY | _NO_SETUID | kept
@@ -69,6 +72,14 @@ def _bind(source: str, target: str) -> None:
         os.makedirs(os.path.dirname(target), exist_ok=True)
         os.close(os.open(target, os.O_CREAT, 0o600))
     call("mount", source, target, None, _BIND | _RECURSIVE, None)
+
+
+def _hide(path: str) -> None:
+    """It is gone already if a folder above it is hidden."""
+    if os.path.isdir(path):
+        call("mount", "tmpfs", path, "tmpfs", _NO_SETUID, "mode=755")
+    elif os.path.exists(path):
+        call("mount", os.devnull, path, None, _BIND, None)
 
 
 def _mount_points() -> list[str]:

@@ -1,4 +1,4 @@
-"""The workers that run something other than Python."""
+"""The workers that run something other than a Python program by itself."""
 
 from __future__ import annotations
 
@@ -24,6 +24,10 @@ class Runtime(Protocol):
     def needs(self) -> dict[str, Any]:
         """The arguments of its `Jail`."""
 
+    def begin(self, jail: Jail, cleanup: contextlib.ExitStack) -> None:
+        """Called before the first request is read."""
+        return
+
     def answer(self, request: dict[str, Any], jail: Jail) -> dict[str, Any]:
         """The reply to one request."""
 
@@ -31,12 +35,16 @@ class Runtime(Protocol):
 def load(role: dict[str, dict[str, Any]], memory_mb: int) -> Runtime:
     """`role` has one kind of runtime, with its arguments."""
     [(kind, arguments)] = role.items()
+    if kind == "suite":
+        from .suite.runs import Suite
+
+        return Suite(**arguments)
     if kind == "java":
         return _Java(arguments["home"], memory_mb)
     return _Launcher(**arguments) if kind == "launcher" else _OpenCl(arguments)
 
 
-class _Launcher:
+class _Launcher(Runtime):
     """Writes a request's `files`, and turns into its `command`.
 
     Only a compiler has `tools`, which are what it starts in processes of their own.
@@ -81,7 +89,7 @@ class _Launcher:
         return {**_reply(ending, jail), **made}
 
 
-class _Java:
+class _Java(Runtime):
     def __init__(self, home: str, memory_mb: int) -> None:
         self._jvm = jvm.Jvm(home, memory_mb)
 
@@ -98,7 +106,7 @@ class _Java:
         )
 
 
-class _OpenCl:
+class _OpenCl(Runtime):
     def __init__(self, arguments: dict[str, Any]) -> None:
         self._driver = opencl.Driver(**arguments)
 

@@ -8,9 +8,9 @@ import os
 from .limits import SCRATCH_BYTES, SCRATCH_ENTRIES
 
 
-def is_overfull(folder: str) -> bool:
-    """Whether a folder holds too much, or hides what it holds. It may change meanwhile."""
-    size, count, pending = 0, 0, [folder]
+def is_overfull(folder: str, own_bytes: int = 0, own_entries: int = 0) -> bool:
+    """Whether a folder holds too much beyond its own, or hides it. It may change meanwhile."""
+    size, count, pending = -own_bytes, -own_entries, [folder]
     while pending:
         try:
             with os.scandir(pending.pop()) as entries:

@@ -31,18 +31,23 @@ class Seccomp:
 
     One that `launches` lets `execve` through if a random key is in the three arguments that the
     call does not use. The key is in the memory that the call replaces, and a process cannot read
-    its own filter. So the new program cannot start another.
+    its own filter. So the new program cannot start another. One that `forks` lets a process make
+    copies of itself, which can add a filter.
     """
 
     def __init__(
-        self, starts_programs: bool = False, drives_devices: bool = False, launches: bool = False
+        self,
+        starts_programs: bool = False,
+        drives_devices: bool = False,
+        launches: bool = False,
+        forks: bool = False,
     ) -> None:
         machine = os.uname().machine
         if machine not in syscalls.MACHINES or sys.maxsize < 2**32:
             raise OSError(errno.ENOSYS, f"no filter for this Python on {machine}")
         self._key = struct.unpack("3I", os.urandom(12)) if launches else ()
         self._execve = syscalls.numbers(syscalls.LAUNCHING, machine)["execve"]
-        code = assemble(machine, starts_programs, drives_devices, self._key)
+        code = assemble(machine, starts_programs, drives_devices, self._key, forks)
         self._filter = ctypes.create_string_buffer(code, len(code))
         self._words = memoryview(self._filter).cast("B").cast("I")
         self._pid_places = [i for i in range(1, len(self._words), 2) if self._words[i] == _OWN_PID]
@@ -69,6 +74,7 @@ def assemble(
     starts_programs: bool = False,
     drives_devices: bool = False,
     key: Sequence[int] = (),
+    forks: bool = False,
 ) -> bytes:
     """The filter for `x86_64` or `aarch64`."""
     _, architecture = syscalls.MACHINES[machine]
@@ -76,8 +82,9 @@ def assemble(
     code += _step(_LOAD, _NUMBER)
     rules = _rules()
     allowed = set(syscalls.numbers(syscalls.ALLOWED, machine).values())
-    if starts_programs:
-        allowed |= set(syscalls.numbers(syscalls.STARTING, machine).values())
+    if starts_programs or forks:
+        more = syscalls.STARTING if starts_programs else syscalls.FORKING
+        allowed |= set(syscalls.numbers(more, machine).values())
         plain = _argument(0, _CLONE_NAMESPACES_OR_PARENT) + _if_among([0], _step(_RETURN, _ALLOW))
         rules["clone"] = plain + _fail(errno.EPERM)
     elif key:

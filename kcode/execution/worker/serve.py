@@ -42,6 +42,8 @@ def serve(setup: str, folder: str) -> None:
         jail = Jail(folder, **limits)
         cleanup.callback(jail.close)
         _prepare_interpreter(jail)
+        if runtime:
+            runtime.begin(jail, cleanup)
         python = None if runtime else cleanup.enter_context(contextlib.closing(Python(jail)))
         gc.set_threshold(_MOST_OBJECTS)  # The forkers have left, and keep the usual one.
         # Streams of their own, so that programs inherit `sys.stdin` and `sys.stdout` untouched.

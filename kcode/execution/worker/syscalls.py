@@ -47,6 +47,9 @@ LAUNCHING = "execve:59:221 arch_prctl:158:-"
 # Beside `clone`, what it takes to start a program. Only a compiler that runs its linker has these.
 STARTING = f"fork:57:- vfork:58:- {LAUNCHING}"
 
+# Beside `clone`, what it takes to fork a process that binds itself further.
+FORKING = "fork:57:- setpgid:109:154 prctl:157:167"
+
 # For each machine, its column above and the AUDIT_ARCH value by which seccomp knows it.
 MACHINES = {"x86_64": (1, 0xC000003E), "aarch64": (2, 0xC00000B7)}
 

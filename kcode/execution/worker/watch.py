@@ -8,7 +8,6 @@ import time
 
 from . import cores, limits
 from .jail import Jail
-from .scratch import is_overfull
 
 INTERVAL = 0.05
 
@@ -61,7 +60,7 @@ class Watch:
             return "timeout", f"slept or waited for more than {self._most_asleep:g} s"
         if self._age > limits.longest_wait(seconds):
             return "timeout", f"still running after {limits.longest_wait(seconds):g} s"
-        if is_overfull(self._jail.scratch):
+        if self._jail.is_overfull():
             return OVERFULL
         return None
 

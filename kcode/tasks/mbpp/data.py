@@ -2,14 +2,16 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
-from kcode.config.settings import flag
+from kcode.config.settings import flag, refuse_idle
+from kcode.data.hub import data_path
 from kcode.data.records import Record
 from kcode.data.splits import chosen_split, split_named, split_sizes
 from kcode.environments.programs.records.fields import FIELD_NAMES, Fields
@@ -17,6 +19,8 @@ from kcode.environments.programs.records.reader import given_prelude, read_task
 from kcode.environments.programs.records.rows import Rows, read_rows
 from kcode.environments.programs.task import ProgramTask
 from kcode.environments.programs.vetting import Vetted, vet
+from kcode.environments.repository import task_file, vetting
+from kcode.environments.repository.task import RepositoryTask
 from kcode.errors import InputError
 from kcode.tasks.mbpp.data_settings import DataSettings
 from kcode.tasks.mbpp.official import EDITION_SIZES, edition_of, official_split
@@ -48,8 +52,15 @@ class TaskSet:
     is_published: bool = False
     ids: Sequence[str] = dataclasses.field(default=(), repr=False)  # Of both, in order.
 
+    @property
+    def is_of_repository(self) -> bool:
+        """Whether `kcode tasks` made it."""
+        return isinstance(next(iter(self.by_id.values())), RepositoryTask)
+
     def vet(self, tasks: Sequence[ProgramTask], sandbox: "Sandbox") -> Vetted:
         """Runs the tests of those of its tasks that a command uses."""
+        if self.is_of_repository:
+            return vetting.vet(cast(Sequence[RepositoryTask], tasks), sandbox, self.left_out)
         return vet(tasks, sandbox, self.left_out, self.is_published)
 
     def split(self, name: str) -> list[ProgramTask]:
@@ -82,14 +93,18 @@ def load_tasks(
     fields = Fields({setting: getattr(settings, setting) for setting in FIELD_NAMES})
     file_splits: dict[str, str | None] = {}  # By a record's place.
 
+    first = list(itertools.islice(found := iter(found), 1))
+    is_of_repository = any(task_file.is_repository_task(record) for record, _ in first)
+
     def records() -> Iterator[Record]:
-        for record, split in found:
+        for record, split in itertools.chain(first, found):
             file_splits[record.where] = None if settings.split_field else split
             if record.has(*fields.names("split_field")) and not file_splits[record.where]:
                 _read_split(record, fields)  # A bad one stops the reading.
             yield record
 
-    rows = read_rows(records(), fields, lambda record: read_task(record, fields), quiet)
+    read = _reader(settings) if is_of_repository else lambda record: read_task(record, fields)
+    rows = read_rows(records(), fields, read, quiet)
     if not rows.tasks:
         raise InputError(f"{name} holds no tasks; add some, or give another --data.")
     has = {setting: _is_used([*rows.records.values()], fields, setting) for setting in FIELD_NAMES}
@@ -105,6 +120,8 @@ def load_tasks(
     ids = sorted(rows.keys, key=lambda task_id: _natural_order(rows.keys[task_id]))
     tasks = [rows.tasks[task_id] for task_id in ids if task_id in rows.tasks]
     splits, how = assign_splits(tasks, given, settings, rows.keys)
+    if is_of_repository:
+        tasks = [*task_file.hiding(cast(list[RepositoryTask], tasks), splits)]
     edition = edition_of(tasks)
     if edition and all(splits[task.id] == official_split(task) for task in tasks):
         part = f", {len(tasks)} of {EDITION_SIZES[edition]} tasks"
@@ -116,6 +133,14 @@ def load_tasks(
     if not quiet:
         logger.info("Data: %s: %s (%s).", name, task_set.sizes(), how)
     return task_set
+
+
+def _reader(settings: DataSettings) -> Callable[[Record], ProgramTask]:
+    chosen = [name for name in FIELD_NAMES if getattr(settings, name)]
+    idle = ("text_field", "code_field", "tests_field", "setup_field")
+    refuse_idle(chosen, idle, "on a file of `kcode tasks`")
+    path = data_path(settings.data)
+    return task_file.Reader(path if path.is_dir() else path.parent).read
 
 
 def _is_used(records: Sequence[Record], fields: Fields, setting: str) -> bool:
@@ -147,6 +172,8 @@ def _fingerprint(tasks: Sequence[ProgramTask], splits: Mapping[str, str], rows: 
         parts = [rows.keys[task.id], splits[task.id], task.text, task.code or "", task.setup]
         if task.language == "python" and (prelude := given_prelude(rows.records[task.id])):
             parts.append(prelude)
+        if isinstance(task, RepositoryTask):  # Its prompt is made from its file.
+            parts += [task.file.digest, *task.held_out]
         # Line ends inside a table's cells change when the file passes through Windows.
         groups = parts, task.written or task.tests, cases
         content = [[s.replace("\r\n", "\n") for s in group] for group in groups]

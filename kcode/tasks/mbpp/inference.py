@@ -24,7 +24,7 @@ from kcode.rollouts import benchmark, selection
 from kcode.rollouts.repair import repaired
 from kcode.rollouts.rollout import rollout
 from kcode.runs.provenance import Provenance
-from kcode.tasks.mbpp import protocols
+from kcode.tasks.mbpp import asking, protocols
 from kcode.tasks.mbpp.checks import signature_of, task_of
 from kcode.tasks.mbpp.data import load_tasks
 from kcode.tasks.mbpp.data_settings import DataSettings
@@ -50,16 +50,17 @@ def evaluate(call: Call) -> Result:
     settings, protocol = EvaluateSettings.from_flat(_values(call)), call.given.get("protocol")
     scoring, cache = settings.scoring, settings.common.cache_path
     with hosting(settings) as host, Sandbox(settings.sandbox) as sandbox:
-        data = load_tasks(settings.data, cache)
+        asking.check_prompt(data := load_tasks(settings.data, cache), settings.prompt)
         provenance = Provenance.of_model(host.local_model, examples_of(data, cache))
         held = provenance.held_out(scoring.split, data.split(scoring.split), scoring.limit)
         fixed = protocols.prompt_of(PROTOCOLS[protocol], data) if protocol else None
         tasks = (vetted := data.vet(held.examples, sandbox)).kept(held.examples)
         policy, form = _policy(host, fixed, protocol and PROTOCOLS[protocol].total_tokens)
         fields = protocols.raw_fields if protocol else prompts.fields_of
-        environment = Functions(sandbox, scoring.k, form, fields)
+        most = settings.prompt.max_prompt_tokens
+        environment = asking.environment_of(data, sandbox, scoring.k, form, most, fields)
         notes = host.notes() | {"of_tasks": held.total, "protocol": protocol}
-        notes |= provenance.notes(held) | {"prompt": form.template} | vetted.notes()
+        notes |= provenance.notes(held) | asking.prompt_note(data, form) | vetted.notes()
         turns = settings.repair.repair_turns
         return benchmark.evaluate(
             host.settings,

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from kcode.environments.programs.task import ProgramTask
+from kcode.environments.repository.task import RepositoryTask
 from kcode.runs.provenance import Examples, RunRecord
 from kcode.tasks.mbpp.data import TaskSet, load_tasks
 from kcode.tasks.mbpp.data_settings import DataSettings
@@ -30,6 +31,8 @@ def examples_of(task_set: TaskSet, cache_dir: Path | None) -> Examples[ProgramTa
 
 
 def _parts(task: ProgramTask) -> tuple[str, str, str]:
+    if isinstance(task, RepositoryTask):  # One test may reach many functions.
+        return task.text, task.code or "", ""
     tests = [
         *(task.written or task.tests),
         *(f"{case.stdin}|{case.expected}" for case in task.cases),

@@ -4,10 +4,9 @@ A model learns to write a task's solution from its text and one test, by SFT on 
 with `--rl`, from verdicts. Its programs for held-out tasks are run, before and after.
 """
 
-from kcode.environments.programs.functions import Functions
 from kcode.rollouts.benchmark import Benchmark
 from kcode.rollouts.engine_policy import Budget, EnginePolicy
-from kcode.tasks.mbpp import tuning
+from kcode.tasks.mbpp import asking, tuning
 from kcode.tasks.mbpp.data import load_tasks
 from kcode.tasks.mbpp.memory import examples_of
 from kcode.tasks.mbpp.settings import PRESETS, TrainSettings
@@ -27,17 +26,17 @@ def plan(job: Job[TrainSettings]) -> Plan:
     training, scoring, cache = settings.training, settings.scoring, settings.common.cache_path
 
     # The tasks whose tests tell right from wrong. Their reference solutions should pass them.
-    data = load_tasks(settings.data, cache)
+    asking.check_prompt(data := load_tasks(settings.data, cache), settings.prompt)
     tasks = job.splits(examples_of(data, cache), data.split, scoring.split, scoring.limit)
     tasks, vetted = tuning.usable(job, data, tasks)
     solutions = tuning.solutions(tasks.train, "train", settings)
     held_out = tuning.solutions(tasks.validation, "validation", settings)
 
     # The model, and how it is asked.
-    model, form = tuning.load_prompted(job, tasks.train, solutions)
+    model, form = tuning.load_prompted(job, data, tasks.train, solutions)
     budget, most = Budget(settings.prompt.max_prompt_tokens), settings.targets.max_target_tokens
     policy = EnginePolicy.budgeted(model, settings.decoding, seed, budget)
-    environment = Functions(sandbox, scoring.k, form)
+    environment = asking.environment_of(data, sandbox, scoring.k, form, budget.tokens)
     taught = {} if settings.rl.rl else solutions
     train = demonstrations(policy, environment, taught, "train", most, budget)
     validation = demonstrations(policy, environment, held_out, "validation", most, budget)
@@ -45,7 +44,7 @@ def plan(job: Job[TrainSettings]) -> Plan:
     fitter = Fitter.of(model.generator, settings)
 
     if settings.rl.rl in IN_ROUNDS:  # Sample, judge, and learn from the programs that pass.
-        teacher = tuning.teacher(job)
+        teacher = tuning.teacher(job, data)
         rounds = Rounds(job, policy, environment, tasks.train, solutions, most, teacher)
         validate, metric = by_execution(job, policy, environment, tasks.validation, validate)
         phase = rounds.phase(validate, training, optimizer)
@@ -64,7 +63,7 @@ def plan(job: Job[TrainSettings]) -> Plan:
         used, too_long = len(train), len(solutions) - len(train)
 
     # Score pass@k on the held-out tasks.
-    notes = {"prompt": form.template, "of_tasks": tasks.total, **vetted.notes()}
+    notes = {**asking.prompt_note(data, form), "of_tasks": tasks.total, **vetted.notes()}
     notes["too_long"] = {"train": too_long, "validation": len(held_out) - len(validation)}
     turns = settings.repair.repair_turns
     benchmark = Benchmark(

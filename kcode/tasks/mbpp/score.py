@@ -2,7 +2,6 @@
 
 from kcode.config.command import Call, Result
 from kcode.data.splits import chosen_split
-from kcode.environments.programs.functions import Functions
 from kcode.environments.programs.prompts import NAMED
 from kcode.errors import InputError
 from kcode.execution.sandbox import Sandbox
@@ -10,6 +9,7 @@ from kcode.judging.scoring import usable_ks
 from kcode.rollouts import benchmark
 from kcode.rollouts.samples import read_samples, sampled
 from kcode.rollouts.scoring import score_samples
+from kcode.tasks.mbpp.asking import environment_of
 from kcode.tasks.mbpp.data import load_tasks
 from kcode.tasks.mbpp.settings import PRESETS, ScoreSettings
 from kcode.tasks.mbpp.splits import SPLITS
@@ -22,7 +22,8 @@ def score(call: Call) -> Result:
     settings = ScoreSettings.from_flat({"data": usual, **call.given})
     chosen, data = settings.samples, load_tasks(settings.data, settings.common.cache_path)
     # Selection takes the samples to have been shown one test, as is usual.
-    environment = Functions(sandbox := Sandbox(settings.sandbox), chosen.k, NAMED["docstring"])
+    sandbox = Sandbox(settings.sandbox)
+    environment = environment_of(data, sandbox, chosen.k, NAMED["docstring"])
     split = chosen_split(chosen.split, SPLITS)
     orders = [
         [key for key in data.ids if name in ("all", data.split_by_id.get(key))]

@@ -7,15 +7,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kcode.environments.programs import prompts
-from kcode.environments.programs.functions import Functions
+from kcode.environments.programs.environment import ProgramEnvironment
 from kcode.environments.programs.task import ProgramTask
 from kcode.environments.programs.vetting import Vetted
+from kcode.environments.repository import answers
+from kcode.environments.repository.task import RepositoryTask
 from kcode.errors import InputError
 from kcode.judging.protocols import listed
 from kcode.models.hugging_face import is_encoder_decoder
 from kcode.models.language_model import LanguageModel
 from kcode.models.prompt_format import PromptFormat
 from kcode.rollouts.endpoint.settings import CHAT_TOKENS
+from kcode.tasks.mbpp.asking import environment_of
 from kcode.tasks.mbpp.checks import refuse_supervised_flags
 from kcode.tasks.mbpp.data import TaskSet
 from kcode.tasks.mbpp.settings import (
@@ -73,9 +76,7 @@ def solutions(
     """The text to be learned for each task that has a reference solution. RL needs none."""
     texts = {task: task.code for task in tasks if task.code is not None}
     if settings.targets.targets == "normalized":
-        texts |= {
-            t: prompts.normalized(code) for t, code in texts.items() if t.language == "python"
-        }
+        texts |= {t: _normalized(t, code) for t, code in texts.items() if t.language == "python"}
     if settings.rl.rl:
         return texts
     if not texts:
@@ -91,28 +92,45 @@ def solutions(
     return texts
 
 
+def _normalized(task: ProgramTask, code: str) -> str:
+    return (
+        answers.tidied(task, code) if isinstance(task, RepositoryTask) else prompts.normalized(code)
+    )
+
+
 def load_prompted(
-    job: Job[TrainSettings], train: Sequence[ProgramTask], targets: Mapping[ProgramTask, str]
+    job: Job[TrainSettings],
+    data: TaskSet,
+    train: Sequence[ProgramTask],
+    targets: Mapping[ProgramTask, str],
 ) -> tuple[LanguageModel, PromptFormat]:
     """The starting model, and the format that it is tuned in and then carries."""
     source = job.model_source
     choice = job.settings.prompt.prompt, PromptFormat.load(source), is_encoder_decoder(source)
     form, tasks = prompts.choose_format(*choice), train if job.settings.rl.rl else targets
-    asked = (prompts.training_prompt(form, task) for task in tasks)
+    environment = environment_of(data, job.sandbox, (), form)
+    asked = (
+        environment.prompt(task).text
+        if data.is_of_repository
+        else prompts.training_prompt(form, task)
+        for task in tasks
+    )
     model = job.load_model(itertools.chain(asked, targets.values()))
     chosen = prompts.choose_format(*choice, model.follows_instructions)
     model.prompt = prompts.fitted_format(chosen, list(targets.values()))
     return model, model.prompt
 
 
-def teacher(job: Job[TrainSettings]) -> Writer[ProgramTask] | None:
+def teacher(job: Job[TrainSettings], data: TaskSet) -> Writer[ProgramTask] | None:
     """It is asked in its own format, whatever `--prompt` is."""
 
-    def asked(model: LanguageModel | None) -> Functions:
+    def asked(model: LanguageModel | None) -> ProgramEnvironment:
         if model is None:
-            return Functions(job.sandbox, form=prompts.NAMED["chat"])
+            return environment_of(data, job.sandbox, (), prompts.NAMED["chat"])
         kind = model.generator.is_encoder_decoder, model.follows_instructions
-        return Functions(job.sandbox, form=prompts.choose_format(None, model.prompt, *kind))
+        return environment_of(
+            data, job.sandbox, (), prompts.choose_format(None, model.prompt, *kind)
+        )
 
     return teacher_of(job, asked)
 

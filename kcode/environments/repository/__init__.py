@@ -1,0 +1,1 @@
+"""Tasks from a repository: write a function's body, and be judged by the project's own tests."""
