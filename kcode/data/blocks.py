@@ -14,7 +14,7 @@ that much shorter, and the prefix is put before each. A prefix is given, and nev
 import functools
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -31,14 +31,21 @@ class Stream:
     Args:
         corpus: all the documents.
         chosen: `[documents]`, true for those to take. By default, all.
+        order: the numbers of the chosen ones, if they are not to keep the corpus's order.
     """
 
-    def __init__(self, corpus: TokenizedCorpus, chosen: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        corpus: TokenizedCorpus,
+        chosen: np.ndarray | None = None,
+        order: np.ndarray | None = None,
+    ) -> None:
         self.corpus, lengths = corpus, corpus.index["tokens"]
         self.chosen = np.ones(len(lengths), bool) if chosen is None else chosen
-        self._ends = np.cumsum(lengths[self.chosen])
-        self._starts = self._ends - lengths[self.chosen]
-        self._shifts = np.cumsum(lengths)[self.chosen] - self._ends
+        self.members = np.flatnonzero(self.chosen) if order is None else order
+        self._ends = np.cumsum(lengths[self.members])
+        self._starts = self._ends - lengths[self.members]
+        self._shifts = np.cumsum(lengths)[self.members] - self._ends
         self.documents, self.tokens = len(self._ends), int(lengths[self.chosen].sum())
         self.bytes = int(corpus.index["bytes"][self.chosen].sum())
 
@@ -51,6 +58,14 @@ class Stream:
         """The position within its document of each id from `start` up to `stop`."""
         places = np.arange(start, min(stop, self.tokens))
         return places - self._starts[self._ends.searchsorted(places, "right")]
+
+    def parts(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+        """Each document with ids from `start` up to `stop`, and from where to where within it."""
+        for place in range(
+            self._ends.searchsorted(start, "right"), self._starts.searchsorted(stop)
+        ):
+            begin, end = int(self._starts[place]), int(self._ends[place])
+            yield int(self.members[place]), max(start, begin) - begin, min(stop, end) - begin
 
     def predicted(self, prefix: Sequence[int]) -> int:
         """The number of tokens that blocks with this prefix predict."""
@@ -123,15 +138,16 @@ class Blocks:
     def batch(self, step: int) -> Batch:
         epoch, index = divmod(step, self.steps_per_epoch)
         members = self._order(epoch)[index * self._batch_size :][: self._batch_size]
-        examples, masks = zip(*map(self._block, members * self._stride), strict=True)
+        examples, masks = zip(*(self._example(i, epoch) for i in members.tolist()), strict=True)
         keys = None if self._seed is None else [(self._seed, step, member) for member in members]
         batch = pack(examples, range(len(examples)), (self._rows, 0, self._block_size), keys)
         for labels, is_given in zip(batch.labels, masks, strict=False):
             labels[: len(is_given)][is_given] = -1
         return batch
 
-    def _block(self, start: int) -> tuple[Example, np.ndarray]:
-        """The block that predicts from `start` on, and a mask of the targets that it only reads."""
+    def _example(self, member: int, epoch: int) -> tuple[Example, np.ndarray]:
+        """A block, and a mask of the targets that it only reads."""
+        start = member * self._stride
         size, stop = len(self._prefix), start + self._stride
         offsets = self._stream.offsets(start, stop)
         # Where a document is just beginning, the block's prefix stands for the document's own.

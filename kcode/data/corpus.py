@@ -3,7 +3,7 @@
 import dataclasses
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ from kcode.data.source_folders import (
     Skipped,
     files_in,
     has_extension,
+    is_notebook,
+    read_notebook,
     read_source_file,
     without_keys,
 )
@@ -30,27 +32,47 @@ class Document(NamedTuple):
     where: str
 
 
+class Edit(NamedTuple):
+    """What is done to each document as it is read."""
+
+    apply: Callable[[str], str]
+    fingerprint: str
+
+
 @dataclasses.dataclass(frozen=True)
 class Corpus:
-    """Files to read. With a `text_field` they hold records, and otherwise source code."""
+    """Files to read. With a `text_field` they hold records, and otherwise source code.
+
+    Attributes:
+        root: the folder from which a model is told a source file's path.
+    """
 
     name: str
     files: Sequence[Path]
     text_field: str | None
     skipped: Skipped = dataclasses.field(default_factory=Skipped)  # In finding the files.
+    root: Path | None = None
+    reads_notebooks: bool = False
+    edit: Edit | None = None
+
+    def path_of(self, where: str) -> str:
+        """Of a source file. A name that is not UTF-8 loses those bytes, and none has a line end."""
+        path = Path(os.path.relpath(where, self.root)).as_posix()
+        return "".join(filter(str.isprintable, path))
 
     def documents(self, skipped: Skipped) -> Iterator[Document]:
         """Those that are not blank, in order and without keys. The files are streamed."""
         for path in self.files:
-            for document in self._documents_of(path, skipped):
-                if document.text.strip():
-                    yield document
+            for text, where in self._documents_of(path, skipped):
+                if (text := self.edit.apply(text) if self.edit else text).strip():
+                    yield Document(text, where)
                 else:
-                    skipped.add("blank", document.where)
+                    skipped.add("blank", where)
 
     def _documents_of(self, path: Path, skipped: Skipped) -> Iterator[Document]:
         if self.text_field is None:
-            if (text := read_source_file(path, skipped)) is not None:
+            read = read_notebook if self.reads_notebooks and is_notebook(path) else read_source_file
+            if (text := read(path, skipped)) is not None:
                 yield Document(text, str(path))
             return
         for record in stream_records(path, lambda where: skipped.add("blank", where)):
@@ -100,14 +122,16 @@ def find_corpus(name: str, settings: CorpusSettings, flag: str) -> Corpus:
     """A folder or a glob stands for its source files, or for its record files if it has none."""
     if name.lower() == "starter":
         return Corpus("kcode's starter programs", [STARTER], "code")
-    path, skipped = data_path(name), Skipped()
+    path, skipped, notebooks = data_path(name), Skipped(), settings.notebooks
     if name and os.path.isfile(path):
         is_source = has_extension(path, settings.extensions) and not _holds_records(path)
-        return Corpus(name, [path], None if is_source else settings.text_field)
+        field = None if is_source or (notebooks and is_notebook(path)) else settings.text_field
+        return Corpus(name, [path], field, skipped, path.parent, notebooks)
     if name and os.path.isdir(path):
-        found = list(files_in(path, skipped))
+        root, found = path, list(files_in(path, skipped))
     elif name and (matches := set(map(Path, glob.glob(str(path), recursive=True)))):
-        found = _matched_files(path, matches, skipped)
+        root = next(folder for folder in path.parents if not glob.has_magic(str(folder)))
+        found = _matched_files(root, matches, skipped)
     else:
         raise InputError(
             f"{flag}={name} is not a file or a folder, and as a glob it matches nothing. Give a "
@@ -116,6 +140,10 @@ def find_corpus(name: str, settings: CorpusSettings, flag: str) -> Corpus:
     typed = [file for file in found if has_extension(file, settings.extensions)]
     sources = [file for file in typed if not _holds_records(file)]
     records = list(filter(_holds_records, typed if settings.extensions else found))
+    has_notebooks = notebooks and not settings.extensions and any(map(is_notebook, found))
+    # A notebook may show how to read a data set, and a table may be a notebook's data.
+    if has_notebooks and (sources or not any(_has_field(f, settings.text_field) for f in records)):
+        sources = [file for file in found if is_notebook(file) or has_extension(file, ())]
     chosen = set(sources or records)
     for file in (file for file in found if file not in chosen):
         is_data = sources and _holds_records(file)
@@ -126,16 +154,24 @@ def find_corpus(name: str, settings: CorpusSettings, flag: str) -> Corpus:
             f"{flag}={name} holds no source code and no record files. Give another, or name the "
             f"files' type with --extensions.{' Left out:' * bool(skipped.counts)}{skipped}"
         )
-    return Corpus(name, sources or records, None if sources else settings.text_field, skipped)
+    field = None if sources else settings.text_field
+    return Corpus(name, sources or records, field, skipped, root, notebooks)
+
+
+def _has_field(path: Path, field: str) -> bool:
+    try:
+        first = next(stream_records(path, lambda where: None), None)
+    except InputError:
+        return False
+    return bool(first and first.find(field))
 
 
 def _holds_records(path: Path) -> bool:
     return extension(path) in EXTENSIONS
 
 
-def _matched_files(pattern: Path, matches: set[Path], skipped: Skipped) -> list[Path]:
+def _matched_files(base: Path, matches: set[Path], skipped: Skipped) -> list[Path]:
     """As in the folder where the glob begins, but record files that it names are never ignored."""
-    base = next(folder for folder in pattern.parents if not glob.has_magic(str(folder)))
     records = {path for path in matches if _holds_records(path) and path.is_file()}
     others = matches - records
     ways = others | {parent for path in others for parent in path.parents}

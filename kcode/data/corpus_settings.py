@@ -1,5 +1,8 @@
 """The flags that say where a corpus is, and how it is read and split."""
 
+from collections.abc import Mapping
+from typing import Any, Self
+
 from kcode.config.settings import Settings, setting
 
 
@@ -19,9 +22,20 @@ class CorpusSettings(Settings):
     extensions: tuple[str, ...] = setting(
         (), "Reads only these source files, such as py,pyi. Default: those of any common language."
     )
+    notebooks: bool = setting(True, "Reads the code cells of .ipynb files as source.", sticky=True)
+    tasks: str | None = setting(
+        None,
+        "A file from `kcode tasks`. Their functions are held out, and their pass rate is reported.",
+        sticky=True,
+    )
     validation_fraction: float = setting(
         0.05, "The share of tokens to hold out, in whole files.", at_least=0, below=1
     )
     max_validation_tokens: int = setting(2_000_000, "And at most about so many.", at_least=1)
     split_seed: int = setting(0, "Draws the files to hold out.", at_least=0, below=2**32)
     overwrite_cache: bool = setting(False, "Tokenises the corpus again.", free=True)
+
+    @classmethod
+    def of_run(cls, stored: Mapping[str, Any]) -> Self:
+        """A run that does not record `notebooks` read none."""
+        return cls.from_flat({"notebooks": False, **stored})

@@ -12,7 +12,7 @@ import bisect
 import copy
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 from kcode.data.tokenizer import Tokenizer
@@ -76,9 +76,9 @@ class Sentinels(NamedTuple):
         return cls(prefix, suffix, middle, file[0] if file else None, repository)
 
 
-def has_spare_tokens(tokenizer: Tokenizer) -> bool:
-    """Whether `with_sentinels` needs no new id."""
-    return {*_SPARE} <= tokenizer.special_tokens().keys()
+def needs_no_rows(tokenizer: Tokenizer) -> bool:
+    """Whether `with_sentinels` adds no id."""
+    return bool(_spellings(tokenizer)) or {*_SPARE} <= tokenizer.special_tokens().keys()
 
 
 def with_sentinels(tokenizer: Tokenizer, suffix_first: bool) -> Tokenizer:
@@ -87,7 +87,7 @@ def with_sentinels(tokenizer: Tokenizer, suffix_first: bool) -> Tokenizer:
     added, vocab = pipeline["added_tokens"], pipeline["model"]["vocab"]
     if Sentinels.of(tokenizer):
         pass
-    elif has_spare_tokens(tokenizer):
+    elif needs_no_rows(tokenizer):
         names = dict(zip(_SPARE, _QWEN, strict=True))
         for token in added:
             token["content"] = names.get(token["content"], token["content"])
@@ -108,13 +108,24 @@ def overlap(tokenizer: Tokenizer, prefix: str) -> str:
     """
     tail = prefix[-256:]
     space = tail[len(tail.rstrip()) :]
-    if "\n" not in space:
+    if "\n" not in space or space.endswith("\n"):
         return ""
     alone, followed = (tokenizer.encode(f"a{space}{word}") for word in ("", "return"))
     return "" if followed[: len(alone)] == alone else space[-1]
 
 
-def last_ids(tokenizer: Tokenizer, text: str, room: int) -> list[int]:
+def encode_open(tokenizer: Tokenizer, text: str) -> list[int]:
+    """The ids of a text that goes on. Blank lines have other ids at the end than before a word."""
+    if text.endswith("\n"):
+        *ids, last = tokenizer.encode(f"{text}x")
+        if tokenizer.decode([last]) == "x":
+            return ids
+    return tokenizer.encode(text)
+
+
+def last_ids(
+    tokenizer: Tokenizer, text: str, room: int, encode: Callable[[Tokenizer, str], list[int]]
+) -> list[int]:
     """At most `room` ids of the end of `text`, from the start of a line.
 
     Where they begin moves in jumps as the text grows, so that a KV cache mostly stays of use.
@@ -124,7 +135,7 @@ def last_ids(tokenizer: Tokenizer, text: str, room: int) -> list[int]:
     def from_mark(mark: int) -> list[int]:
         start = mark * jump
         line = text.find("\n", start - 1, min(start + jump, len(text) - 1)) + 1 if mark else 0
-        return tokenizer.encode(text[line or start :])
+        return encode(tokenizer, text[line or start :])
 
     last = max(len(text) - 1, 0) // jump
     marks = range(max(last - 2 * _CHARACTERS, 0), last)
@@ -172,7 +183,8 @@ class Infiller:
             head, _ = self.head("", (), self.suffix_first)
         after = self._first_ids(suffix, share)
         room -= len(tokenizer.prefix_ids) + len(head) + len(after) + 2
-        body = self.body(last_ids(tokenizer, prefix, room), after, self.suffix_first)
+        encode = encode_open if self.suffix_first else Tokenizer.encode
+        body = self.body(last_ids(tokenizer, prefix, room, encode), after, self.suffix_first)
         return [*tokenizer.prefix_ids, *head, *body]
 
     def head(

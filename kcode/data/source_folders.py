@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from kcode.data.keys import masked
+from kcode.data.notebooks import MAX_NOTEBOOK_BYTES, notebook_code
 from kcode.data.records import EXTENSIONS, extension
 from kcode.data.scope import OUTSIDE, TO_PRIVATE, Scope
 from kcode.errors import InputError
@@ -87,12 +88,29 @@ def has_extension(path: Path, extensions: Collection[str]) -> bool:
     return not wanted.isdisjoint([path.suffix.lower(), "".join(path.suffixes[-2:]).lower()])
 
 
+def is_notebook(path: Path) -> bool:
+    return path.suffix.lower() == ".ipynb"
+
+
+def read_notebook(path: Path, skipped: Skipped) -> str | None:
+    """As `read_source_file`, for a notebook's code."""
+    return _read(path, skipped, MAX_NOTEBOOK_BYTES, notebook_code)
+
+
 def read_source_file(path: Path, skipped: Skipped) -> str | None:
     """The text with plain line ends and without keys, or None if no person wrote it as UTF-8."""
+    return _read(path, skipped, MAX_FILE_BYTES, str)
+
+
+def _read(path: Path, skipped: Skipped, most: int, code: Callable[[str], str | None]) -> str | None:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        if path.stat().st_size > most:
+            reason = f"over {most // 10**6} MB"
+        elif (text := code(path.read_text("utf-8-sig"))) is None:
+            reason = "damaged notebooks"
+        elif len(text) > MAX_FILE_BYTES:
             reason = "over 1 MB"
-        elif "\0" in (text := path.read_text("utf-8-sig")):
+        elif "\0" in text:
             reason = "binary"
         elif _is_generated(path.name, text):
             reason = "generated"

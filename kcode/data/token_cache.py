@@ -6,13 +6,14 @@ the footer's length in 8 bytes. It gets its name only when it is whole.
 
 import copy
 import dataclasses
+import functools
 import hashlib
 import itertools
 import json
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -21,6 +22,7 @@ import numpy as np
 
 from kcode.data.corpus import Corpus
 from kcode.data.keys import rules_version
+from kcode.data.related_files import imported_names
 from kcode.data.source_folders import Skipped
 from kcode.data.tokenizer import Tokenizer
 from kcode.errors import InputError, KcodeError
@@ -37,11 +39,23 @@ _REPORT_SECONDS = 20
 
 @dataclasses.dataclass(frozen=True)
 class TokenizedCorpus:
-    """`ids` is `[tokens]`, and `index` has each document's `tokens`, `bytes` and `digest`."""
+    """`ids` is `[tokens]`, and `index` has each document's `tokens`, `bytes` and `digest`.
+
+    Where the documents are source files, each has its path and its `imported_names` too.
+    """
 
     ids: np.ndarray
     index: np.ndarray
     skipped: Skipped
+    paths: Sequence[str] = ()
+    imports: Sequence[Sequence[str]] = ()
+
+    def document(self, number: int) -> np.ndarray:
+        return self.ids[self._ends[number] - self.index["tokens"][number] : self._ends[number]]
+
+    @functools.cached_property
+    def _ends(self) -> np.ndarray:
+        return np.cumsum(self.index["tokens"])
 
 
 def tokenized(
@@ -49,10 +63,11 @@ def tokenized(
 ) -> TokenizedCorpus:
     """Each distinct document, with `end_id` after it. Only a change redoes the work."""
     recipe = [corpus.text_field, tokenizer.fingerprint(), tokenizer.prefix_ids, end_id]
+    recipe += [corpus.edit.fingerprint] if corpus.edit else []
     key = _digest([FORMAT_VERSION, os.path.abspath(corpus.name), *recipe])
     path = (cache_dir or default_cache_dir()) / "corpora" / f"{key}.tokens"
     try:
-        state = _digest([rules_version(), *map(_state, corpus.files)])
+        state = _digest([rules_version(), corpus.reads_notebooks, *map(_state, corpus.files)])
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path.with_suffix(".lock")):
             if anew or (found := _open(path, state)) is None:
@@ -94,8 +109,10 @@ def _open(path: Path, state: str) -> TokenizedCorpus | None:
     except (ValueError, KeyError, TypeError):
         logger.warning("The cache %s is damaged, and is made again.", path)
         return None
-    is_current = footer["state"] == state
-    return TokenizedCorpus(ids, index, Skipped(**footer["skipped"])) if is_current else None
+    if footer["state"] != state:
+        return None
+    skipped = Skipped(**footer["skipped"])
+    return TokenizedCorpus(ids, index, skipped, footer["paths"], footer["imports"])
 
 
 def _write(path: Path, state: str, corpus: Corpus, tokenizer: Tokenizer, end_id: int) -> None:
@@ -104,7 +121,9 @@ def _write(path: Path, state: str, corpus: Corpus, tokenizer: Tokenizer, end_id:
     dtype = "<u2" if max(tokenizer.vocab_size - 1, end_id) < 2**16 else "<u4"
     try:
         with partial.open("wb") as file:
-            index = _write_ids(file, _batches(corpus, tokenizer, skipped), tokenizer, end_id, dtype)
+            files: list[tuple[str, list[str]]] = []
+            batches = _batches(corpus, tokenizer, skipped, files)
+            index = _write_ids(file, batches, tokenizer, end_id, dtype)
             if not len(index):
                 left_out = f"{corpus.skipped}{skipped}"
                 raise InputError(
@@ -113,6 +132,7 @@ def _write(path: Path, state: str, corpus: Corpus, tokenizer: Tokenizer, end_id:
                 )
             footer = {"format_version": FORMAT_VERSION, "state": state, "dtype": dtype}
             footer |= {"tokens": int(index["tokens"].sum()), "skipped": vars(skipped)}
+            footer |= {"paths": [one[0] for one in files], "imports": [one[1] for one in files]}
             text = json.dumps(footer).encode()
             file.write(index.tobytes() + text + len(text).to_bytes(8, "little"))
             file.flush()
@@ -144,8 +164,10 @@ def _write_ids(
     return np.concatenate(parts)
 
 
-def _batches(corpus: Corpus, tokenizer: Tokenizer, skipped: Skipped) -> Iterator[dict[bytes, str]]:
-    """Texts by their digests, without repeats."""
+def _batches(
+    corpus: Corpus, tokenizer: Tokenizer, skipped: Skipped, files: list[tuple[str, list[str]]]
+) -> Iterator[dict[bytes, str]]:
+    """Texts by their digests, without repeats. Notes each source file's path and imports."""
     seen: set[bytes] = set()
     batch: dict[bytes, str] = {}
     size = 0
@@ -157,6 +179,8 @@ def _batches(corpus: Corpus, tokenizer: Tokenizer, skipped: Skipped) -> Iterator
         else:
             seen.add(digest)
             batch[digest], size = text, size + len(text)
+            if corpus.text_field is None:
+                files.append((corpus.path_of(where), imported_names(text)))
         if size >= _BATCH_CHARACTERS:
             yield batch
             batch, size = {}, 0

@@ -13,6 +13,7 @@ import keras
 from kcode.config.flags import read_keywords
 from kcode.data.batch import Tokens
 from kcode.data.tokenizer import Tokenizer
+from kcode.decoding import holes
 from kcode.decoding.engine import LONGEST_PROMPT, Engine, Request, key_of
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
@@ -35,12 +36,19 @@ class TextModel(Storable):
         self.built = True
 
     def generate(
-        self, prompts: str | Sequence[str], *, chat: bool = False, seed: int = 0, **decoding: Any
+        self,
+        prompts: str | Sequence[str],
+        *,
+        suffix: str | Sequence[str] | None = None,
+        chat: bool = False,
+        seed: int = 0,
+        **decoding: Any,
     ) -> list[str]:
         """What the model writes after each prompt, with a prompt's samples one after another.
 
         Args:
             prompts: texts that the model reads as they are.
+            suffix: what follows the output, for all prompts or for each. Both are then cut to fit.
             chat: whether each is a message in the model's chat template instead.
             seed: with the prompt, decides a sample.
             decoding: the decoding flags, such as `max_new_tokens`, `temperature` and `stop`.
@@ -54,21 +62,30 @@ class TextModel(Storable):
         if chat and not model.tokenizer.chat_template:
             raise InputError("The model has no chat template; drop chat=True.")
         continues = not chat and not self.network.is_encoder_decoder
-        requests, keys = [], set[int]()
-        is_several = isinstance(prompts, Iterable) and not isinstance(prompts, str)
-        for prompt in map(_text, prompts if is_several else [prompts]):
-            ids = model.chat.prompt(prompt) if chat else model.encode_prompt(prompt)
-            if len(ids) > (limit := self.network.max_positions or LONGEST_PROMPT):
-                raise InputError(f"A prompt is {len(ids)} tokens, and the limit is {limit}.")
+        if chat and suffix is not None:
+            raise InputError("A message has no suffix; drop it, or chat=True.")
+        asked, keys, texts = [], set[int](), _texts(prompts)
+        suffixes = [] if suffix is None else _texts(suffix, len(texts))
+        if suffix is not None and len(suffixes) != len(texts):
+            raise InputError(f"There are {len(texts)} prompts and {len(suffixes)} suffixes.")
+        for place, prompt in enumerate(texts):
             key = key_of(prompt)
             while key in keys:  # A repeated prompt gets other samples.
                 key = key_of(f"{key} {len(keys)}")
             keys.add(key)
-            requests.append(Request(ids, key, stop_strings=settings.stop, continues=continues))
+            request = Request((), key, stop_strings=settings.stop, continues=continues)
+            if suffixes:
+                room = holes.prompt_room(model, settings.max_new_tokens)
+                asked.append(holes.with_suffix(model, prompt, suffixes[place], room, "", request))
+                continue
+            ids = model.chat.prompt(prompt) if chat else model.encode_prompt(prompt)
+            if len(ids) > (limit := self.network.max_positions or LONGEST_PROMPT):
+                raise InputError(f"A prompt is {len(ids)} tokens, and the limit is {limit}.")
+            asked.append(holes.Asked(dataclasses.replace(request, prompt=ids)))
         if self._engine is None or self._engine.settings != settings:
             self._engine = Engine(model, settings)
         self._engine.seed = seed
-        return [output.text for outputs in self._engine.generate(requests) for output in outputs]
+        return [output.text for outputs in holes.filled(self._engine, asked) for output in outputs]
 
     def tokenize(self, prompt: str) -> list[int]:
         """The ids of a prompt, with any special ones that the model expects around it."""
@@ -125,6 +142,11 @@ class TextModel(Storable):
             prompt = PromptFormat(prompt["template"], tuple(prompt["stop_strings"]), prompt["chat"])
         tokenizer, stop_ids = Tokenizer(*description["tokenizer"]), tuple(description["stop_ids"])
         return cls(LanguageModel(generator, tokenizer, stop_ids, prompt))
+
+
+def _texts(given: Any, repeats: int = 1) -> list[str]:
+    is_several = isinstance(given, Iterable) and not isinstance(given, str)
+    return list(map(_text, given if is_several else [given] * repeats))
 
 
 def _text(prompt: Any) -> str:

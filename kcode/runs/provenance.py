@@ -198,6 +198,12 @@ class Provenance(Generic[T]):
             found |= scores > RECOGNISED
         return found
 
+    def earlier_documents(self) -> Iterator[str]:
+        """What `causal_lm` runs on other data than this have trained on, as far as it is there."""
+        for run in self._runs:
+            if run.recipe == "causal_lm" and not run.is_of(self._data):
+                yield from _documents(run, set())
+
     def notes(self, scored: HeldOut[T]) -> dict[str, Any]:
         """What stands beside a score. `seen_in_training` is empty only if that is certain."""
         data, examples, seen = self._data, scored.examples, None
@@ -271,14 +277,14 @@ def _is_learned(marks: Marks, runs: Sequence[RunRecord], split: str) -> np.ndarr
 def _documents(run: RunRecord, met: set[int]) -> Iterator[str]:
     """Those of a run's corpus that it trained on and that are still there. Notes them in `met`."""
     try:
-        corpus, _ = find_corpora(CorpusSettings.from_flat(run.settings))
-        logger.info("Looking for these tasks in %s.", corpus.name)
+        corpus, _ = find_corpora(CorpusSettings.of_run(run.settings))
+        logger.info("Looking for what is scored in %s.", corpus.name)
         for text, _ in corpus.documents(Skipped()):
             if not run.marks or is_in(mark := mark_of(text), run.marks["train"]):
                 met.update([int(mark)] if run.marks else [])
                 yield text
     except InputError as error:
-        logger.warning("The training data was not searched for these tasks: %s", error)
+        logger.warning("The training data was not searched for what is scored: %s", error)
 
 
 def _run_folder(model: str) -> str | None:

@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 
 Flat = Mapping[str, Any]
 
+_UNRECORDED = {"notebooks": False}  # As in every run that does not record them.
+
 
 class Resolved(NamedTuple):
     """A run's settings, and its starting model. If `afresh`, it does not resume what is there."""
@@ -77,7 +79,9 @@ class Flags:
         if stored.get("preset") == preset:
             sticky = {field.name for _, field in self.kind.leaves() if field.metadata["sticky"]}
             values |= {"scale_rewards": True}  # As in every run that does not record it.
-            values |= {name: value for name, value in stored.items() if name in sticky}
+            values |= {
+                name: value for name, value in (_UNRECORDED | stored).items() if name in sticky
+            }
             if given.get("rl", stored.get("rl")) != stored.get("rl"):
                 del values["scale_rewards"]
             where = given[REPEATED_RUN]["file"] if REPEATED_RUN in given else folder
@@ -141,7 +145,7 @@ def inference_values(
     if name is None:
         raise InputError(f"There is no run in {folder}; train one first, or give --model.")
     if (run := run_folder_of(name)) and (config := read_config(run)) and config["recipe"] == recipe:
-        stored, folder = config["settings"], given.get("output_dir", run)
+        stored, folder = _UNRECORDED | config["settings"], given.get("output_dir", run)
         if data and same_data(given.get("data", stored.get("data")), stored.get("data")):
             inherited = [*inherited, *(field.name for _, field in data.leaves())]
         values |= {key: stored[key] for key in inherited if key in stored}

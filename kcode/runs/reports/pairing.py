@@ -1,7 +1,7 @@
 """Which tasks two runs have in common, if any, and what changed on them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kcode.config.settings import flag
@@ -9,6 +9,13 @@ from kcode.judging.comparison import Row, against_bm25, by_task, compare, score
 from kcode.judging.protocols import listed
 from kcode.runs.reports.private import without_credentials
 from kcode.runs.reports.run import Example, Run, example
+
+# A row's `hole`, the name of its comparison in the results, and its metric. A match has `passed`.
+_KINDS = (
+    ("line", "comparison", "exact_match"),
+    (None, "task_comparison", None),
+    ("block", "block_comparison", "block_exact_match"),
+)
 
 
 class Change(NamedTuple):
@@ -59,8 +66,30 @@ def pairings(runs: Sequence[Run]) -> list[Pairing]:
         before = first._replace(name="BM25", samples=rows)
         return [Pairing(before, first._replace(name="the model"), against_bm25(first.samples))]
     before = first._replace(name="before", samples=first.baseline)
-    comparison = compare(by_task(before.samples), by_task(first.samples), _match(first, first))
+    comparison = _compare(by_task(before.samples), by_task(first.samples), _match(first, first))
     return [Pairing(before, first._replace(name="after"), comparison)] if comparison else []
+
+
+def comparisons(before: Iterable[Row], after: Iterable[Row]) -> dict[str, Any]:
+    """Of rows that may be of holes. `comparison` is of the lines, if there are any."""
+    return _comparisons(by_task(before), by_task(after), "strict")
+
+
+def _comparisons(
+    old: Mapping[str, list[Row]], new: Mapping[str, list[Row]], match: str
+) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for hole, name, metric in _KINDS:
+        own = {key: rows for key, rows in new.items() if rows[0].get("hole") == hole}
+        if comparison := compare(old, own, match):
+            found[name] = comparison | ({"metric": metric} if metric else {})
+    return {"comparison": next(iter(found.values()), None)} | found
+
+
+def _compare(
+    old: Mapping[str, list[Row]], new: Mapping[str, list[Row]], match: str
+) -> dict[str, Any] | None:
+    return _comparisons(old, new, match)["comparison"]
 
 
 def _paired(before: Run, after: Run) -> Pairing:
@@ -90,7 +119,7 @@ def _paired(before: Run, after: Run) -> Pairing:
             return refused(f"their tasks share ids, but {difference}")
         if not (_fingerprint(before) and _fingerprint(after)):
             notes.append("Paired by the data's name, as the tasks themselves were not both stored.")
-    if not (comparison := compare(old, new, _match(before, after))):
+    if not (comparison := _compare(old, new, _match(before, after))):
         return refused("no task has a score of the same kind in both")
     if alone := len(old) + len(by_task(after.samples)) - 2 * len(shared):
         notes.append(f"Left out: {alone:,} tasks that only one of them scored.")

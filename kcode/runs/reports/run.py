@@ -10,6 +10,7 @@ Fields = Mapping[str, Any]
 _SCORES = (
     *("pass@", "_rate", "bleu", "exact_match", "error_position", "perplexity", "bits_per_byte"),
     *("mrr", "ndcg", "accuracy@", "validation_", "train_loss", "unique", "novel"),
+    "edit_similarity",
 )
 
 
@@ -65,7 +66,7 @@ class Run(NamedTuple):
         """The data's name, its split and its size."""
         results, data = self.results, self.results.get("data", "")
         names = [", ".join(data) if isinstance(data, list) else data, results.get("split", "")]
-        units = "tasks", "programs", "queries", "tokens", "samples"
+        units = "tasks", "programs", "queries", "tokens", "lines", "blocks", "samples"
         sizes = [f"{results[unit]:,} {unit}" for unit in units if results.get(unit)]
         pool = [f"among {results['pool']:,} functions"] if "pool" in results else []
         return [*filter(None, names), *sizes, *pool]

@@ -21,6 +21,14 @@ def train(given: Mapping[str, Any]) -> None:
         raise InputError(f"--batch-size and {flag(old[0])} both set the batch; drop one.")
 
 
+def generate(given: Mapping[str, Any]) -> None:
+    check_flags(given)
+    if "suffix" in given:
+        refuse_idle(given, ["chat"], "with --suffix")
+        if "base_url" in given:
+            raise InputError("--suffix needs a model on this machine; drop it or --base-url.")
+
+
 def evaluate(given: Mapping[str, Any]) -> None:
     """Without `--data`, it takes a look at the model's run to know what is scored."""
     check_flags(given)
@@ -32,7 +40,8 @@ def evaluate(given: Mapping[str, Any]) -> None:
         idle = ["base_url", "protocol", "k", "repair_turns", *settings.decoding.flat()]
         refuse_idle(given, idle, "on a corpus", instead)
         return
-    refuse_idle(given, ["block_size", "validation_file", "text_field"], "on HumanEval", instead)
+    idle = ["block_size", "validation_file", "text_field", "notebooks", "lines", "tasks"]
+    refuse_idle(given, idle, "on HumanEval", instead)
     if (k := max(settings.choice.k, default=1)) > settings.decoding.num_samples:
         raise InputError(f"--k={k} needs {k} samples of each task; add --num-samples={k}.")
     if settings.scoring.split in ("train", "validation"):

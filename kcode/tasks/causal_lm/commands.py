@@ -10,7 +10,7 @@ from kcode.tasks.causal_lm.presets import OLD_FLAGS
 
 VERBS = {
     "train": Verb(
-        "Tune a model on a corpus, and give its perplexity before and after. This is the default.",
+        "Tune a model on a corpus, and score it before and after. This is the default.",
         settings.TrainSettings,
         "kcode.tasks.causal_lm.recipe:train",
         OLD_FLAGS,
@@ -18,14 +18,14 @@ VERBS = {
         examples=("--data=path/to/repository", "--data=corpus.jsonl --lora-rank=0 --dry-run"),
     ),
     "generate": Verb(
-        "Complete a prompt, a file or standard input.",
+        "Complete a prompt, a file or standard input, or fill in the middle before a suffix.",
         settings.GenerateSettings,
         "kcode.tasks.causal_lm.generate:generate",
-        check="kcode.training.checks:check_flags",
+        check="kcode.tasks.causal_lm.checks:generate",
         examples=('"def mean(numbers):"',),
     ),
     "evaluate": Verb(
-        "Report pass@k on HumanEval, or perplexity on a corpus.",
+        "Report pass@k on HumanEval, or perplexity and the lines that it fills in on a corpus.",
         settings.EvaluateSettings,
         "kcode.tasks.causal_lm.evaluate:evaluate",
         implied=functools.partial(with_protocol, PROTOCOLS, "humaneval"),

@@ -58,6 +58,8 @@ def resolve(flags: Flags) -> Resolved:
     earlier = (flags.earlier or _config_around(copied)) if copied else None
     if earlier:
         values.setdefault("frozen_weights", earlier["settings"].get("frozen_weights", "float32"))
+        values.setdefault("fim_rate", earlier["settings"].get("fim_rate"))
+        values.setdefault("notebooks", earlier["settings"].get("notebooks", False))
     source, overwrites = anew.source(values, earlier=earlier), overwrites and not copied
     run, clears = storage.as_path(folder), overwrites and not evaluates
     if clears and source.folder and source.folder.resolve().is_relative_to(run.resolve()):

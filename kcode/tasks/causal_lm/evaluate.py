@@ -21,7 +21,7 @@ _HUMANEVAL_TOKENS = 384
 def evaluate(call: Call) -> Result:
     given, chat = call.given, call.given.get("chat", True)
     values = defaults.inference_values(
-        "causal_lm", given, PRESETS, ["block_size"], CorpusSettings, chat
+        "causal_lm", given, PRESETS, ["block_size", "lines"], CorpusSettings, chat
     )
     settings = EvaluateSettings.from_flat({"max_new_tokens": _HUMANEVAL_TOKENS} | values)
     with hosting(settings) as host:

@@ -1,4 +1,4 @@
-"""`generate`: complete a prompt, a file or standard input."""
+"""`generate`: complete a prompt, a file or standard input, or fill in up to a suffix."""
 
 import functools
 import logging
@@ -20,7 +20,7 @@ from kcode.rollouts.rollout import Policy, rollout
 from kcode.tasks.causal_lm.presets import ORIGINAL_SAMPLING, PRESETS
 from kcode.tasks.causal_lm.settings import GenerateSettings, PromptSettings
 from kcode.training import defaults
-from kcode.training.hosting import hosting
+from kcode.training.hosting import Host, hosting
 
 logger = logging.getLogger(__name__)
 
@@ -49,30 +49,42 @@ def generate(call: Call) -> Result:
     samples_as_original = given.get("preset") == "original" and "temperature" not in given
     usual = {"max_new_tokens": _NEW_TOKENS} | (ORIGINAL_SAMPLING if samples_as_original else {})
     settings = GenerateSettings.from_flat(usual | values)
-    name = settings.prompt.file or "the one given"
-    task = ProgramTask(name, _prompt(settings.prompt), where="The prompt")
+    prompt, suffix = _prompt(settings.prompt), settings.prompt.suffix
     with hosting(settings) as host:
-        policy: Policy
-        if host.endpoint:
-            policy = host.endpoint
+        if suffix is None:
+            samples = _continuations(host, prompt, chat)
         else:
             from kcode.tasks.causal_lm import local
 
-            policy, chat = local.completing_policy(settings)
-        episodes = rollout(policy, Continuation(chat), [task], keys=[0], judge=False)
-    turns = [episode.turns[-1] for episode in episodes]
-    if turns[0].is_shortened:
-        logger.info("The model sees the prompt's last %d tokens.", len(turns[0].prompt_ids))
-    if not all(turn.ended for turn in turns):
+            samples = [
+                {"code": prompt + one.text + suffix, "text": one.text, "ended_by": one.ended_by}
+                for one in local.middles(settings, prompt, suffix)
+            ]
+    if any(sample["ended_by"] == "length" for sample in samples):
         logger.warning("An output was cut off at --max-new-tokens.")
-    samples = [
-        {"code": str(episode.code), "text": turn.text, "ended_by": turn.ended_by}
-        for episode, turn in zip(episodes, turns, strict=True)
-    ]
     codes = [sample["code"].rstrip() for sample in samples]
     return Result(
         {**samples[0], "samples": samples, **host.endpoint_notes()}, joined_samples(codes)
     )
+
+
+def _continuations(host: Host[GenerateSettings], prompt: str, chat: bool) -> list[dict[str, str]]:
+    task = ProgramTask(host.settings.prompt.file or "the one given", prompt, where="The prompt")
+    policy: Policy
+    if host.endpoint:
+        policy = host.endpoint
+    else:
+        from kcode.tasks.causal_lm import local
+
+        policy, chat = local.completing_policy(host.settings)
+    episodes = rollout(policy, Continuation(chat), [task], keys=[0], judge=False)
+    turns = [episode.turns[-1] for episode in episodes]
+    if turns[0].is_shortened:
+        logger.info("The model sees the prompt's last %d tokens.", len(turns[0].prompt_ids))
+    return [
+        {"code": str(episode.code), "text": turn.text, "ended_by": turn.ended_by}
+        for episode, turn in zip(episodes, turns, strict=True)
+    ]
 
 
 def end_of(prompt: str, completion: str) -> int | None:
@@ -94,6 +106,6 @@ def _prompt(settings: PromptSettings) -> str:
         text = str(settings.prompt)
     else:
         text = "" if sys.stdin.isatty() else read_text(None)
-    if not text.strip():
+    if not (text + (settings.suffix or "")).strip():
         raise InputError('There is nothing to complete; try: generate "def add(a, b):"')
     return text

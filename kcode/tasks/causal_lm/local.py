@@ -1,11 +1,13 @@
 """The parts of `evaluate` and `generate` that need the model's weights, and so import JAX."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from kcode.config.command import Result
 from kcode.data.corpus import find_corpora, find_corpus, named_splits
-from kcode.decoding.engine import LONGEST_PROMPT
+from kcode.decoding import holes
+from kcode.decoding.engine import LONGEST_PROMPT, Engine, Output, Request
 from kcode.environments.programs.humaneval_protocols import PROTOCOLS
 from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
@@ -14,9 +16,11 @@ from kcode.models.sources import locate
 from kcode.rollouts.engine_policy import Budget, EnginePolicy
 from kcode.rollouts.rollout import Policy
 from kcode.runs.evaluations import save_evaluation
+from kcode.runs.folder import SCORED_TASKS
 from kcode.runs.provenance import Provenance, run_config
-from kcode.tasks.causal_lm import memory, streams
+from kcode.tasks.causal_lm import filling, memory, streams
 from kcode.tasks.causal_lm.perplexity import held_out_scores, perplexity_table
+from kcode.tasks.causal_lm.presets import USUAL_LINES
 from kcode.tasks.causal_lm.settings import EvaluateSettings, GenerateSettings
 from kcode.training import defaults
 
@@ -32,6 +36,14 @@ def completing_policy(settings: GenerateSettings) -> tuple[Policy, bool]:
     model, budget = load_causal(settings), Budget(LONGEST_PROMPT, "kcode's limit")
     chat, seed = settings.chat.chat and model.follows_instructions, settings.common.seed
     return EnginePolicy.budgeted(model, settings.decoding, seed, budget, shortens=not chat), chat
+
+
+def middles(settings: GenerateSettings, prefix: str, suffix: str) -> list[Output]:
+    model, decoding, file = load_causal(settings), settings.decoding, settings.prompt.file
+    room = holes.prompt_room(model, decoding.max_new_tokens)
+    request = Request((), stop_strings=decoding.stop)
+    asked = holes.with_suffix(model, prefix, suffix, room, Path(file or "").name, request)
+    return holes.filled(Engine(model, decoding, settings.common.seed), [asked])[0]
 
 
 def scored_policy(
@@ -75,5 +87,15 @@ def perplexity(settings: EvaluateSettings, folder: str | None) -> Result:
     stream, scores = held_out_scores(model, provenance, stream, settings.blocks, asked, limit)
     results = {"model": settings.model.model, "data": corpus.name, "split": split, **scores}
     results |= {"documents": stream.documents, "bytes": stream.bytes}
-    save_evaluation(folder, settings, results, ())
-    return Result(results, perplexity_table({"": scores}, results, split))
+    lines = USUAL_LINES if settings.holes.lines is None else settings.holes.lines
+    found = filling.find_holes(stream, documents, provenance, lines)
+    filled, rows, _ = filling.hole_scores(model, found, scores["block_size"])
+    results |= filled
+    save_evaluation(
+        folder, settings, results, rows or (), {SCORED_TASKS: [h.summary() for h in found]}
+    )
+    tables = (
+        perplexity_table({"": scores}, results, split),
+        filling.holes_table({"": filled}, filled),
+    )
+    return Result(results, "\n\n".join(filter(None, tables)), rows=rows or ())

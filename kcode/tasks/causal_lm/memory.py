@@ -27,16 +27,18 @@ class Documents(Examples[bytes]):
     places: dict[bytes, str] = dataclasses.field(default_factory=dict)
 
     def marks(self, examples: Sequence[bytes]) -> Marks:
-        return Marks.of(len(examples), self._texts(examples), lines=True)
+        parts = ((place, [text]) for place, text in self.texts(examples))
+        return Marks.of(len(examples), parts, lines=True)
 
-    def _texts(self, examples: Sequence[bytes]) -> Iterator[tuple[int, list[str]]]:
+    def texts(self, examples: Sequence[bytes]) -> Iterator[tuple[int, str]]:
+        """Each with its place among the `examples`."""
         wanted = {digest: place for place, digest in enumerate(examples)}
         for corpus in self.corpora if wanted else ():
             for text, where in corpus.documents(Skipped()):
                 # NumPy drops the zero bytes at a string's end.
                 if (digest := hashlib.sha256(text.encode()).digest()[:16].rstrip(b"\0")) in wanted:
                     self.places[digest] = where
-                    yield wanted.pop(digest), [text]
+                    yield wanted.pop(digest), text
                     if not wanted:
                         return
         if wanted:
@@ -62,7 +64,7 @@ class Reader:
         return Documents(
             "causal_lm",
             train.fingerprint() if train else "",
-            {name: _digests(stream) for name, stream in splits.items() if stream},
+            {name: digests(stream) for name, stream in splits.items() if stream},
             parts=lambda _: (),
             label=places.__getitem__,
             reread=self._reread,
@@ -84,7 +86,7 @@ class Reader:
         )
 
     def _reread(self, run: RunRecord) -> Documents:
-        corpora = find_corpora(settings := CorpusSettings.from_flat(run.settings))
+        corpora = find_corpora(settings := CorpusSettings.of_run(run.settings))
         train, validation = streams.split_streams(corpora, self.model, settings, self.cache_dir)
         return self.documents(corpora, train, validation)
 
@@ -93,9 +95,9 @@ def held_out(
     provenance: Provenance[bytes], split: str, stream: Stream, limit: int | None = None
 ) -> tuple[Stream, HeldOut[bytes]]:
     """The stream without what the model has learned from."""
-    kept = provenance.held_out(split, _digests(stream), limit)
+    kept = provenance.held_out(split, digests(stream), limit)
     return Stream(stream.corpus, np.isin(stream.corpus.index["digest"], kept.examples)), kept
 
 
-def _digests(stream: Stream) -> list[bytes]:
+def digests(stream: Stream) -> list[bytes]:
     return stream.corpus.index["digest"][stream.chosen].tolist()

@@ -1,11 +1,9 @@
 """Measures a model's perplexity on held-out documents, and reports it."""
 
-import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kcode.config.command import Result
 from kcode.data.blocks import Blocks, Stream
 from kcode.judging.protocols import training_caveats
 from kcode.judging.summary import Columns, table
@@ -16,7 +14,6 @@ from kcode.tasks.causal_lm import memory, streams
 from kcode.tasks.causal_lm.settings import BlockSettings
 from kcode.training.objectives.sft import MeanLoss
 from kcode.training.phases import Validate
-from kcode.training.plan import Evaluation, Trained
 
 _LABELS = {"perplexity": "perplexity", "bits_per_byte": "bits per byte", "validation_loss": "loss"}
 
@@ -61,18 +58,3 @@ def perplexity_table(columns: Columns, results: Mapping[str, Any], split: str) -
     size = f"{results['tokens']:,} tokens in blocks of {results['block_size']}"
     heading = [f"{results['data']}, {split}: {size}", *training_caveats(results, "documents")]
     return table(heading, columns, _LABELS)
-
-
-@dataclasses.dataclass
-class Perplexity(Evaluation):
-    """A run's validation scores before and after, beside the `facts` of its data."""
-
-    facts: Callable[[], dict[str, Any]]
-
-    def report(self, trained: Trained) -> Result:
-        progress, lines = trained.progress, [trained.where()]
-        results = trained.results | {"before": progress.initial} | self.facts()
-        if progress.initial:
-            columns = {"before": progress.initial, "after": progress.best}
-            lines.insert(0, perplexity_table(columns, results, "validation"))
-        return Result(results, "\n\n".join(lines))

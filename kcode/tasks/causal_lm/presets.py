@@ -61,6 +61,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "epochs": 2,
     },
 }
+FIM_RATE, SPM_RATE = 0.9, 0.7
+USUAL_LINES = 100
+LINES = {"tiny": 30, "quick": 50, "accelerator": 500}  # Scored by a run that trains on holes.
 ORIGINAL_BATCH = 8  # On each device.
 # The defaults of CodeGen's own sampler, which `generate --preset=original` takes.
 ORIGINAL_SAMPLING = {"temperature": 0.2, "top_p": 0.95}

@@ -1,18 +1,21 @@
 """Fine-tuning a causal model on source code (Nijkamp et al., arXiv 2203.13474): `kcode causal_lm`.
 
 The documents are joined into one stream of tokens and cut into blocks, and the model learns to
-predict each next token. It is scored by its perplexity on held-out documents, before and after.
+predict each next token. In most blocks a span is moved to the end, so that it also learns to fill
+in the middle (Bavarian et al., arXiv 2207.14255). It is scored before and after on held-out
+documents: by its perplexity, left to right, and by the lines that it fills in.
 """
 
 import dataclasses
 import math
+from typing import Any
 
 from kcode.config.command import Call, Result
-from kcode.data.blocks import Blocks
 from kcode.data.corpus import find_corpora
 from kcode.models.arithmetic import device_count
-from kcode.tasks.causal_lm import compat, memory, streams, tuning
-from kcode.tasks.causal_lm.perplexity import Perplexity, perplexity
+from kcode.tasks.causal_lm import compat, filling, memory, streams, tuning
+from kcode.tasks.causal_lm.evaluation import BeforeAndAfter
+from kcode.tasks.causal_lm.perplexity import perplexity
 from kcode.tasks.causal_lm.presets import PRESETS
 from kcode.tasks.causal_lm.settings import TrainSettings
 from kcode.training.driver import Recipe
@@ -31,12 +34,14 @@ def plan(job: Job[TrainSettings]) -> Plan:
 
     # Tokenise the corpus, and hold some documents out.
     corpora = find_corpora(settings.corpus)
-    model = job.load_model(streams.tokenizer_texts(corpora[0]), row=settings.blocks.block_size)
+    start, model = tuning.starting_model(job, corpora[0])
     stream, validation = streams.split_streams(corpora, model, settings.corpus, cache)
-    provenance = job.remember(memory.Reader(model, cache).documents(corpora, stream, validation))
+    documents = memory.Reader(model, cache).documents(corpora, stream, validation)
+    provenance, holes = job.remember(documents), []
     job.depend_on({"validation data": validation.fingerprint() if validation else "none"})
     if validation:
         validation, scored = memory.held_out(provenance, "validation", validation)
+        holes = filling.find_holes(validation, documents, provenance, settings.holes.lines or 0)
 
     # Cut the stream into blocks, and each batch of them into microbatches that fit a device.
     size, training = streams.block_size(settings.blocks, model), settings.training
@@ -44,8 +49,7 @@ def plan(job: Job[TrainSettings]) -> Plan:
     most = min(rows, math.ceil(training.batch_size / device_count())) * size
     tokens, remat = Fitter.of(model.generator, settings).microbatch(most, size)
     microbatches = tuning.microbatches(settings, tokens // size)
-    layout = training.batch_size, device_count() * microbatches, job.seed, training.drop_last
-    blocks = Blocks(stream, size, *layout, prefix)
+    blocks = tuning.blocks_of(job, model, corpora[0], stream, size, device_count() * microbatches)
 
     # Minimise the cross-entropy of each next token, and validate by perplexity.
     training, optimizer = compat.schedules(settings, blocks.steps_per_epoch)
@@ -61,10 +65,14 @@ def plan(job: Job[TrainSettings]) -> Plan:
     facts["tokens"] = validation.predicted(prefix) if validation else 0
     counts = {"train documents": stream.documents, "train tokens": stream.tokens}
     counts |= {"validation tokens": validation.tokens if validation else 0, "blocks": blocks.count}
+
+    def noted() -> dict[str, Any]:
+        return facts | (provenance.notes(scored) if validation else {})
+
     return Plan(
         model,
         [dataclasses.replace(phase, step_text=step_text)],
-        Perplexity(lambda: facts | (provenance.notes(scored) if validation else {})),
+        BeforeAndAfter(job, start, model, holes, size, noted),
         counts,
         _METRIC if validation else None,
         exports_best=settings.original.load_best_model_at_end,

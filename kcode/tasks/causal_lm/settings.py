@@ -44,6 +44,37 @@ class BlockSettings(Settings):
     )
 
 
+class InfillSettings(Settings):
+    """Fill in the middle."""
+
+    fim_rate: float | None = setting(
+        None,
+        "The share of blocks that get a hole. Default: 0.9, but 0 in the original preset and for a "
+        "pretrained model whose embedding would need new rows.",
+        at_least=0,
+        at_most=1,
+    )
+    spm_rate: float | None = setting(
+        None,
+        "The share of holes that have the suffix first. Above 0, the model is then prompted so. "
+        "Default: 0.7, but 0 for a model with a layout of its own.",
+        at_least=0,
+        at_most=1,
+    )
+
+
+class HoleSettings(Settings):
+    """Held-out holes."""
+
+    lines: int | None = setting(
+        None,
+        "Lines to fill in, with a block for every five. Default: a run's own, else 100, and none "
+        "in a run without --fim-rate.",
+        at_least=0,
+        sticky=True,
+    )
+
+
 class BlockTrainingSettings(TrainingSettings):
     """Training. An example is a block."""
 
@@ -112,6 +143,8 @@ class TrainSettings(Settings):
     model: ModelSettings = group()
     corpus: CorpusSettings = group()
     blocks: BlockSettings = group()
+    infill: InfillSettings = group()
+    holes: HoleSettings = group()
     training: BlockTrainingSettings = group()
     optimizer: AdamSettings = group()
     lora: LoraSettings = group()
@@ -164,6 +197,7 @@ class EvaluateSettings(Settings):
     choice: TaskChoice = group()
     scoring: ProtocolSettings = group()
     blocks: BlockSettings = group()
+    holes: HoleSettings = group()
     chat: ChatSettings = group()
     decoding: DecodingSettings = group()
     repair: RepairSettings = group()
@@ -176,6 +210,7 @@ class PromptSettings(Settings):
 
     prompt: str | None = setting(None, "The beginning of a program.", positional=True)
     file: str | None = setting(None, "A file that holds it.")
+    suffix: str | None = setting(None, "What follows. The model then fills in the middle.")
 
     def __post_init__(self) -> None:
         if self.prompt is not None and self.file is not None:

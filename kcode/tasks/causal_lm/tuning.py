@@ -1,17 +1,31 @@
 """What follows from the starting model and the devices: the settings, and a batch's layout."""
 
 import dataclasses
+import functools
+import logging
 import math
 from collections.abc import Sequence
+from typing import Any
 
+from kcode.config.settings import refuse_idle
+from kcode.data.blocks import Blocks, Stream
+from kcode.data.corpus import Corpus
+from kcode.data.functions.languages import language_named
 from kcode.data.hub import absolute_name
+from kcode.data.infill_blocks import InfillBlocks
+from kcode.data.infilling import Infiller, Sentinels, needs_no_rows, with_sentinels
+from kcode.data.starter import STARTER
+from kcode.data.tokenizer import Tokenizer
 from kcode.models.arithmetic import device_count
 from kcode.models.language_model import LanguageModel
+from kcode.models.sources import Source
 from kcode.tasks.causal_lm import compat, streams
-from kcode.tasks.causal_lm.presets import suited_values
+from kcode.tasks.causal_lm.presets import FIM_RATE, LINES, SPM_RATE, USUAL_LINES, suited_values
 from kcode.tasks.causal_lm.settings import TrainSettings
 from kcode.training.defaults import Flags, Resolved, absolute_paths
 from kcode.training.job import Job
+
+logger = logging.getLogger(__name__)
 
 
 def resolve(flags: Flags) -> Resolved:
@@ -25,8 +39,66 @@ def resolve(flags: Flags) -> Resolved:
         if (path := values.get(name) or "starter").lower() != "starter":
             paths[name] = absolute_name(path)
     suited = suited_values(source.folder is None, values.get("lora_rank"), values["preset"])
-    values = dataclasses.replace(flags, afresh=afresh).checked(suited | values | paths)
+    flags = dataclasses.replace(flags, afresh=afresh)
+    values = flags.checked(suited | _with_infilling(values, source, flags) | paths)
     return Resolved(values, source, afresh)
+
+
+def _with_infilling(values: dict[str, Any], source: Source, flags: Flags) -> dict[str, Any]:
+    """A run that began without holes goes on without. A new one has them if that costs little."""
+    is_own = bool(source.folder and source.has_tokenizer() and not values.get("tokenizer"))
+    tokenizer = functools.cache(source.read_tokenizer)
+    if "fim_rate" not in values and not flags.stored and values["preset"] != "original":
+        if not source.folder or (is_own and needs_no_rows(tokenizer())):
+            values = values | {"fim_rate": FIM_RATE}
+        else:
+            logger.info(
+                "It learns left to right only. --fim-rate=%g adds sentinels for filling in the "
+                "middle, and trains the whole embedding for them.",
+                FIM_RATE,
+            )
+    if not values.get("fim_rate"):
+        refuse_idle(flags.given, ["spm_rate"], "without holes", "add --fim-rate")
+        return values
+    if values.get("spm_rate") is None:
+        has_layout = is_own and Sentinels.of(tokenizer()) and not Infiller(tokenizer()).suffix_first
+        values = values | {"spm_rate": 0.0 if has_layout else SPM_RATE}
+    return {"lines": LINES.get(values["preset"], USUAL_LINES)} | values
+
+
+def starting_model(job: Job[TrainSettings], corpus: Corpus) -> tuple[LanguageModel, LanguageModel]:
+    """The model as it has been prompted so far, and with the sentinels that it is to learn."""
+    infill, own = job.settings.infill, list[Tokenizer]()
+
+    def extend(tokenizer: Tokenizer) -> Tokenizer:
+        own.append(tokenizer)
+        return with_sentinels(tokenizer, bool(infill.spm_rate)) if infill.fim_rate else tokenizer
+
+    texts = streams.tokenizer_texts(corpus)
+    model = job.load_model(texts, extend, row=job.settings.blocks.block_size)
+    return dataclasses.replace(model, tokenizer=own[0]), model
+
+
+def blocks_of(
+    job: Job[TrainSettings],
+    model: LanguageModel,
+    corpus: Corpus,
+    stream: Stream,
+    size: int,
+    row_multiple: int,
+) -> Blocks:
+    training, infill = job.settings.training, job.settings.infill
+    layout = size, training.batch_size, row_multiple, job.seed, training.drop_last
+    if not infill.fim_rate:
+        return Blocks(stream, *layout, block_prefix(job, model))
+    return InfillBlocks(
+        stream,
+        *layout,
+        infiller=Infiller(model.tokenizer),
+        rate=infill.fim_rate,
+        spm_rate=infill.spm_rate or 0,
+        language=language_named("python") if corpus.files == [STARTER] else None,
+    )
 
 
 def block_prefix(job: Job[TrainSettings], model: LanguageModel) -> Sequence[int]:

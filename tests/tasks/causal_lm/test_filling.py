@@ -1,0 +1,129 @@
+"""Fill in the middle, end to end, on files whose middle can only be told from what follows."""
+
+import itertools
+import json
+import shutil
+
+import pytest
+
+import kcode as package
+from kcode.config.command import Call
+from kcode.errors import InputError
+from kcode.runs.reports.files import read_run
+from kcode.runs.reports.pairing import pairings
+from kcode.tasks.causal_lm.commands import VERBS
+from kcode.tasks.causal_lm.holes import File, held_out_holes, scores_of
+from kcode.tasks.causal_lm.presets import PRESETS
+from kcode.tasks.causal_lm.settings import TrainSettings
+from kcode.tasks.causal_lm.tuning import resolve
+from kcode.training.defaults import Flags
+from tests import toys
+from tests.tasks.mbpp.test_commands import read_rows
+
+WORDS = "red", "green", "blue", "black"
+TEXT = """\
+class Shape:
+    def area(self, scale):
+        width = self.right - self.left
+
+        return width * self.height * scale
+    name = "a line that training has"
+    width = self.right - self.left
+"""
+
+
+def parts(first, second):
+    middle = f"{first}_value = compute_the_colour({second})"
+    return "def paint():\n    ", middle, f"\n    return {second}, {first}_value\n"
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    (source := tmp_path_factory.mktemp("filling") / "src").mkdir()
+    for number, words in enumerate(itertools.product(WORDS, WORDS)):
+        (source / f"m{number}.py").write_text("".join(parts(*words)))
+    given = {"preset": "tiny", "data": str(source), "block_size": 64, "batch_size": 4}
+    given |= {"max_steps": 6, "eval_steps": 3, "validation_fraction": 0.25}
+    given |= {"cache_dir": str(source.with_name("cache"))}
+    folder = source.with_name("run")
+    return folder, VERBS["train"].run(Call(given | {"output_dir": str(folder)})), given
+
+
+def test_holes_are_new_long_enough_and_cut_as_an_editor_would():
+    training = ['x = name="a line that\n  training has"']
+    holes = held_out_holes([File("a.py", "a.py", TEXT)], training, 10)
+    by_id = {hole.id: hole for hole in holes}
+    assert sorted(by_id) == ["a.py:2", "a.py:2-7", "a.py:3", "a.py:3-5", "a.py:5"]
+    assert all(hole.prefix + hole.middle + hole.suffix == TEXT for hole in holes)
+    assert held_out_holes([File("a.py", "a.py", TEXT)], [TEXT], 10) == []
+    line, block = by_id["a.py:3"], by_id["a.py:3-5"]
+    assert (line.end_of("\n  a b"), line.end_of("\n  a b\nc\n")) == (None, 6)
+    assert block.end_of(block.middle + "\n        ") is None
+    assert block.end_of(block.middle + block.suffix) == len(block.middle)
+    rows = [line.row(f" {line.middle} "), by_id["a.py:2"].row("def area(self, scope):")]
+    scores = scores_of([*rows, block.row(block.middle.replace("\n\n", "\n"))])
+    assert (scores["exact_match"], scores["block_exact_match"]) == (0.5, 1)
+    assert scores["edit_similarity"] == pytest.approx((1 + 20 / 22) / 2)
+
+
+def test_a_run_scores_holes_before_and_after_and_evaluate_agrees(finished, kcode, tmp_path):
+    values, text, *_ = finished[1]
+    run = shutil.copytree(finished[0], tmp_path / "run")
+    rows = read_rows(run / "samples.jsonl")
+    assert (values["before"]["reads_suffix"], values["reads_suffix"]) == (False, True)
+    assert values["comparison"]["metric"] == "exact_match"
+    assert values["comparison"]["tasks"] == values["lines"] == len(rows) - values["blocks"] > 0
+    assert f"{values['edit_similarity']:.3f}" in text
+    assert pairings([read_run(str(run))])[0].comparison == values["comparison"]
+    evaluated, _ = kcode("evaluate", "--model", run)
+    assert read_rows(run / "evaluations/1/samples.jsonl") == rows
+    assert evaluated["perplexity"] == pytest.approx(values["perplexity"], rel=1e-5)
+    whole, _ = kcode("evaluate", "--model", run, "--split=all")
+    assert whole["lines"] == values["lines"]  # The others are in training.
+
+
+def test_a_run_with_holes_resumes_bit_for_bit(finished, tmp_path):
+    run = shutil.copytree(finished[0], tmp_path / "run")
+    for name in "checkpoints/6", "model":
+        shutil.rmtree(run / name)
+    (run / "results.json").unlink()
+    again = VERBS["train"].run(Call(finished[2] | {"output_dir": str(run)})).values
+    assert again["resumed_from_step"] == 3
+    weights = (one / "model/model.safetensors" for one in (run, finished[0]))
+    assert len({file.read_bytes() for file in weights}) == 1
+
+
+def test_generate_writes_what_transformers_does_after_the_documented_prompt(
+    finished, kcode, torch, transformers
+):
+    folder, (prefix, _, suffix) = finished[0] / "model", parts("red", "blue")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    prompt = f"<|fim_prefix|><|fim_suffix|>{suffix}<|fim_middle|>{prefix[:-1]}"
+    ids = tokenizer(prompt, return_tensors="pt").input_ids
+    written = toys.torch_model(transformers, folder).generate(ids, max_new_tokens=8)
+    expected = tokenizer.decode(written[0, ids.shape[1] :], skip_special_tokens=True)
+    flags = "--model", folder, f"--suffix={suffix}", "--max-new-tokens=8"
+    result, _ = kcode("generate", prefix, *flags)
+    assert result["code"] == prefix + expected.removeprefix(" ") + suffix != prefix + suffix
+    model = package.load_model(folder)
+    assert model.generate([prefix], suffix=suffix, max_new_tokens=8) == [result["text"]]
+    with pytest.raises(InputError, match="1 prompts and 2 suffixes"):
+        model.generate([prefix], suffix=[suffix, suffix])
+
+
+def test_holes_are_the_default_only_where_they_need_no_new_rows(finished, kcode, tmp_path):
+    def rates(**given):
+        values = resolve(Flags("causal_lm", TrainSettings, PRESETS, given)).values
+        return values.get("fim_rate"), values.get("spm_rate")
+
+    toys.toy_model("llama").save(tmp_path / "base")
+    assert "no sentinels" in kcode("generate", "a", "--suffix=b", "--model=base", status=2)[0]
+    assert rates(model="base") == rates(model="scratch-llama", preset="original") == (None, None)
+    assert rates(model="base", fim_rate=0.5) == (0.5, 0.7)
+    with pytest.raises(InputError, match="--spm-rate does nothing without holes"):
+        rates(model="base", spm_rate=0.5)
+    assert rates(model=str(shutil.copytree(finished[0] / "model", "tuned"))) == (0.9, 0.7)
+    config = json.loads((file := tmp_path / "tuned/tokenizer_config.json").read_text())
+    del config["kcode_suffix_first"]
+    file.write_text(json.dumps(config))
+    assert rates(model="tuned") == (0.9, 0)
