@@ -25,7 +25,7 @@ class CorpusSettings(Settings):
     notebooks: bool = setting(True, "Reads the code cells of .ipynb files as source.", sticky=True)
     tasks: str | None = setting(
         None,
-        "A file from `kcode tasks`. Their functions are held out, and their pass rate is reported.",
+        "A file from `kcode tasks`. Its validation and test functions are held out, and scored.",
         sticky=True,
     )
     validation_fraction: float = setting(

@@ -16,14 +16,16 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from kcode.data.corpus import find_corpora
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.data.marks import RECOGNISED, Marks, is_in, mark_of
 from kcode.data.source_folders import Skipped
 from kcode.data.splits import SPLITS, split_named
+from kcode.environments.repository.copies import functions_in, shape_of
+from kcode.environments.repository.task import RepositoryTask
 from kcode.errors import InputError
 from kcode.judging.overlap import found_in
 from kcode.runs import storage
+from kcode.runs.corpora import corpora_of
 from kcode.runs.folder import RunFolder, read_config, run_folder_of
 
 logger = logging.getLogger(__name__)
@@ -32,6 +34,7 @@ FILE = "trained_on.json"
 FORMAT_VERSION = 1
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,6 +133,10 @@ class Provenance(Generic[T]):
         self._is_training = True
         return self
 
+    def about(self, data: Examples[U]) -> "Provenance[U]":
+        """Sets other data against the same runs."""
+        return Provenance(self._runs, data)
+
     def store(self, run: RunFolder) -> None:
         """Writes the record, once the run has begun."""
         if self._is_stored or not run.writer:
@@ -222,7 +229,8 @@ class Provenance(Generic[T]):
         passages = {str(place): passages_of(one) for place, one in enumerate(examples)}
         if run.recipe == "causal_lm":
             met: set[int] = set()
-            found.update(map(int, found_in(documents := _documents(run, met), passages)))
+            documents = _noting_copies(_documents(run, met), examples, found)
+            found.update(map(int, found_in(documents, passages)))
             collections.deque(documents, maxlen=0)  # A search for nothing reads none of them.
             return bool(run.marks) and len(met) >= run.distinct
         if is_known and (source := self._source(run)):
@@ -277,7 +285,7 @@ def _is_learned(marks: Marks, runs: Sequence[RunRecord], split: str) -> np.ndarr
 def _documents(run: RunRecord, met: set[int]) -> Iterator[str]:
     """Those of a run's corpus that it trained on and that are still there. Notes them in `met`."""
     try:
-        corpus, _ = find_corpora(CorpusSettings.of_run(run.settings))
+        corpus, _ = corpora_of(CorpusSettings.of_run(run.settings))
         logger.info("Looking for what is scored in %s.", corpus.name)
         for text, _ in corpus.documents(Skipped()):
             if not run.marks or is_in(mark := mark_of(text), run.marks["train"]):
@@ -285,6 +293,18 @@ def _documents(run: RunRecord, met: set[int]) -> Iterator[str]:
                 yield text
     except InputError as error:
         logger.warning("The training data was not searched for what is scored: %s", error)
+
+
+def _noting_copies(texts: Iterator[str], examples: Sequence[Any], found: set[int]) -> Iterator[str]:
+    """Adds the places of a repository's tasks whose function, however short or renamed, is met."""
+    places = collections.defaultdict(list)
+    for place, one in enumerate(examples):
+        if isinstance(one, RepositoryTask):
+            places[shape_of(one.code)].append(place)
+    for text in texts:
+        for function in functions_in(text) if places else ():
+            found.update(places.get(function.shape, ()))
+        yield text
 
 
 def _run_folder(model: str) -> str | None:

@@ -37,12 +37,13 @@ def evaluate(given: Mapping[str, Any]) -> None:
     settings = EvaluateSettings.from_flat(values)
     instead = "give other --data"
     if not is_benchmark(settings.corpus.data):
-        idle = ["base_url", "protocol", "k", "repair_turns", *settings.decoding.flat()]
+        idle = ["base_url", "protocol", "repair_turns"]
+        idle += [] if settings.corpus.tasks else ["k", *settings.decoding.flat()]
         refuse_idle(given, idle, "on a corpus", instead)
-        return
-    idle = ["block_size", "validation_file", "text_field", "notebooks", "lines", "tasks"]
-    refuse_idle(given, idle, "on HumanEval", instead)
+    else:
+        idle = ["block_size", "validation_file", "text_field", "notebooks", "lines", "tasks"]
+        refuse_idle(given, idle, "on HumanEval", instead)
+        if settings.scoring.split in ("train", "validation"):
+            raise InputError("HumanEval has only a test split; drop --split.")
     if (k := max(settings.choice.k, default=1)) > settings.decoding.num_samples:
         raise InputError(f"--k={k} needs {k} samples of each task; add --num-samples={k}.")
-    if settings.scoring.split in ("train", "validation"):
-        raise InputError("HumanEval has only a test split; drop --split.")

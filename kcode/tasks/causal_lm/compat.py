@@ -9,14 +9,15 @@ from typing import Any
 
 from kcode.config.command import Result
 from kcode.config.flags import OLD_FLAG_USED
-from kcode.config.settings import Settings
-from kcode.data.corpus import find_corpora, find_corpus
+from kcode.config.settings import Settings, refuse_idle
+from kcode.data.corpus import find_corpus
 from kcode.errors import InputError
 from kcode.models.arithmetic import device_count
 from kcode.models.language_model import load_model
 from kcode.runs import storage
 from kcode.runs.checkpoints.manager import Checkpoints
 from kcode.runs.consensus import Consensus
+from kcode.runs.corpora import corpora_of
 from kcode.runs.folder import RunFolder, other_files, read_config
 from kcode.runs.provenance import Provenance
 from kcode.tasks.causal_lm import memory, streams
@@ -96,6 +97,7 @@ def evaluate(job: Job[TrainSettings]) -> Result:
     settings, chosen, cache = job.settings, job.settings.corpus, job.settings.common.cache_path
     if settings.training.dry_run:
         raise InputError("--dry-run shows a training run; add --do_train, or drop it.")
+    refuse_idle(job.call.given, ["tasks", "lines", "fim_rate", "spm_rate"], "with --do_eval alone")
     if not chosen.validation_file and "data" not in job.call.given:
         raise InputError("--do_eval needs a --validation_file.")
     source = job.model_source
@@ -105,7 +107,7 @@ def evaluate(job: Job[TrainSettings]) -> Result:
         stream = streams.whole_stream(corpus, model, chosen, cache)
         documents = memory.Reader(model, cache).documents([corpus])
     else:
-        corpora, model = find_corpora(chosen), load_model(source, settings.model)
+        corpora, model = corpora_of(chosen), load_model(source, settings.model)
         whole, part = streams.split_streams(corpora, model, chosen, cache)
         corpus, stream = corpora[1] or corpora[0], part or whole
         documents = memory.Reader(model, cache).documents(corpora, *[whole, part] if part else [])

@@ -1,4 +1,4 @@
-"""`evaluate`: pass@k on HumanEval, or perplexity on a corpus."""
+"""`evaluate`: pass@k on HumanEval, or perplexity and completions on a corpus."""
 
 from typing import Any
 
@@ -10,12 +10,10 @@ from kcode.execution.sandbox import Sandbox
 from kcode.rollouts import benchmark
 from kcode.rollouts.rollout import Policy
 from kcode.tasks.causal_lm import humaneval
-from kcode.tasks.causal_lm.presets import PRESETS
+from kcode.tasks.causal_lm.presets import PRESETS, TASK_TOKENS
 from kcode.tasks.causal_lm.settings import EvaluateSettings
 from kcode.training import defaults
 from kcode.training.hosting import Host, hosting
-
-_HUMANEVAL_TOKENS = 384
 
 
 def evaluate(call: Call) -> Result:
@@ -23,13 +21,13 @@ def evaluate(call: Call) -> Result:
     values = defaults.inference_values(
         "causal_lm", given, PRESETS, ["block_size", "lines"], CorpusSettings, chat
     )
-    settings = EvaluateSettings.from_flat({"max_new_tokens": _HUMANEVAL_TOKENS} | values)
+    settings = EvaluateSettings.from_flat({"max_new_tokens": TASK_TOKENS} | values)
     with hosting(settings) as host:
         if humaneval.is_benchmark(settings.corpus.data):
             return _pass_at_k(host)
         from kcode.tasks.causal_lm import local
 
-        return local.perplexity(settings, host.folder)
+        return local.on_corpus(settings, host.folder)
 
 
 def _pass_at_k(host: Host[EvaluateSettings]) -> Result:

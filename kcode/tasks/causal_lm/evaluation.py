@@ -1,4 +1,4 @@
-"""What a run reports before and after: perplexity, and the held-out lines that it fills in."""
+"""What is scored beside perplexity: held-out lines, blocks and functions, before and after."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -9,11 +9,42 @@ from kcode.models.language_model import LanguageModel
 from kcode.rollouts.benchmark import Judgement
 from kcode.runs.reports.pairing import comparisons
 from kcode.tasks.causal_lm import filling
+from kcode.tasks.causal_lm.functions import Functions
 from kcode.tasks.causal_lm.holes import Hole
 from kcode.tasks.causal_lm.perplexity import perplexity_table
 from kcode.tasks.causal_lm.settings import TrainSettings
 from kcode.training.job import Job
 from kcode.training.plan import Evaluation, Trained
+
+
+@dataclasses.dataclass(frozen=True)
+class Completions:
+    """All that a model is asked to write."""
+
+    holes: Sequence[Hole]
+    block_size: int
+    functions: Functions | None
+
+    def scores(self, model: LanguageModel) -> Judgement:
+        parts = [filling.hole_scores(model, self.holes, self.block_size)]
+        parts += [self.functions.scores(model)] if self.functions else []
+        scores = {name: value for part in parts for name, value in part.scores.items()}
+        return Judgement(scores, [row for part in parts for row in part.rows or ()] or None)
+
+    def summaries(self) -> list[dict[str, str]]:
+        tasks = self.functions.benchmark.tasks if self.functions else ()
+        return [*(hole.summary() for hole in self.holes), *(task.summary() for task in tasks)]
+
+    def report(
+        self, results: dict[str, Any], above: str, before: Mapping[str, Any] | None = None
+    ) -> Result:
+        """`results` with their notes, and their tables under the text `above`."""
+        columns = {"before": before, "after": results} if before else {"": results}
+        tables = [above, filling.holes_table(columns, results)]
+        if self.functions:
+            notes, table = self.functions.report(results, before)
+            results, tables = results | notes, [*tables, table]
+        return Result(results, "\n\n".join(filter(None, tables)))
 
 
 @dataclasses.dataclass
@@ -27,29 +58,27 @@ class BeforeAndAfter(Evaluation):
     job: Job[TrainSettings]
     start: LanguageModel
     model: LanguageModel
-    holes: Sequence[Hole]
-    block_size: int
+    completions: Completions
     facts: Callable[[], dict[str, Any]]
 
     def __post_init__(self) -> None:
-        self.scores_start, self.settings = bool(self.holes), self.job.settings.holes
+        self.scores_start, self.settings = bool(self.tasks()), self.job.settings.holes
 
     def score(self) -> Judgement:
-        model = self.model if self.job.trainer else self.start
-        return filling.hole_scores(model, self.holes, self.block_size)
+        return self.completions.scores(self.model if self.job.trainer else self.start)
 
     def tasks(self) -> Sequence[Mapping[str, str]]:
-        return [hole.summary() for hole in self.holes]
+        return self.completions.summaries()
 
     def report(self, trained: Trained) -> Result:
-        progress, before = trained.progress, trained.before or {}
+        progress, table = trained.progress, ""
         results = trained.results | trained.after.scores | self.facts()
-        results["before"], tables = before | progress.initial, []
+        results["before"] = (trained.before or {}) | progress.initial
         if progress.initial:
             columns = {"before": progress.initial, "after": progress.best}
-            tables.append(perplexity_table(columns, results, "validation"))
+            table = perplexity_table(columns, results, "validation")
         if trained.after.rows:
             baseline = self.job.run.read_json("baseline.json") or {}
             results |= comparisons(baseline["samples"], trained.after.rows)
-            tables.append(filling.holes_table({"before": before, "after": results}, results))
-        return Result(results, "\n\n".join(filter(None, [*tables, trained.where()])))
+        results, text, *_ = self.completions.report(results, table, trained.before)
+        return Result(results, "\n\n".join(filter(None, [text, trained.where()])))

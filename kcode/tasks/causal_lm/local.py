@@ -1,24 +1,30 @@
 """The parts of `evaluate` and `generate` that need the model's weights, and so import JAX."""
 
+import contextlib
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from kcode.config.command import Result
-from kcode.data.corpus import find_corpora, find_corpus, named_splits
+from kcode.data.corpus import find_corpus, named_splits
 from kcode.decoding import holes
 from kcode.decoding.engine import LONGEST_PROMPT, Engine, Output, Request
 from kcode.environments.programs.humaneval_protocols import PROTOCOLS
 from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
+from kcode.execution.sandbox import Sandbox
 from kcode.models.language_model import LanguageModel, load_model
 from kcode.models.sources import locate
 from kcode.rollouts.engine_policy import Budget, EnginePolicy
 from kcode.rollouts.rollout import Policy
+from kcode.runs.corpora import corpora_of, holding_out
 from kcode.runs.evaluations import save_evaluation
 from kcode.runs.folder import SCORED_TASKS
 from kcode.runs.provenance import Provenance, run_config
 from kcode.tasks.causal_lm import filling, memory, streams
+from kcode.tasks.causal_lm.evaluation import Completions
+from kcode.tasks.causal_lm.functions import Functions
 from kcode.tasks.causal_lm.perplexity import held_out_scores, perplexity_table
 from kcode.tasks.causal_lm.presets import USUAL_LINES
 from kcode.tasks.causal_lm.settings import EvaluateSettings, GenerateSettings
@@ -59,10 +65,12 @@ def scored_policy(
     return policy, settings.chat.chat and model.follows_instructions, seen
 
 
-def perplexity(settings: EvaluateSettings, folder: str | None) -> Result:
+def on_corpus(settings: EvaluateSettings, folder: str | None) -> Result:
     chosen, cache = settings.corpus, settings.common.cache_path
     run = run_config(str(settings.model.model)) or {"settings": {}}
     is_own = defaults.same_data(run["settings"].get("data"), chosen.data)
+    # The corpus is as the run had it, whichever tasks are scored now.
+    chosen = dataclasses.replace(chosen, tasks=run["settings"].get("tasks")) if is_own else chosen
     split = settings.scoring.split or ("validation" if is_own or chosen.validation_file else "all")
     if split in ("all", "test"):
         corpus = find_corpus(chosen.data, chosen, "--data")
@@ -70,10 +78,11 @@ def perplexity(settings: EvaluateSettings, folder: str | None) -> Result:
             if (test := named_splits(corpus).get("test")) is None:
                 raise InputError(f"{corpus.name} has no files named for testing; drop --split.")
             corpus = test
+        corpus = holding_out(corpus, chosen)
         stream = streams.whole_stream(corpus, model := load_causal(settings), chosen, cache)
         documents = memory.Reader(model, cache).documents([corpus])
     else:
-        corpora, model = find_corpora(chosen), load_causal(settings)
+        corpora, model = corpora_of(chosen), load_causal(settings)
         train, validation = streams.split_streams(corpora, model, chosen, cache)
         if split == "validation" and not validation:
             raise InputError("Nothing was held out; give other --data, or --split=all.")
@@ -87,15 +96,23 @@ def perplexity(settings: EvaluateSettings, folder: str | None) -> Result:
     stream, scores = held_out_scores(model, provenance, stream, settings.blocks, asked, limit)
     results = {"model": settings.model.model, "data": corpus.name, "split": split, **scores}
     results |= {"documents": stream.documents, "bytes": stream.bytes}
-    lines = USUAL_LINES if settings.holes.lines is None else settings.holes.lines
-    found = filling.find_holes(stream, documents, provenance, lines)
-    filled, rows, _ = filling.hole_scores(model, found, scores["block_size"])
-    results |= filled
+    lines, size = settings.holes.lines, scores["block_size"]
+    found = filling.find_holes(
+        stream, documents, provenance, USUAL_LINES if lines is None else lines
+    )
+    with contextlib.ExitStack() as stack:
+        functions = None
+        if file := settings.corpus.tasks:
+            sandbox, reader = (
+                stack.enter_context(Sandbox(settings.sandbox)),
+                memory.Reader(model, cache),
+            )
+            asking = size, settings.decoding, settings.common.seed, settings.choice.k
+            functions = Functions.of(file, sandbox, provenance, reader, *asking)
+        completions = Completions(found, size, functions)
+        written, rows, _ = completions.scores(model)
+    result = completions.report(results | written, perplexity_table({"": scores}, results, split))
     save_evaluation(
-        folder, settings, results, rows or (), {SCORED_TASKS: [h.summary() for h in found]}
+        folder, settings, result.values, rows or (), {SCORED_TASKS: completions.summaries()}
     )
-    tables = (
-        perplexity_table({"": scores}, results, split),
-        filling.holes_table({"": filled}, filled),
-    )
-    return Result(results, "\n\n".join(filter(None, tables)), rows=rows or ())
+    return result._replace(rows=rows or ())

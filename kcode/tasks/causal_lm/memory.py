@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from kcode.data.blocks import Stream
-from kcode.data.corpus import Corpus, find_corpora
+from kcode.data.corpus import Corpus
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.data.marks import Marks
 from kcode.data.source_folders import Skipped
 from kcode.environments.programs.task import ProgramTask
 from kcode.errors import InputError
 from kcode.models.language_model import LanguageModel
+from kcode.runs.corpora import corpora_of
 from kcode.runs.provenance import Examples, HeldOut, Provenance, RunRecord
 from kcode.tasks.causal_lm import humaneval, streams
 
@@ -86,7 +87,7 @@ class Reader:
         )
 
     def _reread(self, run: RunRecord) -> Documents:
-        corpora = find_corpora(settings := CorpusSettings.of_run(run.settings))
+        corpora = corpora_of(settings := CorpusSettings.of_run(run.settings))
         train, validation = streams.split_streams(corpora, self.model, settings, self.cache_dir)
         return self.documents(corpora, train, validation)
 

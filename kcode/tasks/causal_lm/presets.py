@@ -62,6 +62,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 FIM_RATE, SPM_RATE = 0.9, 0.7
+TASK_TOKENS = 384  # The most in the answer to a task.
 USUAL_LINES = 100
 LINES = {"tiny": 30, "quick": 50, "accelerator": 500}  # Scored by a run that trains on holes.
 ORIGINAL_BATCH = 8  # On each device.

@@ -11,12 +11,14 @@ import math
 from typing import Any
 
 from kcode.config.command import Call, Result
-from kcode.data.corpus import find_corpora
+from kcode.decoding.settings import DecodingSettings
 from kcode.models.arithmetic import device_count
+from kcode.runs.corpora import corpora_of
 from kcode.tasks.causal_lm import compat, filling, memory, streams, tuning
-from kcode.tasks.causal_lm.evaluation import BeforeAndAfter
+from kcode.tasks.causal_lm.evaluation import BeforeAndAfter, Completions
+from kcode.tasks.causal_lm.functions import Functions
 from kcode.tasks.causal_lm.perplexity import perplexity
-from kcode.tasks.causal_lm.presets import PRESETS
+from kcode.tasks.causal_lm.presets import PRESETS, TASK_TOKENS
 from kcode.tasks.causal_lm.settings import TrainSettings
 from kcode.training.driver import Recipe
 from kcode.training.job import Job
@@ -33,10 +35,10 @@ def plan(job: Job[TrainSettings]) -> Plan:
     settings, cache = job.settings, job.settings.common.cache_path
 
     # Tokenise the corpus, and hold some documents out.
-    corpora = find_corpora(settings.corpus)
+    corpora = corpora_of(settings.corpus)
     start, model = tuning.starting_model(job, corpora[0])
     stream, validation = streams.split_streams(corpora, model, settings.corpus, cache)
-    documents = memory.Reader(model, cache).documents(corpora, stream, validation)
+    documents = (reader := memory.Reader(model, cache)).documents(corpora, stream, validation)
     provenance, holes = job.remember(documents), []
     job.depend_on({"validation data": validation.fingerprint() if validation else "none"})
     if validation:
@@ -60,6 +62,13 @@ def plan(job: Job[TrainSettings]) -> Plan:
     epochs = phase.steps / blocks.steps_per_epoch
     step_text = f"{training.batch_size} × {size} tokens ({epochs:.2g} epochs)"
 
+    # With --tasks, the functions that were taken out of the corpus are written and tested too.
+    functions = None
+    if (file := settings.corpus.tasks) and (edit := corpora[0].edit):
+        job.depend_on({"tasks": edit.fingerprint})
+        asking = size, DecodingSettings(max_new_tokens=TASK_TOKENS), job.seed
+        functions = Functions.of(file, job.sandbox, provenance, reader, *asking)
+
     facts = {"data": (corpora[1] or corpora[0]).name, "block_size": size}
     facts |= {"train_tokens": stream.tokens, "left_out": stream.corpus.skipped.counts}
     facts["tokens"] = validation.predicted(prefix) if validation else 0
@@ -72,7 +81,7 @@ def plan(job: Job[TrainSettings]) -> Plan:
     return Plan(
         model,
         [dataclasses.replace(phase, step_text=step_text)],
-        BeforeAndAfter(job, start, model, holes, size, noted),
+        BeforeAndAfter(job, start, model, Completions(holes, size, functions), noted),
         counts,
         _METRIC if validation else None,
         exports_best=settings.original.load_best_model_at_end,

@@ -148,6 +148,7 @@ class TrainSettings(Settings):
     training: BlockTrainingSettings = group()
     optimizer: AdamSettings = group()
     lora: LoraSettings = group()
+    sandbox: SandboxSettings = group()
     devices: DeviceSettings = group()
     original: OriginalSettings = group()
 

@@ -16,6 +16,7 @@ from kcode.data.infill_blocks import InfillBlocks
 from kcode.data.infilling import Infiller, Sentinels, needs_no_rows, with_sentinels
 from kcode.data.starter import STARTER
 from kcode.data.tokenizer import Tokenizer
+from kcode.execution.settings import SandboxSettings
 from kcode.models.arithmetic import device_count
 from kcode.models.language_model import LanguageModel
 from kcode.models.sources import Source
@@ -38,6 +39,9 @@ def resolve(flags: Flags) -> Resolved:
     for name in "data", "validation_file":  # Globs too, which exist under no such name.
         if (path := values.get(name) or "starter").lower() != "starter":
             paths[name] = absolute_name(path)
+    paths |= {"tasks": absolute_name(file)} if (file := values.get("tasks")) else {}
+    if not file:
+        refuse_idle(flags.given, SandboxSettings().flat(), "without --tasks")
     suited = suited_values(source.folder is None, values.get("lora_rank"), values["preset"])
     flags = dataclasses.replace(flags, afresh=afresh)
     values = flags.checked(suited | _with_infilling(values, source, flags) | paths)

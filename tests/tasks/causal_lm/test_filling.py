@@ -3,12 +3,17 @@
 import itertools
 import json
 import shutil
+from unittest import mock
 
 import pytest
 
 import kcode as package
 from kcode.config.command import Call
+from kcode.data.corpus_settings import CorpusSettings
+from kcode.data.source_folders import Skipped
 from kcode.errors import InputError
+from kcode.models.sources import SCRATCH
+from kcode.runs.corpora import corpora_of
 from kcode.runs.reports.files import read_run
 from kcode.runs.reports.pairing import pairings
 from kcode.tasks.causal_lm.commands import VERBS
@@ -18,7 +23,9 @@ from kcode.tasks.causal_lm.settings import TrainSettings
 from kcode.tasks.causal_lm.tuning import resolve
 from kcode.training.defaults import Flags
 from tests import toys
-from tests.tasks.mbpp.test_commands import read_rows
+from tests.environments.repository import projects
+from tests.short_runs import SMALL_SCRATCH
+from tests.tasks.mbpp.test_commands import read_rows, write_rows
 
 WORDS = "red", "green", "blue", "black"
 TEXT = """\
@@ -46,7 +53,8 @@ def finished(tmp_path_factory):
     given |= {"max_steps": 6, "eval_steps": 3, "validation_fraction": 0.25}
     given |= {"cache_dir": str(source.with_name("cache"))}
     folder = source.with_name("run")
-    return folder, VERBS["train"].run(Call(given | {"output_dir": str(folder)})), given
+    with mock.patch.dict(SCRATCH["scratch-llama"], SMALL_SCRATCH["scratch-llama"]):
+        yield folder, VERBS["train"].run(Call(given | {"output_dir": str(folder)})), given
 
 
 def test_holes_are_new_long_enough_and_cut_as_an_editor_would():
@@ -127,3 +135,33 @@ def test_holes_are_the_default_only_where_they_need_no_new_rows(finished, kcode,
     del config["kcode_suffix_first"]
     file.write_text(json.dumps(config))
     assert rates(model="tuned") == (0.9, 0)
+
+
+@pytest.mark.slow
+def test_tasks_are_held_out_with_their_copies_and_noticed_if_they_were_not(
+    finished, kcode, tmp_path
+):
+    twice, half = "def twice(x):\n    return x + x\n", "def half(x):\n    return x / 2\n"
+    root = shutil.copytree(finished[2]["data"], tmp_path / "project")
+    test = "from sums import *\ndef test_it():\n    assert (twice(3), half(3)) == (6, 1.5)\n"
+    files = {"sums.py": f"{twice}\n\n{half}", "test_sums.py": test}
+    projects.write(root, files | {"copy.py": "A = 1\n" + twice.replace("x", "y")})
+    projects.make(root, file := tmp_path / "tasks.jsonl")
+    rows = [r | {"split": "test" if r["name"] == "twice" else "train"} for r in read_rows(file)]
+    write_rows(file, rows)
+    (root / "held.py").write_text("print('the one file that is held out')\n")
+    flags = ["--model", finished[0], "--preset=tiny", "--data=project", "--block-size=64"]
+    flags += ["--batch-size=4", "--max-steps=1", "--lines=0", "--validation-file=project/held.py"]
+    corpus, _ = corpora_of(CorpusSettings("project", tasks=str(file)))
+    texts = "".join(text for text, _ in corpus.documents(Skipped()))
+    assert ("x + x" in texts, "y + y" in texts, half in texts) == (False, False, True)
+
+    clean, _ = kcode(*flags, "--lora-rank=0", "--tasks", file, "--output-dir=clean")
+    assert clean["tasks"] == clean["before"]["tasks"] == clean["comparison"]["tasks"] == 1
+    assert (clean["comparison"]["metric"], clean["seen_in_training"]) == ("pass@1", [])
+    scored = "--max-new-tokens=8", "--model"
+    assert kcode("evaluate", *scored, "clean")[0]["seen_in_training"] == []
+    kcode(*flags, "--lora-rank=0", "--output-dir=leaky")
+    leaked, _ = kcode("evaluate", *scored, "leaky", "--tasks", file)
+    by_mbpp, _ = kcode("evaluate", *scored, "leaky", "--data", file, recipe="mbpp")
+    assert leaked["seen_in_training"] == by_mbpp["seen_in_training"] == ["sums.py::twice"]
