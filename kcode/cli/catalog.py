@@ -26,9 +26,12 @@ def tools() -> dict[str, Verb]:
     from kcode.cli.doctor import DOCTOR
     from kcode.cli.export import EXPORT
     from kcode.cli.report import REPORT
+    from kcode.cli.tasks import TASKS
+    from kcode.serving.settings import SERVE
     from kcode.training.memory.settings import PLAN
 
-    return {"plan": PLAN, "export": EXPORT, "report": REPORT, "doctor": DOCTOR}
+    found = {"tasks": TASKS, "plan": PLAN, "serve": SERVE, "export": EXPORT}
+    return found | {"report": REPORT, "doctor": DOCTOR}
 
 
 def find(name: str, verb: str | None) -> tuple[str, Verb]:

@@ -18,9 +18,11 @@ _FIRST_STAND_IN = 0x100000  # Private-use characters, which hide special tokens'
 # Some templates tell the model the date. Today's would change a run's prompts from day to day.
 _DATE = datetime.date(2024, 7, 26)
 
+Message = tuple[str, str]  # A role and its text.
+
 
 class Chat:
-    """Makes the ids of a conversation of one message and its reply.
+    """Makes the ids of a conversation.
 
     The template's special tokens become their ids. A message's own text stays text.
     """
@@ -36,7 +38,7 @@ class Chat:
             trim_blocks=True, lstrip_blocks=True, extensions=[jinja2.ext.loopcontrols]
         )
         environment.filters["tojson"] = _to_json
-        environment.globals |= {"raise_exception": _refuse, "strftime_now": _DATE.strftime}
+        environment.globals |= {"raise_exception": _object, "strftime_now": _DATE.strftime}
         # These tags only mark the replies, for transformers' training masks.
         source = re.sub(r"({%[-+]?\s*(?:end)?)generation(?=\s*[-+]?%})", r"\1with", source)
         try:
@@ -45,28 +47,42 @@ class Chat:
             _refuse(error)
 
     def prompt(self, message: str, reply_start: str = "") -> list[int]:
-        """The conversation up to where the model goes on."""
-        spellings = list(dict.fromkeys(self._special.findall(message + reply_start)))
-        stand_ins = {text: chr(_FIRST_STAND_IN + i) for i, text in enumerate(spellings)}
-        turns = [message, reply_start + _CUT] if reply_start else [message]
-        text = self._render([self._special.sub(lambda m: stand_ins[m[0]], t) for t in turns])
-        return self._ids(text.rpartition(_CUT)[0] if reply_start else text, stand_ins)
+        """One message, up to where the model goes on."""
+        if not reply_start:
+            return self.conversation([("user", message)])
+        text, stand_ins = self._hidden(
+            [("user", message), ("assistant", reply_start + _CUT)], False
+        )
+        return self._ids(text.rpartition(_CUT)[0], stand_ins)
+
+    def conversation(self, messages: Sequence[Message]) -> list[int]:
+        """The messages, and the opening of the next reply."""
+        return self._ids(*self._hidden(messages, True))
 
     def turn_end(self) -> int | None:
         """The special id that the template puts after a reply, if there is one."""
-        closing = self._special.search(self._render(["a", _CUT]).rpartition(_CUT)[2])
+        text = self._render([("user", "a"), ("assistant", _CUT)], False)
+        closing = self._special.search(text.rpartition(_CUT)[2])
         return self._specials[closing[0]] if closing else None
 
-    def _render(self, turns: Sequence[str]) -> str:
-        roles = zip(("user", "assistant"), turns, strict=False)
+    def _hidden(self, messages: Sequence[Message], asks: bool) -> tuple[str, dict[str, str]]:
+        """The rendered text, and what stands there for special tokens that the messages spell."""
+        spelled = (one for _, text in messages for one in self._special.findall(text))
+        stand_ins = {one: chr(_FIRST_STAND_IN + i) for i, one in enumerate(dict.fromkeys(spelled))}
+        safe = [(role, self._special.sub(lambda m: stand_ins[m[0]], t)) for role, t in messages]
+        return self._render(safe, asks), stand_ins
+
+    def _render(self, messages: Sequence[Message], asks: bool) -> str:
         try:
             return self._template.render(
-                messages=[{"role": role, "content": text} for role, text in roles],
-                add_generation_prompt=len(turns) == 1,
+                messages=[{"role": role, "content": text} for role, text in messages],
+                add_generation_prompt=asks,
                 tools=None,
                 enable_thinking=False,  # Qwen3 would spend its tokens before it came to the code.
                 **self._tokenizer.token_names(),
             )
+        except InputError:
+            raise
         except (jinja2.TemplateError, TypeError, ValueError) as error:
             _refuse(error)
 
@@ -84,6 +100,10 @@ class Chat:
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     """Jinja's own filter escapes for HTML."""
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+def _object(reason: str) -> NoReturn:
+    raise InputError(f"The model's chat template does not take these messages ({reason}).")
 
 
 def _refuse(cause: object) -> NoReturn:

@@ -106,7 +106,7 @@ class Engine:
         self.model, self.settings = model, settings
         self._known_room = 32 * math.ceil(max(prompt_lengths, default=0) / 32)
         vocab, self._size = model.generator.vocab_size, model.generator.count_params()
-        allowed = np.arange(vocab) < model.tokenizer.vocab_size  # Spare rows stand for no text.
+        allowed = allowed_ids(model)
         if outside := [index for index in settings.banned_ids if index >= vocab]:
             raise InputError(f"--banned-ids: {outside[0]} is not an id; the model has {vocab}.")
         allowed[list(settings.banned_ids)] = False
@@ -191,11 +191,11 @@ class Engine:
             rows = Rows(*map(np.array, jax.device_get(rows)))
             for slot, job in list(jobs.items()):
                 group = range(slot * beams, (slot + 1) * beams)
-                ended = [self._ended(rows, row, requests[job.request]) for row in group]
-                rows.done[group] = [output is not None for output in ended]
-                if all(ended):
+                outputs = [self._ended(rows, row, requests[job.request]) for row in group]
+                rows.done[group] = [output is not None for output in outputs]
+                if all(outputs):
                     del jobs[slot]
-                    for rank, output in enumerate(filter(None, ended[: settings.num_samples])):
+                    for rank, output in enumerate(filter(None, outputs[: settings.num_samples])):
                         yield Job(job.request, job.sample + rank), output
 
     def _chunk(self, rows: int) -> int:
@@ -241,27 +241,35 @@ class Engine:
 
     def _ended(self, rows: Rows, row: int, request: Request) -> Output | None:
         """A row's output, or None while it is still decoding."""
-        if not rows.done[row] and not request.reads_text:
-            return None
-        ids, tokenizer = rows.tokens[row, : rows.lengths[row]].tolist(), self.model.tokenizer
-        decode = tokenizer.decode_continuation if request.continues else tokenizer.decode
-        by_id = len(ids) > len(request.start) and ids[-1] in self.model.stop_ids
-        said = ids[:-1] if by_id else ids
-        skip = len(decode(request.start))
+        ids = rows.tokens[row, : rows.lengths[row]].tolist()
+        return ended(self.model, request, ids, rows.done[row])
 
-        def stops(count: int) -> list[int]:
-            text = decode(said[:count])
-            found = [text.find(stop, skip) for stop in request.stop_strings]
-            ruled = request.stop_rule(text) if request.stop_rule else None
-            return [at for at in (*found, ruled) if at is not None and at >= 0]
 
-        if stops(len(said)):
-            # The chunk may have run past the stop, and how far must not matter.
-            count = bisect.bisect(range(len(said)), False, key=lambda count: bool(stops(count)))
-            return Output(ids[:count], decode(ids[:count])[: min(stops(count))], "stop_string")
-        return (
-            Output(ids, decode(said), "stop_id" if by_id else "length") if rows.done[row] else None
-        )
+def allowed_ids(model: Model) -> np.ndarray:
+    """`[vocab]`, false for the embedding's spare rows, which stand for no text."""
+    return np.arange(model.generator.vocab_size) < model.tokenizer.vocab_size
+
+
+def ended(model: Model, request: Request, ids: list[int], is_done: bool) -> Output | None:
+    """The output, if `ids` have met a stop string or if no more will come."""
+    if not is_done and not request.reads_text:
+        return None
+    decode = model.tokenizer.decode_continuation if request.continues else model.tokenizer.decode
+    by_id = len(ids) > len(request.start) and ids[-1] in model.stop_ids
+    said = ids[:-1] if by_id else ids
+    skip = len(decode(request.start))
+
+    def stops(count: int) -> list[int]:
+        text = decode(said[:count])
+        found = [text.find(stop, skip) for stop in request.stop_strings]
+        ruled = request.stop_rule(text) if request.stop_rule else None
+        return [at for at in (*found, ruled) if at is not None and at >= 0]
+
+    if stops(len(said)):
+        # The chunk may have run past the stop, and how far must not matter.
+        count = bisect.bisect(range(len(said)), False, key=lambda count: bool(stops(count)))
+        return Output(ids[:count], decode(ids[:count])[: min(stops(count))], "stop_string")
+    return Output(ids, decode(said), "stop_id" if by_id else "length") if is_done else None
 
 
 def default_rows(outputs: int) -> int:

@@ -53,6 +53,20 @@ class Weights(NamedTuple):
     output: jax.Array  # The output matrix. If it is the embedding too, `values` has it uncast.
 
 
+def cast_weights(model: Generator) -> Weights:
+    dtype, output = model.compute_dtype, model.output_matrix.value
+    linears = (one for one in model.modules() if isinstance(one, Linear))
+    matrices = {one.weight.name for one in linears if one.storage == "float32"}
+    values = [v.value.astype(dtype) if v.name in matrices else v.value for v in model.variables]
+    return Weights(values, output.astype(dtype) if output.dtype == "float32" else output)
+
+
+def logits_of(model: Generator, output: jax.Array, hidden: jax.Array) -> jax.Array:
+    """`model.logits`, by the `output` of its `Weights`."""
+    with model.using([output if v is model.output_matrix else v.value for v in model.variables]):
+        return model.logits(hidden)
+
+
 class Loop:
     """Compiled functions for one model and one way of decoding. Each donates its state.
 
@@ -78,12 +92,7 @@ class Loop:
         self.run = jax.jit(self._run, donate_argnames="state")
 
     def weights(self) -> Weights:
-        model, dtype = self._model, self._model.compute_dtype
-        linears = (one for one in model.modules() if isinstance(one, Linear))
-        matrices = {one.weight.name for one in linears if one.storage == "float32"}
-        values = [v.value.astype(dtype) if v.name in matrices else v.value for v in model.variables]
-        output = model.output_matrix.value
-        return Weights(values, output.astype(dtype) if output.dtype == "float32" else output)
+        return cast_weights(self._model)
 
     def _empty_state(self, rows: int, context_length: int, new_tokens: int) -> State:
         return _sharded(self._model.empty_state(rows, context_length, new_tokens))
@@ -130,9 +139,7 @@ class Loop:
     def _step(self, output: jax.Array, state: State, rows: Rows) -> tuple[State, Rows]:
         settings, model = self._settings, self._model
         hidden, state = model.step(model.idling(state, rows.done), rows.last)
-        values = [output if v is model.output_matrix else v.value for v in model.variables]
-        with model.using(values):
-            logits = model.logits(hidden)
+        logits = logits_of(model, output, hidden)
         if settings.repetition_penalty != 1:
             logits = sampling.penalize(logits, self._seen(rows), settings.repetition_penalty)
         logits = jnp.where(self._allowed, logits, -jnp.inf)
@@ -168,17 +175,10 @@ class Loop:
         settings = self._settings
         if not settings.temperature:
             return sampling.greedy(logits)
-
-        def uniform(numbers: jax.Array, position: jax.Array) -> jax.Array:
-            key = jax.random.key(numbers[0])
-            for number in (*numbers[1:], position):
-                key = jax.random.fold_in(key, number)
-            return jax.random.uniform(key)
-
         weights = sampling.probabilities(
             logits, settings.temperature, settings.top_k, settings.top_p
         )
-        return sampling.draw(weights, jax.vmap(uniform)(rows.keys, rows.lengths))
+        return sampling.draw(weights, sampling.uniforms(rows.keys, rows.lengths))
 
     def _seen(self, rows: Rows) -> jax.Array:
         """`[rows, vocab]`, true for the ids that the decoder has been fed."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 _BLOCK = 128
 
 
-def penalize(logits: jax.Array, seen: jax.Array, penalty: float) -> jax.Array:
+def penalize(logits: jax.Array, seen: jax.Array, penalty: float | jax.Array) -> jax.Array:
     """The repetition penalty: lowers the logits of `seen` ids (Keskar et al., arXiv 1909.05858).
 
     >>> penalize(jnp.array([[4.0, -1.0, 3.0]]), jnp.array([[True, True, False]]), 2).tolist()
@@ -24,13 +24,35 @@ def probabilities(logits: jax.Array, temperature: float, top_k: int, top_p: floa
     >>> (probabilities(logits, 1.0, top_k=0, top_p=0.8) > 0).tolist()
     [[True, False, True, True]]
     """
-    # Shifted first, so that a tiny temperature cannot overflow.
-    weights = jnp.exp((logits - logits.max(axis=-1, keepdims=True)) / max(temperature, 1e-30))
+    weights = _tempered(logits, max(temperature, 1e-30))
     if top_k:
         weights = _largest(weights, jnp.ones_like(weights), top_k)
     if top_p < 1:
         weights = _largest(weights, weights, top_p * weights.sum(axis=-1))
     return weights
+
+
+def each_rows_probabilities(
+    logits: jax.Array, temperature: jax.Array, top_k: jax.Array, top_p: jax.Array
+) -> jax.Array:
+    """`probabilities`, with `[rows]` settings that are traced. A cut that none asks for is free."""
+
+    def cut(weights: jax.Array, masses: jax.Array, wanted: jax.Array, asks: jax.Array) -> jax.Array:
+        wanted = jnp.where(asks, wanted, jnp.inf)
+        return jax.lax.cond(asks.any(), lambda: _largest(weights, masses, wanted), lambda: weights)
+
+    weights = _tempered(logits, jnp.maximum(temperature, 1e-30)[:, None])
+    weights = cut(weights, jnp.ones_like(weights), top_k, top_k > 0)
+    return cut(weights, weights, top_p * weights.sum(axis=-1), top_p < 1)
+
+
+@jax.vmap
+def uniforms(numbers: jax.Array, position: jax.Array) -> jax.Array:
+    """A draw from [0, 1) for each row's `[rows, 3]` seed and numbers, and `[rows]` position."""
+    key = jax.random.key(numbers[0])
+    for number in (*numbers[1:], position):
+        key = jax.random.fold_in(key, number)
+    return jax.random.uniform(key)
 
 
 def draw(weights: jax.Array, uniform: jax.Array) -> jax.Array:
@@ -64,6 +86,11 @@ def best_beams(
     _, chosen = jax.lax.top_k(ranks.reshape(-1, beams * vocab), beams)
     parents = jnp.arange(0, rows, beams)[:, None] + chosen // vocab
     return parents.ravel(), (chosen % vocab).ravel()
+
+
+def _tempered(logits: jax.Array, temperature: float | jax.Array) -> jax.Array:
+    # Shifted first, so that a tiny temperature cannot overflow.
+    return jnp.exp((logits - logits.max(axis=-1, keepdims=True)) / temperature)
 
 
 def _in_blocks(values: jax.Array, padding: float) -> jax.Array:

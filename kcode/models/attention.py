@@ -73,13 +73,17 @@ class SelfAttention(Module):
         cache: KVCache | None,
         rotation: Rotation | None = None,
     ) -> tuple[jax.Array, KVCache]:
-        """Self-attention over `x` alone, or of one new token over `cache`, which gains it."""
+        """Self-attention over `x` alone, or of new tokens over `cache`, which gains them."""
         queries, kv = self.project_qkv(x, tokens.dropout_keys)
         if rotation is not None:
             queries = rotation.apply(queries)
             kv = kv._replace(keys=rotation.apply(kv.keys))
         if cache is not None:
-            kv = cache.with_step(kv, tokens.positions)
+            kv = (
+                cache.with_packed(kv, tokens)
+                if mask.tiles
+                else cache.with_step(kv, tokens.positions)
+            )
         return self._attend(queries, tokens.dropout_keys, kv, mask), kv
 
     def _attend(
@@ -88,7 +92,9 @@ class SelfAttention(Module):
         rows, heads, length, _ = queries.shape
         kernel = fused_kernel(self.compute_dtype, queries.shape, mask, self.cap)
         keys = None if dropout_keys is None or not self.rate else at_site(dropout_keys, self.name)
-        if kernel and keys is None:
+        if mask.tiles:
+            y = mask.tiles.attend(queries * self.scale, kv, mask.window, self.cap, self._step_dtype)
+        elif kernel and keys is None:
             y = attend_fused(kernel, queries, kv, mask, self.scale, self.cap, self.compute_dtype)
         else:
             scores = max(1, rows // device_count()) * heads * kv.keys.shape[2]

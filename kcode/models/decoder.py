@@ -16,6 +16,7 @@ from kcode.models.layers import FeedForward, Module
 from kcode.models.masks import AttentionMask
 from kcode.models.rotary import Rotation
 from kcode.models.stack import block_calls
+from kcode.models.tiles import Tiles
 
 
 class DecoderState(NamedTuple):
@@ -94,7 +95,9 @@ class Decoder(Generator):
         return self.norm(x[:, context.ids.shape[1] :])
 
     def empty_state(self, rows: int, context_length: int, new_tokens: int) -> DecoderState:
-        length = min(context_length + new_tokens, self.max_positions or 2**31)
+        return self.empty_rows(rows, min(context_length + new_tokens, self.max_positions or 2**31))
+
+    def empty_rows(self, rows: int, length: int) -> DecoderState:
         caches = [block.attention.empty_cache(rows, length) for block in self.blocks]
         return DecoderState(jnp.zeros(rows, jnp.int32), caches)
 
@@ -110,6 +113,17 @@ class Decoder(Generator):
         mask = AttentionMask.cached(state.positions + 1, state.caches[0])
         x, caches = self._run(next_tokens(ids, state.positions), mask, state.caches, state.prefixes)
         return self.norm(x[:, 0]), DecoderState(state.positions + 1, caches)
+
+    def extend(self, state: DecoderState, tokens: Tokens) -> tuple[jax.Array, DecoderState]:
+        """Feeds `tokens: [1, length]`, whose segment `s` goes on from row `s - 1` at its positions.
+
+        It returns their `[length, width]` states for `logits`, and ignores `state.positions`.
+        """
+        mask = AttentionMask.packed(tokens, tokens, causal=True)
+        x, caches = self._run(
+            tokens, dataclasses.replace(mask, tiles=Tiles.of(tokens)), state.caches
+        )
+        return self.norm(x[0]), state._replace(caches=caches)
 
     def after(self, prefix: DecoderState, state: DecoderState) -> DecoderState:
         return state._replace(prefixes=[Prefix(one, prefix.positions) for one in prefix.caches])

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from kcode.data.batch import Tokens
 from kcode.models.kv_cache import KVCache, Prefix
 from kcode.models.pages import Pages, is_paged
+from kcode.models.tiles import Tiles
 
 
 class Places(NamedTuple):
@@ -30,6 +31,7 @@ class AttentionMask:
         bias: `[rows or 1, heads, queries, keys]`, added to the scores.
         pages: the KV cache's pages that hold a visible key.
         prefix: what every query sees before these keys, in one layer.
+        tiles: where the queries are one stream, whose spans go on from rows of the KV cache.
     """
 
     queries: Places
@@ -39,6 +41,7 @@ class AttentionMask:
     bias: jax.Array | None = None
     pages: Pages | None = None
     prefix: Prefix | None = None
+    tiles: Tiles | None = None
 
     @classmethod
     def packed(cls, queries: Tokens, keys: Tokens, causal: bool) -> Self:
