@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
 _IMPORT = re.compile(r"^[ \t]*(?:import|from|use|mod|#[ \t]*include)\b(.*)|\brequire\b(.*)", re.M)
@@ -31,18 +31,19 @@ def related_order(
         named[module.stem].append(member)
         beside[module.parent, module.stem] = member
 
-    def needed(member: int) -> Iterable[int | None]:
+    def needed(member: int) -> Iterator[int]:
         for name in imports[member]:
-            found = named.get(name, ())
-            yield found[0] if len(found) == 1 else beside.get((files[member].parent, name))
+            if len(found := named.get(name, ())) == 1:
+                yield found[0]
+            elif (place := (files[member].parent, name)) in beside:
+                yield beside[place]
 
-    order, met = [], set[int | None]([None])
-    stack: list[tuple[int | None, Iterable[int | None]]] = [(None, iter(files))]
+    order, met = list[int](), set[int]()
+    stack = [(-1, iter(files))]
     while stack:
-        member, rest = stack[-1]
-        if (other := next((one for one in rest if one not in met), None)) is not None:
+        if (other := next((one for one in stack[-1][1] if one not in met), None)) is None:
+            order.append(stack.pop()[0])
+        else:
             met.add(other)
             stack.append((other, needed(other)))
-        elif stack.pop() and member is not None:
-            order.append(member)
-    return order
+    return order[:-1]

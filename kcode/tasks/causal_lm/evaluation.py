@@ -80,5 +80,5 @@ class BeforeAndAfter(Evaluation):
         if trained.after.rows:
             baseline = self.job.run.read_json("baseline.json") or {}
             results |= comparisons(baseline["samples"], trained.after.rows)
-        results, text, *_ = self.completions.report(results, table, trained.before)
-        return Result(results, "\n\n".join(filter(None, [text, trained.where()])))
+        result = self.completions.report(results, table, trained.before)
+        return result._replace(text=f"{result.text}\n\n{trained.where()}".lstrip())
