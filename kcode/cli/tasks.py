@@ -26,6 +26,9 @@ class MakingSettings(Settings):
     tests: tuple[str, ...] = setting(
         (), "Files or folders of tests, from the project's folder. Default: all that pytest finds."
     )
+    all_tests: bool = setting(
+        False, "A task keeps every test that reaches it, and not only up to 50 quick ones."
+    )
     limit: int | None = setting(None, "At most so many tasks, drawn by the seed.", at_least=1)
     validation_fraction: float = setting(
         0.1, "The share held out for validation.", at_least=0, below=1
@@ -68,7 +71,7 @@ def tasks(call: Call) -> Result:
     digest, seed = digest_of(root, files), own.split_seed
     with Sandbox(settings.sandbox) as sandbox:
         found = survey(sandbox.suite(repository, lambda: files), str(own.repository))
-        reached = list(making.candidates(repository, files, found, skipped))
+        reached = list(making.candidates(repository, files, found, own.all_tests, skipped))
         logger.info("%d passing tests reach %d functions.", len(found.passing), len(reached))
         made = making.sound(reached, sandbox, own.limit, seed, skipped)
     if not made:

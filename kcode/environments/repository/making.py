@@ -6,7 +6,7 @@ import dataclasses
 import hashlib
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kcode.data.keys import masked
@@ -16,18 +16,18 @@ from kcode.data.splits import draw_splits
 from kcode.environments.repository import vetting
 from kcode.environments.repository.copies import functions_in, shape_of
 from kcode.environments.repository.source import Definition, SourceFile, body_of
-from kcode.environments.repository.survey import Survey
+from kcode.environments.repository.survey import QUICK_SECONDS, Survey
 from kcode.environments.repository.task import RepositoryTask
 from kcode.execution.program import Outcome, Repository, Verdict
 from kcode.execution.sandbox import Sandbox
 
-MOST_TESTS, MOST_SECONDS = 100, 2.0  # Of a task's tests together.
+LEAST_TESTS, MOST_TESTS = 3, 50  # Of those that reach a function. Slow ones only make up the first.
 
 _OF_TESTS = re.compile(r"(.*/)?(tests?/.*|(conftest|tests?|test_[^/]*|[^/]*_tests?)\.py)")
 
 
 def candidates(
-    repository: Repository, files: Sequence[str], survey: Survey, skipped: Skipped
+    repository: Repository, files: Sequence[str], survey: Survey, all_tests: bool, skipped: Skipped
 ) -> Iterator[RepositoryTask]:
     """A task for each function of the project itself that a passing test reaches."""
     tests = list(survey.passing)
@@ -60,7 +60,8 @@ def candidates(
             elif not own:
                 skipped.add("that no passing test reaches", task.id)
             else:
-                chosen = _affordable(sorted(own, key=order.__getitem__), survey)
+                chosen = tuple(sorted(own, key=order.__getitem__))
+                chosen = chosen if all_tests else _affordable(chosen, survey)
                 yield dataclasses.replace(task, tests=chosen)
 
 
@@ -112,30 +113,31 @@ def split(
 def _checked(
     tasks: Sequence[RepositoryTask], sandbox: Sandbox, skipped: Skipped
 ) -> Iterator[RepositoryTask]:
-    def outcomes(label: str, codes: Mapping[RepositoryTask, str]) -> dict[RepositoryTask, Outcome]:
-        programs = [task.program(code) for task, code in codes.items()]
-        programs = [
-            dataclasses.replace(one, keep_going=one.code == one.reference) for one in programs
-        ]
-        return dict(zip(codes, vetting.run(programs, sandbox, label), strict=True))
+    def bodies(some: Sequence[RepositoryTask]) -> dict[RepositoryTask, Outcome]:
+        programs = [task.program(task.definition.code) for task in some]
+        going = [dataclasses.replace(program, keep_going=True) for program in programs]
+        return dict(zip(some, vetting.run(going, sandbox, "running bodies"), strict=True))
 
-    real = outcomes("running bodies", {task: str(task.code) for task in tasks})
-    passing = [task for task in tasks if real[task].verdict == Verdict.PASSED]
+    real = bodies(tasks)
     # A test may need an earlier one that is not the task's.
-    fewer = [_with_passing(task, real[task]) for task in tasks if task not in passing]
-    again = outcomes("running bodies", {task: str(task.code) for task in fewer if task.tests})
-    for task in fewer:
-        if task in again and again[task].verdict == Verdict.PASSED:
-            passing.append(task)
+    fewer = [_with_passing(task, real[task]) for task in tasks if not _passed(real[task])]
+    real |= bodies([task for task in fewer if task.tests])
+    passing = {task.id: task for task, outcome in real.items() if _passed(outcome)}
+    blanks = vetting.blanks(
+        {task: real[task] for task in passing.values()}, sandbox, "running blanks"
+    )
+    for key in (task.id for task in tasks):
+        if not (task := passing.get(key)):
+            skipped.add("whose tests fail by themselves", key)
+        elif any(one.verdict in (Verdict.PASSED, Verdict.SYNTAX_ERROR) for one in blanks[task]):
+            skipped.add("whose tests pass a blank", key)
         else:
-            skipped.add("whose tests fail by themselves", task.id)
-    idle, raising = (outcomes("running blanks", {t: t.blanks[i] for t in passing}) for i in (0, 1))
-    for task in passing:
-        if {idle[task].verdict, raising[task].verdict} & {Verdict.PASSED, Verdict.SYNTAX_ERROR}:
-            skipped.add("whose tests pass a blank", task.id)
-            continue
-        failed = [one.name for one in idle[task].tests if one.verdict != Verdict.PASSED]
-        yield dataclasses.replace(task, visible=tuple(failed[:1] if task.tests[1:] else ()))
+            failed = [one.name for one in blanks[task][0].tests if one.verdict != Verdict.PASSED]
+            yield dataclasses.replace(task, visible=tuple(failed[:1] if task.tests[1:] else ()))
+
+
+def _passed(outcome: Outcome) -> bool:
+    return outcome.verdict == Verdict.PASSED
 
 
 def _with_passing(task: RepositoryTask, outcome: Outcome) -> RepositoryTask:
@@ -148,11 +150,9 @@ def _affordable(tests: Sequence[str], survey: Survey) -> tuple[str, ...]:
     cases = collections.defaultdict(list)
     for test in sorted(tests, key=lambda test: len(survey.passing[test].reached)):
         cases[test.partition("[")[0]].append(test)
-    turns = itertools.chain(*itertools.zip_longest(*cases.values()))
-    chosen = list(filter(None, turns))[:MOST_TESTS]
-    chosen.sort(key=lambda test: survey.passing[test].seconds)
-    totals = itertools.accumulate(survey.passing[test].seconds for test in chosen)
-    kept = set(chosen[: max(sum(total <= MOST_SECONDS for total in totals), 1)])
+    turns = [test for turn in itertools.zip_longest(*cases.values()) for test in turn if test]
+    quick = [test for test in turns if survey.passing[test].seconds < QUICK_SECONDS]
+    kept = {*quick[:MOST_TESTS], *list(dict.fromkeys(quick + turns))[:LEAST_TESTS]}
     return tuple(test for test in tests if test in kept)
 
 

@@ -14,7 +14,7 @@ from kcode.execution.worker.suite.session import last_error
 logger = logging.getLogger(__name__)
 
 ROUNDS, CHANCY_ROUNDS = 3, 16  # The second is for a quick test that reads a clock, or draws.
-_QUICK_SECONDS = 0.05
+QUICK_SECONDS = 0.05
 _MOST_LISTED = 10
 
 
@@ -92,7 +92,7 @@ def _is_open(runs: list[TestRun]) -> bool:
     first = runs[0]
     if first.verdict == Verdict.TIMEOUT or len({run.verdict for run in runs}) > 1:
         return False
-    return len(runs) < ROUNDS or (first.is_chancy and runs[1].seconds < _QUICK_SECONDS)
+    return len(runs) < ROUNDS or (first.is_chancy and runs[1].seconds < QUICK_SECONDS)
 
 
 def _by_file(tests: Iterable[str]) -> list[list[str]]:

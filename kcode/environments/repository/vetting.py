@@ -1,8 +1,10 @@
 """Checks that tasks still tell right from wrong, in their repositories as those are now."""
 
+import contextlib
+import dataclasses
 import functools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from kcode.console import progress_bar
@@ -11,6 +13,7 @@ from kcode.environments.repository.files import digest_of, suite_of, view_files
 from kcode.environments.repository.task import RepositoryTask
 from kcode.environments.repository.task_file import trust_mark
 from kcode.errors import InputError
+from kcode.execution.allowances import FACTOR
 from kcode.execution.program import Outcome, Program, Repository, Verdict
 from kcode.execution.sandbox import Sandbox
 
@@ -41,21 +44,25 @@ def faults(tasks: Sequence[RepositoryTask], sandbox: Sandbox, label: str = "chec
     def digest(repository: Repository) -> str:
         return digest_of(root := Path(repository.root), view_files(root))
 
-    references = run([task.program(str(task.code)) for task in tasks], sandbox, label)
-    changed = [task for task in tasks if task.digest != digest(task.repository)]
+    outcomes = run([task.program(task.definition.code) for task in tasks], sandbox, label)
+    changed = {
+        task: outcome
+        for task, outcome in zip(tasks, outcomes, strict=True)
+        if task.digest != digest(task.repository) and outcome.verdict == Verdict.PASSED
+    }
     for root in dict.fromkeys(task.repository.root for task in changed):
-        logger.info(
-            "%s has changed since its tasks were made, so their blanks are run again.", root
-        )
-    blanks = [(task, task.program(blank)) for task in changed for blank in task.blanks]
-    outcomes = zip(blanks, run([one for _, one in blanks], sandbox, label), strict=True)
-    weak = {task for (task, _), outcome in outcomes if outcome.verdict == Verdict.PASSED}
+        logger.info("%s has changed since its tasks were made, so blanks are run again.", root)
+    weak = {
+        task
+        for task, own in blanks(changed, sandbox, label).items()
+        if any(outcome.verdict == Verdict.PASSED for outcome in own)
+    }
     return [
         f"the real body fails ({outcome.detail}). Give --python the environment in which the tests "
         "pass, or run `kcode tasks` again."
         if outcome.verdict != Verdict.PASSED
         else "a blank body now passes; run `kcode tasks` again." * (task in weak)
-        for task, outcome in zip(tasks, references, strict=True)
+        for task, outcome in zip(tasks, outcomes, strict=True)
     ]
 
 
@@ -69,7 +76,28 @@ def run(programs: Sequence[Program], sandbox: Sandbox, label: str) -> list[Outco
                 "you have not given to `kcode tasks` here. Give --python an environment for them."
             )
         suite_of(sandbox, repository)
-    if not label:
-        return sandbox.run(programs)
-    with progress_bar(label, len(programs)) as advance:
+    with _progress(label, len(programs)) as advance:
         return sandbox.run(programs, lambda index, outcome: advance())
+
+
+def blanks(
+    references: Mapping[RepositoryTask, Outcome], sandbox: Sandbox, label: str
+) -> dict[RepositoryTask, list[Outcome]]:
+    """The outcomes of each task's blanks. Many loop for ever, so they get little more time."""
+    found, usual = {}, sandbox.settings.limits
+    with _progress(label, 2 * len(references)) as advance:
+        for repository in {task.repository for task in references}:
+            tasks = [task for task in references if task.repository == repository]
+            programs = [
+                dataclasses.replace(task.program(blank), limits=usual._replace(seconds=seconds))
+                for task in tasks
+                for seconds in [1 + FACTOR * references[task].needed]
+                for blank in task.blanks
+            ]
+            ran = iter(suite_of(sandbox, repository).run(programs, lambda *_: advance()))
+            found |= {task: [next(ran) for _ in task.blanks] for task in tasks}
+    return found
+
+
+def _progress(label: str, total: int) -> contextlib.AbstractContextManager[Callable[[], None]]:
+    return progress_bar(label, total) if label else contextlib.nullcontext(lambda: None)

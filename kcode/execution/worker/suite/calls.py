@@ -11,17 +11,16 @@ import os
 import sys
 import threading
 import warnings
+from collections.abc import Callable
 from types import AsyncGeneratorType, CodeType, CoroutineType, FunctionType, GeneratorType
 from typing import Any
 
 _SUSPENDED = {GeneratorType: "gi_code", CoroutineType: "cr_code", AsyncGeneratorType: "ag_code"}
 _KINDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _FUTURES = __future__.annotations.compiler_flag
-# Code that has one of these names may go another way each time.
-_CHANCY = frozenset(
-    """random randint randrange choice shuffle sample uniform getrandbits urandom secrets uuid4 time
-    time_ns monotonic perf_counter now utcnow sleep getpid Thread ThreadPoolExecutor""".split()  # noqa: SIM905
-)
+# A test may go another way each time if it reaches the first names, or itself has the others.
+_DRAWS = frozenset(["random", "randint", "choice", "shuffle", "uniform", "urandom", "secrets"])
+_CLOCKS = frozenset(["time", "time_ns", "monotonic", "perf_counter", "now", "uuid4", "getpid"])
 # These do not look at whether a function is a generator.
 _PLAIN_DECORATORS = ("@staticmethod", "@classmethod", "@property", "@abc.", "@abstractmethod")
 
@@ -48,13 +47,31 @@ class Calls:
         threading.settrace(trace)
         sys.settrace(trace)
 
-    def stop(self) -> tuple[set[Key], bool]:
+    def stop(self, test_file: str = "") -> tuple[set[Key], bool]:
         """What has run since `start`, and whether any of it may depend on chance."""
         sys.settrace(None)
         threading.settrace(None)
         own = [code for code in list(self._seen.values()) if self.path_of(code.co_filename)]
         self._seen.clear()
-        return set(map(self._key, own)), any(_CHANCY.intersection(code.co_names) for code in own)
+        is_chancy = any(
+            _DRAWS.intersection(code.co_names)
+            or (_CLOCKS.intersection(code.co_names) and self.path_of(code.co_filename) == test_file)
+            for code in own
+        )
+        return set(map(self._key, own)), is_chancy
+
+    def untraced(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """For a function that is slow when traced, and calls none of the repository's."""
+
+        def call(*arguments: Any) -> Any:
+            trace = sys.gettrace()
+            sys.settrace(None)
+            try:
+                return function(*arguments)
+            finally:
+                sys.settrace(trace)
+
+        return call
 
     def find_functions(self) -> set[Key]:
         """Prepares for `replace`. Returns those whose code a generator holds already."""

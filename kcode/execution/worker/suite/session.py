@@ -12,12 +12,13 @@ import linecache
 import os
 import random
 import re
+import resource
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator
 from importlib import import_module
+from time import perf_counter, process_time
 from typing import Any, NoReturn
 
 from ..limits import DETAIL_BYTES, ERROR_CHARACTERS
@@ -70,6 +71,8 @@ class Session:
         random.seed(0)
         self._reach(START)
         pytest = import_module("pytest")
+        rewrite = vars(import_module("_pytest.assertion.rewrite"))
+        rewrite["rewrite_asserts"] = self._calls.untraced(rewrite["rewrite_asserts"])
         pytest.hookimpl(hookwrapper=True)(Session.pytest_load_initial_conftests)
         pytest.hookimpl(hookwrapper=True)(Session.pytest_runtest_makereport)
         for hook in Session.pytest_collection, Session.pytest_runtestloop:
@@ -87,7 +90,7 @@ class Session:
     def pytest_collection(self, session: Any) -> None:
         self._reach(COLLECTION)
         if self._job:
-            files = (test.partition("::")[0] for test in self._job["tests"])
+            files = map(_file_of, self._job["tests"])
             session.config.args[:], session.config.option.pyargs = dict.fromkeys(files), False
 
     def pytest_collectreport(self, report: Any) -> None:
@@ -105,16 +108,16 @@ class Session:
         assert tell is not None
         chosen = [items.get(test) for test in job["tests"]]
         random.seed(job["seed"])
-        for item, following in zip(chosen, [*chosen[1:], None]):  # noqa: B905
-            began, self._failure = time.perf_counter(), ["passed", "", ""]
+        for test, item, following in zip(job["tests"], chosen, [*chosen[1:], None]):  # noqa: B905
+            stop, self._failure = _stopwatch(), ["passed", "", ""]
             if job["traces"]:
                 self._calls.start()
             if item:
                 item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
             else:
                 self._failure = ["error", "pytest does not find it", ""]
-            reached, is_chancy = self._calls.stop() if job["traces"] else ((), False)
-            tell([*self._failure, time.perf_counter() - began, list(reached), is_chancy])
+            reached, is_chancy = self._calls.stop(_file_of(test)) if job["traces"] else ((), False)
+            tell([*self._failure, stop(), list(reached), is_chancy])
             if self._failure[0] != "passed" and not job["keep_going"]:
                 break
         os._exit(0)
@@ -202,6 +205,24 @@ def last_error(text: str) -> str:
         line for line in lines if re.match(r"[\w.]*(Error|Warning|Exception)\b|.*error: ", line)
     ]
     return _line((errors or [line for line in lines if line] or ["it said nothing"])[-1])
+
+
+def _file_of(test: str) -> str:
+    return test.partition("::")[0]
+
+
+def _stopwatch() -> Callable[[], float]:
+    """CPU seconds, which load does not change, unless the test has slept."""
+
+    def read() -> tuple[int, float, float]:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw, perf_counter(), process_time()
+
+    def stop() -> float:
+        waits, wall, own = (end - start for start, end in zip(began, read()))  # noqa: B905
+        return wall if waits else own
+
+    began = read()
+    return stop
 
 
 def _line(text: str) -> str:
