@@ -28,6 +28,8 @@ from kcode.models.language_model import LanguageModel, load_model
 from kcode.models.settings import ModelSettings
 from kcode.models.sources import locate
 
+# `/infill` names the files only in what a batch leaves of the context.
+SMALL_BATCH = "--batch-size", "512"
 Case = tuple[str, dict[str, str], list[int]]  # The server's path, what it is sent, and kcode's ids.
 
 
@@ -62,7 +64,7 @@ def main() -> None:
     files = sorted(Path(kcode.__file__).parent.rglob("*.py"))
     # llama.cpp takes a special token's spelling in a prompt for the token.
     spellings = ["▁", *model.tokenizer.special_tokens()]
-    texts = [text for file in files if (text := file.read_text("utf-8"))]
+    texts = [file.read_text("utf-8") for file in random.Random(0).sample(files, 100)]
     chosen = cases(model, [t for t in texts if not any(s in t for s in spellings)], flags.prompts)
     engine = Engine(model, DecodingSettings(max_new_tokens=flags.max_new_tokens))
     ours = [output.ids for (output,) in engine.generate([Request(ids) for *_, ids in chosen])]
@@ -82,10 +84,8 @@ def main() -> None:
                 "export", model=flags.model, format="gguf", frozen_weights=storage, output=file
             )
             print(f"{storage}, {file.stat().st_size / 1e6:.0f} MB:")
-            exact = FLOAT32 if storage == "float32" else ()
-            with serving(
-                flags.server, file, key, flags.threads, "--batch-size", "1024", *exact
-            ) as url:
+            options = *SMALL_BATCH, *(FLOAT32 if storage == "float32" else ())
+            with serving(flags.server, file, key, flags.threads, *options) as url:
                 split = [tokens(url, "tokenize", content=t, parse_special=False) for t in texts]
                 theirs = [tokens(url, path, **body, **greedy) for path, body, _ in chosen]
         same = sum(a == b for a, b in zip(split, model.tokenizer.encode_batch(texts), strict=True))

@@ -97,9 +97,9 @@ def gemma():
     learner.normalizer = normalizers.Replace(" ", "▁")
     reserved = ["<pad>", "<eos>", "<bos>", *(f"<0x{byte:02X}>" for byte in range(256))]
     trainer = tokenizers.trainers.BpeTrainer(
-        vocab_size=560, special_tokens=reserved, limit_alphabet=70, show_progress=False
+        vocab_size=560, special_tokens=reserved, show_progress=False
     )
-    learner.train_from_iterator(TEXTS, trainer)
+    learner.train_from_iterator(filter(str.isascii, TEXTS), trainer)
     vocab = learner.get_vocab()
     cuts = ((p[:i], p[i:]) for p in sorted(vocab, key=vocab.get)[259:] for i in range(1, len(p)))
     merges = [pair for pair in cuts if {*pair} <= vocab.keys()]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import gguf
 import numpy as np
@@ -189,3 +190,14 @@ def test_ollamas_template_has_a_suffix_only_where_the_model_has_sentinels():
     hole = "<|fim_prefix|>{{ .Prompt }}<|fim_suffix|>{{ .Suffix }}<|fim_middle|>"
     tuned = modelfile(model_for(with_sentinels(plain.tokenizer, True)), "a.gguf")
     assert '"""{{ if .Suffix }}' + hole + '{{ else }}{{ .Prompt }}{{ end }}"""' in tuned
+
+
+def test_ollamas_chat_template_has_what_the_models_own_puts_round_the_messages():
+    own = "{% if messages[0].role == 'system' %}{{ raise_exception('No.') }}{% endif %}"
+    own += '<s>{% for m in messages %}{{ m.role[0] }}"""{{ m.content }}</s>{% endfor %}{{ "{{" }}'
+    pipeline, config = Tokenizer.train(["a"], 259).contents
+    template = modelfile(model_for(Tokenizer(pipeline, config | {"chat_template": own})), "a.gguf")
+    assert template.count('"""') == 2
+    opening, to_user, to_reply = '<s>u"""', '</s>u"""', '</s>a"""'
+    literals = map(json.loads, re.findall(r'{{ (".*?") }}', template))
+    assert [*literals] == [opening, "\n\n", opening, to_user, "</s>{{", to_reply]

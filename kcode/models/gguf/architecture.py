@@ -20,6 +20,7 @@ class Family(NamedTuple):
     layers_of_27b: int | None = None  # By which it tells the one size that scales scores otherwise.
 
 
+_OLLAMAS_LOCAL_BASE = "{arch}.rope.local.freq_base"
 _GELU = "gelu_pytorch_tanh"
 FAMILIES = {
     "gemma": Family(MODEL_ARCH.GEMMA, _GELU),
@@ -112,7 +113,7 @@ class Architecture:
             local = (given.get("sliding_attention") or {}).get("rope_theta")
             local = float(local or config.get("rope_local_base_freq") or 1e4)
             self._require_rope({"rope_theta": local}, head_dim, window=1)
-            keys[Keys.Rope.FREQ_BASE_SWA] = local
+            keys[Keys.Rope.FREQ_BASE_SWA] = keys[_OLLAMAS_LOCAL_BASE] = local
         said = config | (scaling if isinstance(scaling, dict) else {"rope_type": scaling})
         theta = float(said.get("rope_theta") or (1e6 if is_gemma3 else 1e4))
         kind = said.get("rope_type") or said.get("type")

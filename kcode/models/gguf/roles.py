@@ -1,6 +1,6 @@
 """Tells llama.cpp which ids begin a text, mark a hole and end an output.
 
-A file has no list of stop ids. llama.cpp stops at those that a few keys name and at the spellings
+llama.cpp reads no list of stop ids. It stops at those that a few keys name and at the spellings
 that it knows, and where a key is absent it goes by spelling too. So a special token that nobody
 types may be respelled, to gain a role or to lose one.
 """
@@ -34,6 +34,7 @@ def assign_roles(pieces: Pieces, tokenizer: Tokenizer, stop_ids: Sequence[int]) 
     pieces.keys |= named | {
         _KEYS.BOS_ID: next(index for index in starts if index is not None),
         _KEYS.EOS_ID: stop_ids[0],
+        "tokenizer.ggml.eos_token_ids": stop_ids,  # For the families that Ollama runs by itself.
         _KEYS.ADD_BOS: bool(tokenizer.prefix_ids),
         _KEYS.ADD_EOS: False,
         _KEYS.CHAT_TEMPLATE: tokenizer.chat_template,
