@@ -278,6 +278,6 @@ def test_a_token_cache_from_before_keys_were_masked_is_made_again(tmp_path, monk
         state = token_cache._digest([token_cache._state(file) for file in found.files])
         token_cache._write(path, state, found, tokenizer, 2)
     for _ in "made", "reused":
-        ids, _, skipped = vars(token_cache.tokenized(found, tokenizer, 2, tmp_path)).values()
+        ids, _, skipped, *_ = vars(token_cache.tokenized(found, tokenizer, 2, tmp_path)).values()
         assert (tokenizer.decode(ids), skipped.counts) == ("x = 'REDACTED'\n", {MASKED: 1})
     assert list(tmp_path.glob("corpora/*.tokens")) == [path]
