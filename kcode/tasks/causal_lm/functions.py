@@ -71,7 +71,7 @@ class Functions:
         """What stands beside the scores in `results`, and their table."""
         notes = dict(self.benchmark.notes())
         own = {**results, **notes, "left_out_as_seen": 0}
-        own |= {"comparison": results.get("task_comparison"), "validation_loss": None}
+        own["comparison"] = results.get("task_comparison")
         columns = {"before": before, "after": own} if before else {"": own}
         # The documents that were scored come first. An empty list must be certain of both.
         lists = results.get("seen_in_training", []), notes["seen_in_training"]
