@@ -1,6 +1,6 @@
 """Makes tasks of real libraries, and times a verdict against a new `pytest` on the same tests.
 
-    python benchmarks/repository_tasks.py LIBRARY ... [--python PYTHON] [--limit 40] [--timed 40]
+    python benchmarks/repository_tasks.py LIBRARY ... [--python PYTHON] [--limit 40] [--timed 20]
 
 A library is an unpacked source package. Its task file is written beside it, unless it is there.
 For each task, kcode and pytest by turns judge the real body, which must pass, and a blank, which
@@ -94,7 +94,7 @@ def main() -> None:
     parser.add_argument("libraries", nargs="+", type=Path)
     parser.add_argument("--python", help="An environment with pytest. Default: this one.")
     parser.add_argument("--limit", type=int, default=40, help="Tasks for each library.")
-    parser.add_argument("--timed", type=int, default=40, help="About so many of them are timed.")
+    parser.add_argument("--timed", type=int, default=20, help="About so many of them are timed.")
     given = parser.parse_args()
     python = interpreter(given.python)
     rows = [compare(one.resolve(), python, given.limit, given.timed) for one in given.libraries]

@@ -221,7 +221,7 @@ class _Open:
         method: Callable[[ProgramEnvironment], Callable[[Episodes], Sequence[Any]]],
     ) -> list[Any]:
         """What each one's own environment makes of it."""
-        found = {
+        found: dict[ProgramEnvironment, Iterator[Any]] = {
             own: iter(method(own)([one for one in episodes if self._environment(one.task) is own]))
             for own in self._environments
         }

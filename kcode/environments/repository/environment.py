@@ -106,6 +106,10 @@ class RepositoryEnvironment(ProgramEnvironment):
         replies = [turn.text for turn in episode.turns if turn.prompt.chat]
         return super().row(episode) | ({"reply": replies[-1]} if replies else {})
 
+    def examples(self, episodes: Episodes) -> str:
+        bare = [dataclasses.replace(e, code=Completion(answers.bare(e.code))) for e in episodes]
+        return super().examples(bare)
+
     def table(self, columns: Columns, data: str, split: str, *notes: str) -> str:
         plain = {name: {**scores, "shared_tasks": 0} for name, scores in columns.items()}
         return super().table(plain, data, split, *notes)  # Here every task shares its process.

@@ -120,7 +120,7 @@ def margin_of(code: str) -> str:
 def statements_of(code: str) -> list[ast.stmt] | None:
     """Those of code at any indentation, if it parses."""
     if not margin_of(code):
-        return (module := python.tree(code)) and module.body
+        return module.body if (module := python.tree(code)) else None
     module = python.tree(f"if 1:\n{code}")
     if module and isinstance(block := module.body[0], ast.If):
         return block.body + module.body[1:]

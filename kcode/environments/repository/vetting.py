@@ -84,7 +84,7 @@ def blanks(
     references: Mapping[RepositoryTask, Outcome], sandbox: Sandbox, label: str
 ) -> dict[RepositoryTask, list[Outcome]]:
     """The outcomes of each task's blanks. Many loop for ever, so they get little more time."""
-    found, usual = {}, sandbox.settings.limits
+    found, usual = dict[RepositoryTask, list[Outcome]](), sandbox.settings.limits
     with _progress(label, 2 * len(references)) as advance:
         for repository in {task.repository for task in references}:
             tasks = [task for task in references if task.repository == repository]

@@ -57,7 +57,7 @@ class Suite:
                 return found
             if not self._stages:
                 self._stages = {tuple(key): stage for *key, stage in found["ran"]}
-            stage = imported = found["last"]
+            stage = imported = found["latest"]
             if edit := request["edit"]:
                 stage = min(
                     stage, self._stages.get((edit["path"], edit["first"], edit["name"]), TESTS)

@@ -73,6 +73,8 @@ class Session:
         pytest = import_module("pytest")
         rewrite = vars(import_module("_pytest.assertion.rewrite"))
         rewrite["rewrite_asserts"] = self._calls.untraced(rewrite["rewrite_asserts"])
+        # It could not store what it made of installed plugins, and would rewrite them each time.
+        import_module("_pytest.config").Config._mark_plugins_for_rewrite = lambda *_, **__: None
         pytest.hookimpl(hookwrapper=True)(Session.pytest_load_initial_conftests)
         pytest.hookimpl(hookwrapper=True)(Session.pytest_runtest_makereport)
         for hook in Session.pytest_collection, Session.pytest_runtestloop:
@@ -161,7 +163,9 @@ class Session:
         linecache.clearcache()
         gc.freeze()  # A collection in a fork would otherwise copy all of these pages.
         ran = [[*key, own] for key, own in self._ran.items() if key[0]]
-        self._job, self.tell = self._pause({**(found or {}), "ran": ran, "last": self._last_stage})
+        self._job, self.tell = self._pause(
+            {**(found or {}), "ran": ran, "latest": self._last_stage}
+        )
         sys.dont_write_bytecode = True
         random.seed(0)
         if edit := self._job["edit"]:
@@ -174,11 +178,11 @@ class Session:
                 self.tell({"imports_again": True})
                 os._exit(0)
 
-    def _described(self, error: BaseException) -> list[str]:
+    def _described(self, error: Any) -> list[str]:
         """The verdict, one line and the traceback."""
         error = getattr(error, "failures", [error])[0] if _is_doctests(error) else error
         if _is_doctests(error) and hasattr(error, "got"):
-            example = error.example  # type: ignore[attr-defined]
+            example = error.example
             said = f"{example.source.strip()} gave {error.got.strip()}, not {example.want.strip()}"
             return ["wrong_answer", _line(said), self.relative(said)]
         error = getattr(error, "exc_info", [0, error])[1] if _is_doctests(error) else error
