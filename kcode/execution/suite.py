@@ -150,7 +150,7 @@ class Suite:
         raise InputError(
             f"pytest cannot collect the tests of {self._repository.root} with {python}: "
             f"{reply['why']}\n\n{reply['failure']}\n\nMend that, or give --python the environment "
-            "in which they pass, with pytest installed."
+            "in which they pass, with pytest installed. Tests see no hidden or git-ignored file."
         )
 
 

@@ -79,7 +79,7 @@ def _walk(folder: Path, scope: Scope, skipped: Skipped, is_built: bool = False) 
             yield from _walk(path, scope, skipped, was_built)
         elif path.is_file() and path.stat().st_size > FILE_BYTES and not was_built:
             skipped.add(f"over {FILE_BYTES >> 20} MB", path)
-        elif path.is_file() and not _has_tasks(path):
+        elif path.is_file() and not (_has_tasks(path) or _is_distribution(path)):
             yield path
 
 
@@ -87,9 +87,18 @@ def _holds_copies(folder: Path) -> bool:
     """An environment, a run of kcode's, or what a build has made."""
     if any(os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta", ".written")):
         return True
-    is_beside = any(os.path.exists(folder.parent / name) for name in ("pyproject.toml", "setup.py"))
     is_package = os.path.exists(folder / "__init__.py")
-    return folder.name in ("build", "dist", "htmlcov") and is_beside and not is_package
+    return (
+        folder.name in ("build", "dist", "htmlcov") and _is_beside_setup(folder) and not is_package
+    )
+
+
+def _is_beside_setup(path: Path) -> bool:
+    return any(os.path.exists(path.parent / name) for name in ("pyproject.toml", "setup.py"))
+
+
+def _is_distribution(path: Path) -> bool:
+    return path.name.endswith((".whl", ".egg", ".zip", ".tar.gz")) and _is_beside_setup(path)
 
 
 def _has_tasks(path: Path) -> bool:

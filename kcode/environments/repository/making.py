@@ -39,7 +39,7 @@ def candidates(
             if name != "<module>":
                 reaching[path].setdefault(line, []).append(test)
     root, order = Path(repository.root), {test: place for place, test in enumerate(tests)}
-    scope = Scope(root)
+    scope, named = Scope(root), {test.partition("[")[0] for test in survey.passing}
     for path in (path for path in files if path.endswith(".py") and not _OF_TESTS.fullmatch(path)):
         is_own = (root / path).is_file() and not (root / path).is_symlink()
         if (
@@ -48,6 +48,8 @@ def candidates(
             or not (file := _read(root, path, skipped))
         ):
             continue
+        if any(f"{path}::{name.replace('.', '::')}" in named for name in file.definitions):
+            continue  # It holds tests, whatever it is called.
         for one in file.definitions.values():
             task, lines = RepositoryTask.of(repository, path, file, one.name), reaching[path]
             own = {test for line in range(one.first, one.last + 1) for test in lines.get(line, ())}

@@ -71,7 +71,8 @@ def survey(suite: Suite, name: str) -> Survey:
         causes = "\n".join(troubles) or f"pytest finds {len(tests)} tests, and runs none."
         raise InputError(
             f"No test of {name} passes in the sandbox. {causes}\nMend those, give --python the "
-            "environment in which they pass, or say with --tests where the tests are."
+            "environment in which they pass, or say with --tests where the tests are. They see no "
+            "hidden or git-ignored file, and can start no process."
         )
     for trouble in troubles:
         logger.warning("%s", trouble.replace(":", ", and are left out:", 1))

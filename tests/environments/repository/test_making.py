@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -74,7 +75,11 @@ def test_copies_share_a_split(shop):
 def test_an_editable_install_is_tested_in_its_view_and_the_file_repeats(shop, tmp_path):
     """The function is in a file with a byte order mark, CRLF and tabs, and no last line end."""
     source = "\ufeffclass Calc:\r\n\tdef double(self, x):\r\n\t\treturn 2 * x"
-    test = "from calc import Calc\ndef test():\n    assert Calc().double(2) == 4\n"
+    test = (  # It needs a thread that its import has started, and which a fork would lack.
+        "import concurrent.futures, calc\npool = concurrent.futures.ThreadPoolExecutor(1)\n"
+        "pool.submit(int).result()\n"
+        "def test():\n    assert pool.submit(calc.Calc().double, 2).result() == 4\n"
+    )
     root = projects.write(tmp_path / "p", {"code/py/calc.py": source, "checks.py": test})
     (site,) = shop.python.glob("lib/*/site-packages")
     (site / "editable.pth").write_text(f"{root}/code/py\n")
@@ -118,6 +123,14 @@ def test_a_project_that_moved_and_changed_keeps_the_tasks_that_are_sound(shop, t
     assert (scores["tasks"], scores["pass@1"]) == (1, 1)
     assert "has changed since" in scores["unusable"]["src/shop/prices.py::fetched"]
     assert "a blank body now passes" in scores["unusable"]["src/shop/prices.py::gross"]
+
+
+def test_a_file_of_format_1_opens(tmp_path):
+    projects.write(tmp_path / "calc", ONE)
+    stored = Path(__file__).parents[2] / "stored/format-1/tasks.jsonl"
+    (task,) = read_task_file(Path(shutil.copy(stored, tmp_path))).split("train")
+    assert (task.opening, task.tests) == ("def double(x):", ("test_calc.py::test_double",))
+    assert task.repository.root == str(tmp_path / "calc")
 
 
 @pytest.mark.parametrize(

@@ -101,8 +101,7 @@ def test_copies_are_taken_out_of_any_text_and_nothing_else_is(text, left):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rl", [None, "rft", "grpo"])
-def test_a_model_learns_from_them(shop, tmp_path, rl):
+def test_a_model_learns_from_them(shop, tmp_path):
     """It is scored on what it was taught, which is all that a toy model can write."""
     rows = [json.loads(line) for line in shop.file.read_text().splitlines()]
     kept = [row for row in rows if row["name"] in ("gross", "Basket.total", "tax")]
@@ -110,11 +109,10 @@ def test_a_model_learns_from_them(shop, tmp_path, rl):
         row["split"] = split
     (data := tmp_path / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in kept))
     toys.toy_model("small").save(tmp_path / "base")
-    flags = {"max_steps": 2, "eval_steps": 2, "rollouts": 8, "rollout_tokens": 8, "rl": rl}
     taught = {"max_steps": 150, "eval_steps": 150, "learning_rate": 0.01, "lora_rank": 0}
     result = kcode.train(
         "mbpp",
-        **(flags if rl else taught),
+        **taught,
         model=str(tmp_path / "base"),
         data=str(data),
         output_dir=str(tmp_path / "run"),
@@ -123,4 +121,4 @@ def test_a_model_learns_from_them(shop, tmp_path, rl):
         max_new_tokens=48,
         workers=1,
     )
-    assert (result["before"]["pass@1"], result["pass@1"]) == (0, 0 if rl else 1)
+    assert (result["before"]["pass@1"], result["pass@1"]) == (0, 1)

@@ -87,8 +87,8 @@ class _Inside:
             self._enter(view, roots)
             try:
                 session.run()
-            except BaseException:
-                traceback.print_exc()
+            except BaseException as error:
+                print(*traceback.format_exception_only(type(error), error), file=sys.stderr)
             for stream in sys.stdout, sys.stderr:
                 stream.flush()
             start = max(os.fstat(self._log).st_size - 4 * ERROR_CHARACTERS, 0)

@@ -105,10 +105,16 @@ class Session:
             kind.repr_failure = kind._repr_failure_py = lambda *_, **__: ""
         if self._stage != TESTS and self._errors:
             self.fail(next(iter(self._errors.values())))
+        plugins = session.config.pluginmanager
+        if terminal := plugins.get_plugin("terminalreporter"):
+            plugins.unregister(terminal)
+            plugins.register(_Deaf(terminal), "terminalreporter")
         self._reach(TESTS, {"tests": list(items), "errors": self._errors})
         job, tell = self._job, self.tell
         assert tell is not None
         chosen = [items.get(test) for test in job["tests"]]
+        if job["traces"]:
+            self._calls.stop()
         random.seed(job["seed"])
         for test, item, following in zip(job["tests"], chosen, [*chosen[1:], None]):  # noqa: B905
             stop, self._failure = _stopwatch(), ["passed", "", ""]
@@ -168,6 +174,8 @@ class Session:
         )
         sys.dont_write_bytecode = True
         random.seed(0)
+        if self._job["traces"]:
+            self._calls.start()  # For the threads that imports start, and that tests then use.
         if edit := self._job["edit"]:
             try:
                 is_replaced = self._calls.replace(edit)
@@ -196,6 +204,16 @@ class Session:
         elif isinstance(error, MemoryError) or getattr(error, "errno", 0) == errno.ENOMEM:
             verdict = "out_of_memory"
         return [verdict, _line(self.relative(said)), self.relative(whole)]
+
+
+class _Deaf:
+    """A plugin that others can still use, and whose hooks are not called."""
+
+    def __init__(self, plugin: Any) -> None:
+        self._plugin = plugin
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._plugin, name)
 
 
 def last_error(text: str) -> str:
