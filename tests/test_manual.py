@@ -10,6 +10,7 @@ import string
 import tarfile
 import tomllib
 from pathlib import Path
+from unittest import mock
 
 import optax
 import pytest
@@ -116,6 +117,11 @@ def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
     files |= {"types.h": "typedef int count;", "sum.py": "print(1 + 2)", "out.txt": JAVA % 9}
     files["Sum.java"] = JAVA % 3
     files |= {"samples.jsonl": '{"task_id": 11, "completion": "pass"}'}
+    for number, sign in enumerate(["+", "-", "*", "//", "%", "**", "<<", "|", "&", "^"]):
+        body = f"def f{number}(a):\n    return a {sign} 3\n"
+        test = f"def test():\n    assert f{number}(7) == 7 {sign} 3\n"
+        files[f"path/to/project/m{number}.py"] = body
+        files[f"path/to/project/test_{number}.py"] = f"from m{number} import *\n\n{test}"
     for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
@@ -129,6 +135,8 @@ def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
     def cut_down(verb, call):
         given, flags = dict(verb.implied(call.given)), {f.name for _, f in verb.settings.leaves()}
         small = SMALL | {"labeller": "cost-model"} | ({"rounds": 1} if "labeller" in flags else {})
+        if verb.function.endswith(":tasks"):
+            del small["limit"]
         if given.get("protocol"):
             del small["max_new_tokens"]
         if "base_url" in given:
@@ -156,6 +164,9 @@ def run_line(line, variables):
         return
     for command in string.Template(line).safe_substitute(variables).split(" && "):
         match shlex.split(command, comments=True):
+            case ["kcode", "serve", *words]:
+                with mock.patch("kcode.serving.service.Service.run", side_effect=KeyboardInterrupt):
+                    assert main(["serve", *words, "--port=0", "--context=128"]) == 130, command
             case ["kcode", *words]:
                 assert main(words) == 0, command
             case ["python", script, *words] if script.startswith("recipes/"):

@@ -33,7 +33,7 @@ def related_order(
 
     def needed(member: int) -> Iterator[int]:
         for name in imports[member]:
-            if len(found := named.get(name, ())) == 1:
+            if len(found := named.get(name, [])) == 1:
                 yield found[0]
             elif (place := (files[member].parent, name)) in beside:
                 yield beside[place]

@@ -78,6 +78,16 @@ def key_of(name: str) -> int:
     return zlib.crc32(ascii(name).encode())
 
 
+def keys_of(prompts: Sequence[str]) -> list[int]:
+    """A key for each prompt. One that is repeated gets another, and so other samples."""
+    keys: dict[int, None] = {}
+    for key in map(key_of, prompts):
+        while key in keys:
+            key = key_of(f"{key} {len(keys)}")
+        keys[key] = None
+    return list(keys)
+
+
 class Output(NamedTuple):
     """`ids` run through what ended the output. `text` has neither a stop id nor a stop string."""
 

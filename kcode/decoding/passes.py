@@ -92,6 +92,11 @@ class Passes:
         """Gives the row `target` the first `length` positions of the row `source`."""
         self._state = _copied(self._state, source, target, -(-length // BLOCK))
 
+    def compile(self, size: int) -> None:
+        """All that a pass of this size may run, whatever is asked of it."""
+        self.run([], [Choice(0, Sampling(1.0, repetition_penalty=2.0), (0, 0), [0], [])], size)
+        self.copy(0, 0, 0)
+
     def _padded(self, size: int) -> np.ndarray:
         return np.zeros(min(size, self.most_choices), np.int32)
 

@@ -7,7 +7,7 @@ is left. An output is that of `Engine` for the same request, settings and seed, 
 
 import collections
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from kcode.decoding.cached_rows import CachedRows
 from kcode.decoding.drafting import Draft, looked_up
@@ -27,6 +27,7 @@ class Generation:
 
     Attributes:
         on_ids: is called whenever `ids` has grown, and once `output` is set.
+        client: is the same for the outputs of one call, which then take turns with other calls'.
         is_cancelled: any thread may set it. The row is then freed before the next pass.
         reused: how many of the prompt's ids were in a KV cache already.
     """
@@ -35,6 +36,7 @@ class Generation:
     sampling: Sampling
     sample: int = 0
     on_ids: Callable[["Generation"], None] = lambda _: None
+    client: Hashable = dataclasses.field(default_factory=object)
     is_cancelled: bool = False
     ids: list[int] = dataclasses.field(default_factory=list)
     output: Output | None = None
@@ -65,7 +67,7 @@ class Scheduler:
         assert isinstance(model.generator, Decoder)
         self._model, self._rows = model, CachedRows(rows, context)
         self.passes = Passes(model.generator, allowed_ids(model), rows, context)
-        self.waiting = collections.deque[Generation]()
+        self.waiting: list[Generation] = []
         self._running: list[_Running] = []
 
     @property
@@ -91,19 +93,22 @@ class Scheduler:
             self._advance(one, count, guesses, made)
 
     def _admit(self) -> None:
-        """In order. A prompt's other samples wait until they can copy its KV cache."""
-        for generation in list(self.waiting):
-            prompt = generation.request.prompt
-            if not generation.is_cancelled:
-                filling = (one.text for one in self._running if one.pending > 1)
-                if not self._rows.free or prompt in filling:
-                    continue
-                row, reused, source, earlier = self._rows.claim(prompt)
-                if source != row:
-                    self.passes.copy(source, row, reused)
-                generation.reused = reused
-                self._running.append(_Running(generation, row, list(prompt), reused, earlier))
+        """The client with the fewest rows goes first. The last row is kept for one with none."""
+        self.waiting = [one for one in self.waiting if not one.is_cancelled]
+        while self._rows.free:
+            held = collections.Counter(one.generation.client for one in self._running)
+            # A prompt's other samples wait until they can copy its KV cache.
+            filling = [one.text for one in self._running if one.pending > 1]
+            able = (one for one in self.waiting if one.request.prompt not in filling)
+            generation = min(able, key=lambda one: held[one.client], default=None)
+            if generation is None or (held[generation.client] and len(self._rows.free) == 1):
+                return
             self.waiting.remove(generation)
+            row, reused, source, earlier = self._rows.claim(prompt := generation.request.prompt)
+            if source != row:
+                self.passes.copy(source, row, reused)
+            generation.reused = reused
+            self._running.append(_Running(generation, row, list(prompt), reused, earlier))
 
     def _plan(self) -> tuple[int, dict[_Running, tuple[int, list[int]]]]:
         """A pass's size, and for each row in it how many pending ids it feeds, and its draft."""
@@ -112,10 +117,12 @@ class Scheduler:
         smaller = max((one for one in sizes if one < size), default=0)
         if size - pending > smaller + _PASS_COST and smaller >= len(self._running):
             size = smaller  # A further pass costs less than the padding would.
-        counts, spare = {}, size
-        for one in sorted(self._running, key=lambda one: one.pending > DRAFTED):
-            if count := min(one.pending, spare):
-                counts[one], spare = count, spare - count
+        # The shortest go first, but a share is kept for the oldest, so that it cannot starve.
+        counts = {(oldest := self._running[0]): min(oldest.pending, size // 4)}
+        spare = size - counts[oldest]
+        for one in sorted(self._running, key=lambda one: one.pending):
+            if count := min(one.pending - counts.get(one, 0), spare):
+                counts[one], spare = counts.get(one, 0) + count, spare - count
         ready = [one for one, count in counts.items() if count == one.pending]
         spare = min(spare, self.passes.most_choices - len(ready))
         drafts = {one: self._draft(one) for one in ready if spare or size == 1}

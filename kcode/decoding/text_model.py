@@ -14,7 +14,7 @@ from kcode.config.flags import read_keywords
 from kcode.data.batch import Tokens
 from kcode.data.tokenizer import Tokenizer
 from kcode.decoding import holes
-from kcode.decoding.engine import LONGEST_PROMPT, Engine, Request, key_of
+from kcode.decoding.engine import LONGEST_PROMPT, Engine, Request, keys_of
 from kcode.decoding.settings import DecodingSettings
 from kcode.errors import InputError
 from kcode.models import hugging_face, lora
@@ -64,15 +64,11 @@ class TextModel(Storable):
         continues = not chat and not self.network.is_encoder_decoder
         if chat and suffix is not None:
             raise InputError("A message has no suffix; drop it, or chat=True.")
-        asked, keys, texts = [], set[int](), _texts(prompts)
+        asked, texts = [], _texts(prompts)
         suffixes = [] if suffix is None else _texts(suffix, len(texts))
         if suffix is not None and len(suffixes) != len(texts):
             raise InputError(f"There are {len(texts)} prompts and {len(suffixes)} suffixes.")
-        for place, prompt in enumerate(texts):
-            key = key_of(prompt)
-            while key in keys:  # A repeated prompt gets other samples.
-                key = key_of(f"{key} {len(keys)}")
-            keys.add(key)
+        for place, (prompt, key) in enumerate(zip(texts, keys_of(texts), strict=True)):
             request = Request((), key, stop_strings=settings.stop, continues=continues)
             if suffixes:
                 room = holes.prompt_room(model, settings.max_new_tokens)

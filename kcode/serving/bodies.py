@@ -16,15 +16,17 @@ Unsupported = Annotated[Any, pydantic.AfterValidator(lambda value: _refuse(value
 
 
 def _refuse(value: Any) -> None:
-    if value not in (None, False, [], "none", {"type": "text"}):
+    if value is not False and value not in ("", "none", {"type": "text"}):
         raise ValueError("kcode does not support this")
 
 
 class Part(pydantic.BaseModel, allow_inf_nan=False):
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _without_nulls(cls, data: Any) -> Any:
-        return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
+    def _without_blanks(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {name: value for name, value in data.items() if value not in (None, [])}
 
 
 class StreamOptions(Part):
@@ -72,7 +74,7 @@ class CompletionBody(Body):
         | Annotated[list[Ids], Field(min_length=1)]
     )
     suffix: str | None = None
-    max_tokens: int = Field(16, ge=0)
+    max_tokens: int = Field(16, ge=-1)
     echo: bool = False
     best_of: int | None = None
 
@@ -93,8 +95,8 @@ class Message(Part):
 
 class ChatBody(Body):
     messages: list[Message] = Field(min_length=1)
-    max_tokens: int | None = Field(
-        None, ge=0, validation_alias=AliasChoices("max_completion_tokens", "max_tokens")
+    max_tokens: int = Field(
+        -1, ge=-1, validation_alias=AliasChoices("max_completion_tokens", "max_tokens")
     )
     tools: Unsupported = None
     functions: Unsupported = None

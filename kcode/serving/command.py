@@ -70,7 +70,6 @@ def _service(settings: ServeSettings, cache: Path | None) -> Service:
     passes = service.scheduler.passes
     with progress_bar("compiling", len(passes.sizes)) as advance:
         for size in passes.sizes:
-            passes.run([], [], size)
+            passes.compile(size)
             advance()
-    passes.copy(0, 0, 0)
     return service

@@ -2,9 +2,9 @@
 
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from kcode.decoding.engine import Request, key_of
+from kcode.decoding.engine import Request, key_of, keys_of
 from kcode.decoding.holes import Asked, prompt_room
 from kcode.models.language_model import LanguageModel
 from kcode.serving.bodies import MOST_OUTPUTS, ChatBody, CompletionBody, InfillBody
@@ -29,9 +29,8 @@ class Prompts:
         if body.echo and body.suffix:
             raise Refusal("echo cannot go with a suffix.", param="echo")
         asked = []
-        for number, prompt in enumerate(prompts):
+        for prompt, key in zip(prompts, keys_of(list(map(str, prompts))), strict=True):
             ids, overlap = self._completed(prompt, body.suffix, body.max_tokens)
-            key = key_of(str(prompt)) ^ prompts[:number].count(prompt)
             most = self._most(ids, body.max_tokens, "prompt")
             asked.append(Asked(Request(ids, key, (), body.stops, None, most, True), overlap))
         return asked
@@ -48,7 +47,7 @@ class Prompts:
         prefix, limit = body.input_prefix + body.prompt, body.n_predict
         related = [(extra.filename, extra.text) for extra in body.input_extra]
         ids, overlap = self._with_hole(prefix, body.input_suffix, limit, related)
-        most = self._most(ids, None if limit < 0 else limit, "input_prefix")
+        most = self._most(ids, limit, "input_prefix")
         rule = _line_rule(body.n_indent, body.t_max_predict_ms / 1000)
         return [Asked(Request(ids, key_of(prefix), (), body.stops, rule, most, True), overlap)]
 
@@ -58,8 +57,6 @@ class Prompts:
         if not isinstance(prompt, str):
             if suffix:
                 raise Refusal("With a suffix, the prompt must be text.", param="prompt")
-            if max(prompt) >= (vocab := self._model.tokenizer.vocab_size) or min(prompt) < 0:
-                raise Refusal(f"Ids go from 0 to {vocab - 1}.", param="prompt")
             return prompt, ""
         if suffix or (suffix is not None and self._model.sentinels):
             return self._with_hole(prompt, suffix, most)
@@ -76,8 +73,11 @@ class Prompts:
         overlap = model.infill_overlap(prefix)
         return model.encode_infill(prefix.removesuffix(overlap), suffix, room, "", related), overlap
 
-    def _most(self, ids: list[int], asked: int | None, param: str) -> int:
-        """An output ends where the context does, whatever was asked for."""
+    def _most(self, ids: list[int], asked: int, param: str) -> int:
+        """An output ends where the context does. A negative number asks for all of that."""
+        if not ids:
+            raise Refusal("The model's chat template makes nothing of these.", param=param)
+        check_ids(self._model, ids, param)
         if (room := self._context - len(ids)) < 1:
             raise Refusal(
                 f"This model's maximum context length is {self._context} tokens, and the prompt "
@@ -85,7 +85,14 @@ class Prompts:
                 param=param,
                 code="context_length_exceeded",
             )
-        return room if asked is None else min(asked, room)
+        return room if asked < 0 else min(asked, room)
+
+
+def check_ids(model: LanguageModel, ids: Iterable[int], param: str) -> None:
+    """Some tokenizers have more ids than their models have rows, and some fewer."""
+    vocab = min(model.tokenizer.vocab_size, model.generator.vocab_size)
+    if not all(0 <= index < vocab for index in ids):
+        raise Refusal(f"Ids go from 0 to {vocab - 1}.", param=param)
 
 
 def _line_rule(indent: int, seconds: float) -> Callable[[str], int | None] | None:

@@ -12,6 +12,7 @@ from kcode.decoding.scheduler import Generation, Scheduler
 from kcode.models.language_model import LanguageModel
 from kcode.serving.bodies import Body
 from kcode.serving.errors import Refusal
+from kcode.serving.prompts import check_ids
 
 _News = tuple[Generation, int, Output | None]  # With how many ids it had then.
 
@@ -63,9 +64,8 @@ class Service:
     @contextlib.contextmanager
     def writing(self, asked: Sequence[Asked], body: Body) -> Iterator[AsyncIterator[Piece]]:
         """The pieces of `body.n` outputs for each request. Leaving the block cancels the rest."""
-        vocab, sampling = self.model.tokenizer.vocab_size, body.sampling()
-        if not all(0 <= index < vocab for index in body.logit_bias):
-            raise Refusal(f"Ids go from 0 to {vocab - 1}.", param="logit_bias")
+        check_ids(self.model, body.logit_bias, "logit_bias")
+        sampling = body.sampling()
         loop, news = asyncio.get_running_loop(), asyncio.Queue[_News]()
 
         def tell(generation: Generation) -> None:
@@ -75,7 +75,7 @@ class Service:
                 )
 
         overlaps = {
-            Generation(request, sampling, sample, tell): overlap
+            Generation(request, sampling, sample, tell, client=news): overlap
             for request, overlap in asked
             for sample in range(body.n)
         }

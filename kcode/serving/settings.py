@@ -45,7 +45,9 @@ class ServeSettings(Settings):
         choices=("float32", "bfloat16", "int8", "nf4"),
     )
     device: str | None = setting(
-        None, "The kind of device. Default: the best there is.", choices=("cpu", "gpu", "tpu")
+        None,
+        "The kind of device. Default: the best there is.",
+        choices=("cpu", "gpu", "cuda", "tpu"),
     )
     cache_dir: str | None = setting(None, "Where downloads and compiled programs go.")
     json: bool = setting(False, "Prints, once it is stopped, one JSON object.")

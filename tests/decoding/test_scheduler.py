@@ -84,6 +84,21 @@ def test_a_prompt_is_fed_once_for_all_of_its_samples(scheduler, passes):
     assert sum(len(span.ids) for spans in passes for span in spans) == 200 + 2
 
 
+def test_neither_many_samples_nor_a_long_prompt_hold_up_a_keystroke(scheduler):
+    request = Request(RANDOM.randint(3, 264, 250).tolist(), most_tokens=6)
+    many = [Generation(request, Sampling(1.0), n, client="one") for n in range(9)]
+    scheduler.waiting += [*many, keystroke := greedy(RANDOM.randint(3, 264, 20).tolist(), 1)]
+    scheduler.step()
+    assert keystroke.output
+    scheduler.step()
+    scheduler.step()
+    scheduler.waiting.append(keystroke := greedy(RANDOM.randint(3, 264, 5).tolist(), 1))
+    scheduler.step()
+    assert keystroke.output
+    finished(scheduler, [])
+    assert all(one.output for one in many)
+
+
 def test_cancelled_generations_free_their_rows_and_spoil_no_other(scheduler):
     prompt = RANDOM.randint(3, 264, 200).tolist()
     doomed = [greedy(prompt[n:]) for n in range(5)]
@@ -95,7 +110,7 @@ def test_cancelled_generations_free_their_rows_and_spoil_no_other(scheduler):
     assert scheduler.is_idle
     assert not any(one.output for one in doomed)
     (resumed,) = finished(scheduler, [again := greedy(prompt)])
-    assert again.reused == 128
+    assert again.reused == 128 // 4  # The oldest's share of one pass.
     finished(scheduler, [greedy(prompt[n:]) for n in (9, 10, 11, 12, 13, 14)])
     assert finished(scheduler, [anew := greedy(prompt)]) == [resumed]
     assert anew.reused == 0

@@ -68,9 +68,9 @@ def test_sixteen_clients_get_what_generate_writes_while_others_hang_up(server, s
 
 
 def test_samples_with_a_seed_are_those_of_generate_and_without_one_differ(server, generate):
-    asked = {"model": "toy", "prompt": PROMPTS[:2], "n": 3, "max_tokens": NEW, "top_p": 0.9}
+    asked = {"model": "toy", "prompt": PROMPTS[:1] * 2, "n": 3, "max_tokens": NEW, "top_p": 0.9}
     reply = server.client.completions.create(**asked, seed=7)
-    wanted = generate(PROMPTS[:2], temperature=1.0, top_p=0.9, num_samples=3, seed=7)
+    wanted = generate(PROMPTS[:1] * 2, temperature=1.0, top_p=0.9, num_samples=3, seed=7)
     assert [(one.index, one.text) for one in reply.choices] == list(enumerate(wanted))
     assert reply.usage.total_tokens == reply.usage.prompt_tokens + reply.usage.completion_tokens
     unseeded = [server.client.completions.create(**asked).choices for _ in range(2)]
@@ -110,6 +110,7 @@ def test_chat(server, served_model, generate):
 def test_infill_as_llama_vim_asks_for_it(server, generate):
     body = {"input_prefix": "def f(a):\n", "prompt": "    ret", "input_suffix": "\nf(1)\n"}
     body |= {"top_k": 40, "samplers": ["top_k", "infill"], "stop": [], "t_max_prompt_ms": 500}
+    body |= {"grammar": "", "logit_bias": []}
     assert post(server.url, "/infill", body | {"n_predict": 0}).json()["content"] == ""
     reply = post(server.url, "/infill", body | {"n_predict": NEW})
     (wanted,) = generate("def f(a):\n    ret", suffix="\nf(1)\n")
@@ -151,9 +152,9 @@ BAD = [
     *[({"prompt": one}, "prompt") for one in ([], [[]], [10**30], [-1], [True], 3, "a " * 200)],
     *[(ASKED | {"n": one}, "n") for one in (0, 129, "many")],
     ({"prompt": ["a", "b"], "n": 65}, "n"),
-    (ASKED | {"max_tokens": -1}, "max_tokens"),
+    (ASKED | {"max_tokens": -2}, "max_tokens"),
     (ASKED | {"stop": [1]}, "stop"),
-    (ASKED | {"logprobs": 2}, "logprobs"),
+    (ASKED | {"logprobs": 0}, "logprobs"),
     (ASKED | {"best_of": 2}, "best_of"),
     (ASKED | {"logit_bias": {"999": 1}}, "logit_bias"),
     ({"prompt": [5], "suffix": "a"}, "prompt"),
@@ -183,6 +184,17 @@ def test_a_bad_request_gets_openais_error_and_the_server_goes_on(server):
     reply = server.client.completions.create(**GREEDY, prompt=[5] * 127, stop=None, echo=True)
     assert (reply.usage.completion_tokens, reply.choices[0].text[:127]) == (1, "#" * 127)
     assert [one.id for one in server.client.models.list()] == ["toy"]
+
+
+def test_what_the_model_could_not_be_fed_is_refused(server, served_model, monkeypatch):
+    monkeypatch.setattr(served_model.chat, "conversation", lambda messages: [])
+    assert (
+        post(server.url, CHAT, {"messages": [{"role": "system", "content": "a"}]}).status_code
+        == 400
+    )
+    monkeypatch.setattr(served_model.tokenizer, "vocab_size", 1000)  # As Gemma 3's has one more.
+    for body in {"prompt": [999]}, ASKED | {"logit_bias": {"999": 1}}:
+        assert post(server.url, "/v1/completions", body).status_code == 400
 
 
 def test_a_key_is_demanded_and_web_pages_are_refused(server, service):

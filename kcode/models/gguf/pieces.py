@@ -87,7 +87,7 @@ class Pieces:
 
     def _over_bytes(self, model: dict[str, Any], cuts: list[dict[str, Any]]) -> dict[str, Any]:
         *before, last = cuts
-        patterns = [*map(_pattern, before), *[_GPT2_WORDS] * last.get("use_regex", True)]
+        patterns: list[Any] = [*map(_pattern, before), *[_GPT2_WORDS] * last.get("use_regex", True)]
         rule = _RULES.get((tuple(patterns), model.get("ignore_merges", False)))
         if rule is None or last["type"] != "ByteLevel" or last["add_prefix_space"]:
             self._refuse("cuts a text into words by a rule of its own")

@@ -45,6 +45,7 @@ def tensors(model: Any, architecture: Architecture, ids: int, storage: str) -> I
             continue
         name, kind = names[module.name], Type.F32
         arranged = functools.partial(_arranged, model, architecture, name.rpartition(".")[2])
+        weight: Callable[[], Any]
         if isinstance(module, RMSNorm):
             shape, weight = module.weight.shape, module.gain
         elif name == "position_embd":
