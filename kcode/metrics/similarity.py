@@ -1,25 +1,14 @@
-"""How alike two texts are, or two vectors: by Deep Code Search's six measures, and `dot`."""
+"""How alike two vectors are, in NumPy or JAX: Deep Code Search's six measures, and `dot`."""
 
 from typing import Any
-
-from rapidfuzz.distance import Levenshtein
 
 MEASURES = ("cos", "poly", "sigmoid", "euc", "gesd", "aesd", "dot")
 
 _TINY = 1e-12  # Keeps a zero vector's cosine, and the slope of a zero distance, finite.
 
 
-def edit_similarity(one: str, other: str) -> float:
-    """One less the Levenshtein distance over the longer length, in characters.
-
-    >>> round(edit_similarity("kitten", "sitting"), 3)
-    0.571
-    """
-    return Levenshtein.normalized_similarity(one, other)
-
-
 def similarity(measure: str, products: Any, left_squares: Any, right_squares: Any) -> Any:
-    """Of pairs of vectors, given their dot products and squared lengths, in NumPy or JAX."""
+    """Of pairs of vectors, given their dot products and squared lengths, which broadcast."""
     xp = products.__array_namespace__()
     if measure == "cos":
         return products / xp.sqrt(xp.maximum(left_squares * right_squares, _TINY**2))

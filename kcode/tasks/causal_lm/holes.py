@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from ahocorasick_rs import AhoCorasick
 
 from kcode.data.spans import LINE
+from kcode.metrics.edit_similarity import edit_similarity
 from kcode.metrics.pass_at_k import interval
-from kcode.metrics.similarity import edit_similarity
 
 SHORTEST, LONGEST = 20, 240  # Characters in a middle.
 LINES_TO_A_BLOCK = 5  # So many lines are scored for each block.
