@@ -116,7 +116,15 @@ def _written(task: RepositoryTask, function: FunctionNode, helpers: list[ast.stm
     function.decorator_list = function.decorator_list or own.decorator_list
     if _header(function) == _header(own):
         return f"{task.opening}\n{_unparsed(body, task.indent)}"
-    function.body = [ast.Pass()]
+    # Annotations would be evaluated on import, and the reply's own imports are in the body.
+    function.body, function.returns, function.args = (
+        [ast.Pass()],
+        None,
+        copy.deepcopy(function.args),
+    )
+    for node in ast.walk(function.args):
+        if isinstance(node, ast.arg):
+            node.annotation = None
     head = _unparsed([function], task.margin).removesuffix("\n").rpartition("\n")[0]
     has_docstring = len(body_of(own)) < len(own.body)
     docstring = f"{task.indent}{ast.get_docstring(own, clean=False)!r}\n" * has_docstring

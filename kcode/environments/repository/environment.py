@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from kcode.data.keys import masked
 from kcode.environments.environment import Reward
 from kcode.environments.episode import Behaviour, Episode, Failure, Prompt, Turn
 from kcode.environments.programs.environment import Episodes, ProgramEnvironment, standing
@@ -22,6 +24,7 @@ from kcode.metrics.likeness import likeness
 
 _LEAST_CHARACTERS, _TOKEN_CHARACTERS = 8000, 6
 _ERROR_CHARACTERS = 600
+_FRAME = re.compile(r'^(  File ".*", line \d+, in (.*)\n)(?:    .*\n)*', re.MULTILINE)
 
 
 class RepositoryEnvironment(ProgramEnvironment):
@@ -85,7 +88,7 @@ class RepositoryEnvironment(ProgramEnvironment):
     def failures(self, episodes: Episodes, sees_all: bool = False) -> list[Failure | None]:
         seen = self._run_through(episodes, self._visible(episodes, sees_all))
         return [
-            Failure(answers.bare(one.code), clipped(seen[place].error, _ERROR_CHARACTERS))
+            Failure(answers.bare(one.code), shown_error(one.task, seen[place].error))
             if place in seen and seen[place].verdict != Verdict.PASSED
             else None
             for place, one in enumerate(episodes)
@@ -150,6 +153,13 @@ class RepositoryEnvironment(ProgramEnvironment):
 
     def _run(self, programs: Sequence[Program]) -> list[Outcome]:
         return vetting.run(programs, self._sandbox, "running")
+
+
+def shown_error(task: ProgramTask, error: str) -> str:
+    """Without keys, and without the lines of other functions, which may be held out."""
+    names = {task.entry_point, *(test.partition("[")[0].rpartition(":")[2] for test in task.tests)}
+    own = _FRAME.sub(lambda frame: frame[0] if frame[2] in names else frame[1], error)
+    return clipped(masked(own)[0], _ERROR_CHARACTERS)
 
 
 def _own(task: ProgramTask) -> RepositoryTask:

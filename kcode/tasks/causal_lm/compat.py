@@ -60,7 +60,10 @@ def resolve(flags: Flags) -> Resolved:
     if earlier:
         values.setdefault("frozen_weights", earlier["settings"].get("frozen_weights", "float32"))
         values.setdefault("fim_rate", earlier["settings"].get("fim_rate"))
-        values.setdefault("notebooks", earlier["settings"].get("notebooks", False))
+    if read_by := earlier or (flags.earlier if evaluates else None):
+        values.setdefault("notebooks", read_by["settings"].get("notebooks", False))
+    if evaluates and flags.earlier:
+        values.setdefault("tasks", flags.earlier["settings"].get("tasks"))
     source, overwrites = anew.source(values, earlier=earlier), overwrites and not copied
     run, clears = storage.as_path(folder), overwrites and not evaluates
     if clears and source.folder and source.folder.resolve().is_relative_to(run.resolve()):

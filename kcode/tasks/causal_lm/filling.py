@@ -26,6 +26,8 @@ def find_holes(
     stream: Stream, documents: memory.Documents, provenance: Provenance[bytes], lines: int
 ) -> list[Hole]:
     """Those of `stream` that neither the training split of `documents` nor any run's corpus has."""
+    if not lines:
+        return []
     digests, paths = memory.digests(stream), stream.corpus.paths
     members = stream.members.tolist()
 
@@ -33,9 +35,12 @@ def find_holes(
         path = paths[members[place]] if paths else ""
         return File(path or digests[place].hex()[:8], path, text)
 
-    own = (text for _, text in documents.texts(documents.splits.get("train", ())))
-    training = itertools.chain(own, provenance.earlier_documents())
-    return held_out_holes(itertools.starmap(file, documents.texts(digests)), training, lines)
+    # Once files have been edited, the splits that are drawn now differ from those of the run.
+    trained = set(itertools.compress(digests, provenance.is_trained_on(digests)))
+    own = documents.texts([*trained, *set(documents.splits.get("train", ())) - set(digests)])
+    training = itertools.chain((text for _, text in own), provenance.earlier_documents())
+    files = (file(*one) for one in documents.texts(digests) if digests[one[0]] not in trained)
+    return held_out_holes(files, training, lines)
 
 
 def room_for(model: LanguageModel, block_size: int) -> int:

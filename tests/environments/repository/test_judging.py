@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from kcode.environments.episode import Episode
+from kcode.environments.repository.environment import shown_error
 from kcode.rollouts.selection import selected
 from tests.environments.repository import projects
 
@@ -97,6 +98,25 @@ return [2, 4]
     assert one.passed, one.judged.error
     assert judged(environment, shop.tasks["table"], "return dict(tool=19)")[0].passed
     assert set(projects.contents(shop.root)) == {*shop.before, shop.file}
+
+
+def test_a_repair_shows_no_key_and_no_line_of_another_function(shop):
+    frames = {"gross": "return net + tax(net)", "tax": f"login('{projects.KEY}')"}
+    error = "".join(
+        f'  File "a.py", line 1, in {n}\n    {line}\n    ^^\n' for n, line in frames.items()
+    )
+    shown = shown_error(shop.tasks["tax"], f"{error}KeyError: 1")
+    assert shown == (
+        '  File "a.py", line 1, in gross\n  File "a.py", line 1, in tax\n'
+        "    login('REDACTED')\n    ^^\nKeyError: 1"
+    )
+
+
+def test_a_replys_annotations_need_no_imports(shop, environment):
+    task = shop.tasks["gross"]
+    reply = "from typing import List\ndef gross(n: List[int]) -> List:\n    return n + tax(n)\n"
+    (episode,) = judged(environment, task, reply)
+    assert episode.outcome.verdict == "passed"
 
 
 def test_rewards_selection_and_repair_go_by_the_right_tests(shop, environment):

@@ -19,6 +19,7 @@ from kcode.runs.reports.pairing import pairings
 from kcode.tasks.causal_lm.commands import VERBS
 from kcode.tasks.causal_lm.holes import File, held_out_holes, scores_of
 from kcode.tasks.causal_lm.presets import PRESETS
+from kcode.tasks.causal_lm.recipe import RECIPE
 from kcode.tasks.causal_lm.settings import TrainSettings
 from kcode.tasks.causal_lm.tuning import resolve
 from kcode.training.defaults import Flags
@@ -88,6 +89,26 @@ def test_a_run_scores_holes_before_and_after_and_evaluate_agrees(finished, kcode
     assert evaluated["perplexity"] == pytest.approx(values["perplexity"], rel=1e-5)
     whole, _ = kcode("evaluate", "--model", run, "--split=all")
     assert whole["lines"] == values["lines"]  # The others are in training.
+
+
+def test_edited_files_give_lines_only_if_they_were_held_out(finished, kcode, tmp_path):
+    source = shutil.copytree(finished[2]["data"], tmp_path / "edited")
+    for path in source.iterdir():
+        path.write_text(path.read_text() + "x = 1\n")
+    run = shutil.copytree(finished[0], tmp_path / "run")
+    kcode("evaluate", "--model", run, "--data", source, "--split=all")
+    before, after = (read_rows(one / "samples.jsonl") for one in (run, run / "evaluations/1"))
+    assert {row["task_id"] for row in after} == {row["task_id"] for row in before}
+
+
+def test_do_eval_reads_the_corpus_as_a_run_without_notebooks_did(finished, tmp_path):
+    run = shutil.copytree(finished[0], tmp_path / "run")
+    config = json.loads((run / "config.json").read_text())
+    del config["settings"]["notebooks"]
+    (run / "config.json").write_text(json.dumps(config))
+    given = {"do_eval": True, "data": finished[2]["data"], "output_dir": str(run)}
+    with RECIPE.job(Call(given)) as job:
+        assert not job.settings.corpus.notebooks
 
 
 def test_a_run_with_holes_resumes_bit_for_bit(finished, tmp_path):

@@ -56,7 +56,11 @@ class Suite:
             if "tests" not in request:
                 return found
             if not self._stages:
-                self._stages = {tuple(key): stage for *key, stage in found["ran"]}
+                # Before Python 3.10, a module's first line is that of its first statement.
+                self._stages = {
+                    (path, 1 if name == "<module>" else first, name): stage
+                    for path, first, name, stage in found["ran"]
+                }
             stage = imported = found["latest"]
             if edit := request["edit"]:
                 stage = min(
