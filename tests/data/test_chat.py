@@ -68,7 +68,7 @@ def test_a_base_model_with_a_template_does_not_stop_where_it_ends_a_reply(tmp_pa
 def test_a_template_that_fails_or_reaches_out_is_refused(template, tmp_path):
     toys.toy_model("llama").tokenizer.save(tmp_path)
     (tmp_path / "chat_template.jinja").write_text(template)
-    with pytest.raises(InputError, match="chat template (fails|does not take)"):
+    with pytest.raises(InputError, match=r"chat template (fails|does not take)"):
         Chat(Tokenizer.load(tmp_path)).prompt("a")
 
 
