@@ -178,3 +178,8 @@ def _above(node: Node, language: Language) -> list[Node]:
             break
         found.insert(0, before)
     return found
+
+
+def searchable_in(text: str, language: Language, path: str, skipped: Skipped) -> list[Function]:
+    """What an index holds of a file."""
+    return functions_in(text, language, path, skipped)

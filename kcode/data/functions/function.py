@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+EXTRACTOR_VERSION = 2  # Goes up when a text gives other functions, so that an index is read anew.
+
 
 class Words(str):
     """A description that was stored as words, and so is split at its spaces and nowhere else."""
