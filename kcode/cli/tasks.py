@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from kcode.config.command import Call, Result, Verb
 from kcode.config.settings import Settings, group, setting
+from kcode.data.splits import SPLITS, check_fractions, split_sizes
 from kcode.errors import InputError
 from kcode.execution.settings import SandboxSettings
 
@@ -39,11 +40,7 @@ class MakingSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.validation_fraction + self.test_fraction >= 1:
-            raise InputError(
-                f"--validation-fraction={self.validation_fraction} and --test-fraction="
-                f"{self.test_fraction} leave nothing to train on; make their sum less than 1."
-            )
+        check_fractions(self.validation_fraction, self.test_fraction)
 
 
 class TasksSettings(Settings):
@@ -57,7 +54,6 @@ class TasksSettings(Settings):
 
 def tasks(call: Call) -> Result:
     from kcode.data.source_folders import Skipped
-    from kcode.data.splits import SPLITS, split_sizes
     from kcode.environments.repository import making
     from kcode.environments.repository.files import digest_of, view_files
     from kcode.environments.repository.survey import survey

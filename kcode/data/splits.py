@@ -19,6 +19,14 @@ _OTHER_NAMES = {
 }
 
 
+def check_fractions(validation: float, test: float) -> None:
+    if validation + test >= 1:
+        raise InputError(
+            f"--validation-fraction={validation} and --test-fraction={test} leave nothing to "
+            "train on; make their sum less than 1."
+        )
+
+
 def split_named(name: str, known: Sequence[str] = SPLITS) -> str | None:
     """The split that a word such as `Dev` stands for, if any."""
     name = name.strip().lower()

@@ -9,6 +9,7 @@ on what else is being decoded.
 
 import bisect
 import dataclasses
+import functools
 import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -67,10 +68,16 @@ class Request:
     stop_rule: Callable[[str], int | None] | None = None  # Where else to cut a text, if anywhere.
     most_tokens: int | None = None  # Lowers `max_new_tokens` for this request.
     continues: bool = False  # Whether the output goes on from the prompt's text, spaces and all.
+    # Constrained decoding: from the output so far, `[vocab]`, true for the ids that may follow.
+    allows: Callable[[Sequence[int]], np.ndarray] | None = None
 
     @property
     def reads_text(self) -> bool:
         return bool(self.stop_strings or self.stop_rule)
+
+    def text_of(self, model: Model, ids: Sequence[int]) -> str:
+        tokenizer = model.tokenizer
+        return tokenizer.decode_continuation(ids) if self.continues else tokenizer.decode(ids)
 
 
 def key_of(name: str) -> int:
@@ -187,6 +194,8 @@ class Engine:
         if any(request.reads_text for request in requests):
             # A beam that has met a stop string must not go on.
             steps = 1 if beams > 1 else self._chunk(slots)
+        is_constrained = any(request.allows for request in requests)
+        allowed = np.ones((slots * beams, generator.vocab_size), bool) if is_constrained else None
 
         while True:
             free = [slot for slot in range(slots) if slot not in jobs]
@@ -197,7 +206,14 @@ class Engine:
             jobs |= started
             if not jobs:
                 break
-            state, rows = self.loop.run(weights, state, rows, steps, prefix)
+            if allowed is None:
+                state, rows = self.loop.run(weights, state, rows, steps, prefix)
+            else:
+                for slot, job in jobs.items():
+                    allows = requests[job.request].allows or (lambda _: True)
+                    for row in range(slot * beams, (slot + 1) * beams):
+                        allowed[row] = allows(rows.tokens[row, : rows.lengths[row]].tolist())
+                state, rows = self.loop.run(weights, state, rows, 1, prefix, allowed)
             rows = Rows(*map(np.array, jax.device_get(rows)))
             for slot, job in list(jobs.items()):
                 group = range(slot * beams, (slot + 1) * beams)
@@ -264,7 +280,7 @@ def ended(model: Model, request: Request, ids: list[int], is_done: bool) -> Outp
     """The output, if `ids` have met a stop string or if no more will come."""
     if not is_done and not request.reads_text:
         return None
-    decode = model.tokenizer.decode_continuation if request.continues else model.tokenizer.decode
+    decode = functools.partial(request.text_of, model)
     by_id = len(ids) > len(request.start) and ids[-1] in model.stop_ids
     said = ids[:-1] if by_id else ids
     skip = len(decode(request.start))

@@ -16,9 +16,8 @@ class Asked(NamedTuple):
     overlap: str = ""
 
 
-def prompt_room(model: LanguageModel, new_tokens: int, most: int = LONGEST_PROMPT) -> int:
-    """It leaves room for the output, but takes up to half of the model's positions."""
-    positions = model.generator.max_positions
+def prompt_room(positions: int | None, new_tokens: int, most: int = LONGEST_PROMPT) -> int:
+    """It leaves room for the output, but takes up to half of a model's positions."""
     return min(most, max(positions - new_tokens, positions // 2)) if positions else most
 
 

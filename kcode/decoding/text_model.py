@@ -71,7 +71,7 @@ class TextModel(Storable):
         for place, (prompt, key) in enumerate(zip(texts, keys_of(texts), strict=True)):
             request = Request((), key, stop_strings=settings.stop, continues=continues)
             if suffixes:
-                room = holes.prompt_room(model, settings.max_new_tokens)
+                room = holes.prompt_room(model.generator.max_positions, settings.max_new_tokens)
                 asked.append(holes.with_suffix(model, prompt, suffixes[place], room, "", request))
                 continue
             ids = model.chat.prompt(prompt) if chat else model.encode_prompt(prompt)

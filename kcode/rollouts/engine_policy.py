@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from kcode.console import progress_bar
 from kcode.decoding.engine import Engine, Output, Request, key_of
+from kcode.decoding.holes import prompt_room
 from kcode.decoding.settings import DecodingSettings
 from kcode.environments.episode import Prompt, Task, Turn
 from kcode.errors import InputError
@@ -31,8 +32,7 @@ class Budget:
     cause: str = "--max-prompt-tokens"
 
     def within(self, positions: int | None, new_tokens: int) -> "Budget":
-        """It leaves a model room for its output, but takes up to half of the positions."""
-        room = max(positions - new_tokens, positions // 2) if positions else self.tokens
+        room = prompt_room(positions, new_tokens, self.tokens)
         return self if self.tokens <= room else Budget(room, "the model's limit")
 
     def __str__(self) -> str:

@@ -67,9 +67,8 @@ class Prompts:
     ) -> tuple[list[int], str]:
         """The ids, and the overlap. Short outputs are all left one room, so as to be cut alike."""
         model, context = self._model, self._context
-        room = max(context - max(most, OUTPUT_ROOM), context // 2)
-        if context == model.generator.max_positions:
-            room = prompt_room(model, most if most > 0 else OUTPUT_ROOM, context)
+        is_exact = most > 0 and context == model.generator.max_positions
+        room = prompt_room(context, most if is_exact else max(most, OUTPUT_ROOM), context)
         overlap = model.infill_overlap(prefix)
         return model.encode_infill(prefix.removesuffix(overlap), suffix, room, "", related), overlap
 

@@ -103,9 +103,7 @@ class Service:
 
     def _settled(self, request: Request, ids: list[int]) -> str:
         """The text so far, less half a character and whatever a stop may yet take back."""
-        tokenizer = self.model.tokenizer
-        text = (tokenizer.decode_continuation if request.continues else tokenizer.decode)(ids)
-        text = text.rstrip("\ufffd")
+        text = request.text_of(self.model, ids).rstrip("\ufffd")
         ends = [len(text.rstrip()) if request.stop_rule else len(text)]
         for stop in request.stop_strings:
             places = range(max(0, len(text) - len(stop)), len(text))

@@ -45,7 +45,8 @@ def find_holes(
 
 def room_for(model: LanguageModel, block_size: int) -> int:
     """A prompt and a usual line are then about as long as a block in training."""
-    return decoding.prompt_room(model, NEW_TOKENS, max(block_size * 7 // 8, _LEAST_ROOM))
+    most = max(block_size * 7 // 8, _LEAST_ROOM)
+    return decoding.prompt_room(model.generator.max_positions, NEW_TOKENS, most)
 
 
 def hole_scores(model: LanguageModel, holes: Sequence[Hole], block_size: int) -> Judgement:

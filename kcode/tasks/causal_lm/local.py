@@ -46,7 +46,7 @@ def completing_policy(settings: GenerateSettings) -> tuple[Policy, bool]:
 
 def middles(settings: GenerateSettings, prefix: str, suffix: str) -> list[Output]:
     model, decoding, file = load_causal(settings), settings.decoding, settings.prompt.file
-    room = holes.prompt_room(model, decoding.max_new_tokens)
+    room = holes.prompt_room(model.generator.max_positions, decoding.max_new_tokens)
     request = Request((), stop_strings=decoding.stop)
     asked = holes.with_suffix(model, prefix, suffix, room, Path(file or "").name, request)
     return holes.filled(Engine(model, decoding, settings.common.seed), [asked])[0]

@@ -1,7 +1,7 @@
 """The flags that say where the tasks are, how their fields are named and how they are split."""
 
 from kcode.config.settings import Settings, setting
-from kcode.errors import InputError
+from kcode.data.splits import check_fractions
 
 
 class DataSettings(Settings):
@@ -27,8 +27,4 @@ class DataSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.validation_fraction + self.test_fraction >= 1:
-            raise InputError(
-                f"--validation-fraction={self.validation_fraction} and --test-fraction="
-                f"{self.test_fraction} leave nothing to train on; make their sum less than 1."
-            )
+        check_fractions(self.validation_fraction, self.test_fraction)

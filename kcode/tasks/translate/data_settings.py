@@ -1,6 +1,7 @@
 """The flags that say where the pairs are, which way they are translated and how they are split."""
 
 from kcode.config.settings import Settings, setting
+from kcode.data.splits import check_fractions
 from kcode.environments.translation.problem import LANGUAGES, Direction
 from kcode.errors import InputError
 
@@ -40,11 +41,7 @@ class DataSettings(Settings):
                 f"--src-lang and --dest-lang are both {self.src_lang}; make one of them "
                 f"{_OTHER[self.src_lang]}."
             )
-        if self.validation_fraction + self.test_fraction >= 1:
-            raise InputError(
-                f"--validation-fraction={self.validation_fraction} and --test-fraction="
-                f"{self.test_fraction} leave nothing to train on; make their sum less than 1."
-            )
+        check_fractions(self.validation_fraction, self.test_fraction)
 
     @property
     def direction(self) -> Direction:
