@@ -6,8 +6,8 @@ The files are dealt into training, validation and test by a hash of their paths.
 gets whichever of several prompts is best on validation lines. Both models then fill in the same
 test lines, from as many tokens. No training file holds any of these lines, in any spacing.
 
-Choose settings with `--split validation`, which scores no test line. Other flags go to `kcode
-causal_lm`. Each stage is kept in `--output-dir` with its time, so the same command goes on.
+Choose settings with `--split validation`, which scores no test line and no task. Other flags go to
+`kcode causal_lm`. Each stage is kept in `--output-dir` with its time, so the same command goes on.
 """
 
 import argparse
@@ -155,7 +155,8 @@ def main() -> None:
     words += [f"--validation-file={stages.place('validation')}", "--lines=0", "--fim-rate=0.9"]
     words += [f"--block-size={BLOCK}", f"--batch-size={BATCH}"]
     words += [f"--max-steps={steps}", f"--eval-steps={steps}"]
-    words += [f"--tasks={flags.tasks}"] * bool(flags.tasks) + others
+    scores_tasks = bool(flags.tasks) and flags.split == "test"
+    words += [f"--tasks={flags.tasks}"] * scores_tasks + others
     run = stages.place("run", words)
 
     def train() -> Any:
@@ -177,7 +178,7 @@ def main() -> None:
     labels = LABELS | {"perplexity": "validation perplexity", "pass@1": "tasks: pass@1"}
     print(table([heading, f"The untuned model's prompt: {best}"], columns, labels))
     print(f"Difference in exact match: {measured(comparison)}.")
-    if flags.tasks:
+    if scores_tasks:
         print(f"In pass@1, on {trained['tasks']} tasks: {measured(trained['task_comparison'])}.")
     minutes = stages.seconds[run] / 60, sum(stages.seconds.values()) / 60
     print("The run of {} steps took {:.1f} minutes, and all {:.1f}.".format(steps, *minutes))
