@@ -24,12 +24,18 @@ _CLASSES = ("class_declaration", "enum_declaration", "interface_declaration", "r
 Scopes = dict[int, dict[str, str]]  # By a node's id, the type of each field that it declares.
 
 
-def api_sequence(function: Node, language: Language, scopes: Scopes) -> tuple[str, ...]:
-    """The functions of one tree share `scopes`, so a class is read once for all its methods."""
-    calls = matches(language, language.calls, function)
+def api_sequence(
+    function: Node, span: tuple[int, int], language: Language, scopes: Scopes
+) -> tuple[str, ...]:
+    """Of the calls in a `span` of the node's bytes.
+
+    The functions of one tree share `scopes`, so a class is read once for all its methods.
+    """
+    calls = matches(language, language.calls, function, span)
+    calls = [match for match in calls if span[0] <= match["call"].start_byte]
     calls.sort(key=lambda match: (match["call"].end_byte, -match["call"].start_byte))
     if language.name == "java":
-        types = _JavaTypes(function, language, scopes)
+        types = _JavaTypes(function, span, language, scopes)
         words = (word for match in calls for word in types.words(match["call"]))
     else:
         words = (word for match in calls for word in _dotted_name(text_of(match["callee"])))
@@ -46,9 +52,11 @@ def _dotted_name(callee: str) -> list[str]:
 class _JavaTypes:
     """What one method and the classes around it declare."""
 
-    def __init__(self, method: Node, language: Language, scopes: Scopes) -> None:
+    def __init__(
+        self, method: Node, span: tuple[int, int], language: Language, scopes: Scopes
+    ) -> None:
         self._locals: dict[str, list[tuple[int, str]]] = {}
-        for match in matches(language, _DECLARATIONS, method):
+        for match in matches(language, _DECLARATIONS, method, span):
             name, kind = match["name"], text_of(match["type"])
             if kind == "var":  # A constructor or a cast shows the type.
                 kind = _field(name.next_named_sibling or name, "type")

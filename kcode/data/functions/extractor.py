@@ -1,29 +1,27 @@
 """Finds the functions in source text, with tree-sitter."""
 
 import ast
+import bisect
 import re
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from tree_sitter import Node, Parser
+from tree_sitter import Node
 
 from kcode.data.functions.api_sequences import Scopes, api_sequence
+from kcode.data.functions.definitions import Definition
 from kcode.data.functions.function import Features, Function
-from kcode.data.functions.languages import Language, grammar, language_of, matches, text_of
+from kcode.data.functions.languages import Language, language_of, text_of
+from kcode.data.functions.parsing import parse
+from kcode.data.functions.recovery import windows
 from kcode.data.functions.words import body_tokens, first_sentence, split_words
 from kcode.data.source_folders import Skipped, files_in, read_source_file
 
-# What may stand between a function and its doc comment.
-_WRAPPERS = {
-    *("decorated_definition", "export_statement", "template_declaration"),
-    *("lexical_declaration", "variable_declaration", "var_declaration", "expression_statement"),
-    *("friend_declaration", "linkage_specification"),
-}
 _ATTRIBUTES = "attribute_item", "decorator"  # Rust's and TypeScript's stand beside their function.
 _STRINGS = "string", "concatenated_string", "parenthesized_expression"
-_C_NAME = re.compile(r"(?:operator\s*\(\)|[^(])*")
+_BEFORE_STATEMENT = re.compile(rb"(?:\s|#.*)*")
 
 
 def source_files(root: Path, skipped: Skipped) -> Iterator[tuple[str, str, Language]]:
@@ -37,20 +35,18 @@ def source_files(root: Path, skipped: Skipped) -> Iterator[tuple[str, str, Langu
 
 
 def functions_in(text: str, language: Language, path: str, skipped: Skipped) -> list[Function]:
-    """Every named function with a body, nested ones too, in order."""
-    source = text.encode()
-    root = Parser(grammar(language)).parse(source).root_node
-    if root.has_error and not language.has_macros:
-        skipped.add("files that do not parse", path)
-        return []
-    functions, scopes = [], Scopes()
-    for match in _matches(root, language):
-        function = _function(source, match, language, scopes)._replace(path=path)
-        if match["function"].has_error:
-            skipped.add("functions that do not parse", f"{path}:{function.line}")
-        else:
-            functions.append(function)
-    return functions
+    """Every function with a body, nested ones too, in order. Counts what does not parse."""
+    found = searchable_in(text, language, path, skipped)
+    for window in (one for one in found if not one.name):
+        skipped.add("pieces of files that do not parse", f"{path}:{window.line}")
+    return [one for one in found if one.name]
+
+
+def searchable_in(text: str, language: Language, path: str, skipped: Skipped) -> list[Function]:
+    """The functions, and windows of what does not parse, which have no name or description."""
+    file = _File(text, language)
+    found = [*map(file.function, file.definitions), *file.windows()]
+    return sorted((one._replace(path=path) for one in found), key=lambda one: one.line)
 
 
 def from_snippet(
@@ -66,13 +62,12 @@ def from_snippet(
     parts, end, has_error = [], 0, False
     if language:
         is_java = language.name == "java"  # A constructor parses only in a class.
-        source = (f"class $ {{\n{code}\n}}" if is_java else code).encode()
-        root = Parser(grammar(language)).parse(source).root_node
-        has_error, scopes = root.has_error, Scopes()
-        for match in _matches(root, language):
-            if match["function"].start_byte >= end:
-                parts.append(_function(source, match, language, scopes))
-                end = match["function"].end_byte
+        file = _File(f"class $ {{\n{code}\n}}" if is_java else code, language)
+        has_error = file.root.has_error
+        for one in file.definitions:
+            if one.start >= end:
+                parts.append(file.function(one))
+                end = one.end
     if has_error or not parts:
         on_fault()
     if not parts:
@@ -88,69 +83,113 @@ def from_snippet(
     return main._replace(code=code, bare=bare, features=features, line=0)
 
 
-def _matches(root: Node, language: Language) -> list[dict[str, Node]]:
-    """A function with two names, as in `const a = function b() {}`, has the first."""
-    found = matches(language, language.functions, root)
-    bodies: dict[int, dict[str, Node]] = {}
-    for match in sorted(found, key=lambda match: match["function"].start_byte):
-        bodies.setdefault(match["body"].id, match)
-    return list(bodies.values())
+class _File:
+    def __init__(self, text: str, language: Language) -> None:
+        self._source, self._language, self._scopes = text.encode(), language, Scopes()
+        self._parsed = parse(self._source, language)
+        self.root, self.definitions = self._parsed.root, self._parsed.definitions
+        self._line_ends = [match.start() for match in re.finditer(b"\n", self._source)]
 
+    def function(self, one: Definition) -> Function:
+        language, span, start = self._language, self._span, one.start
+        if language.name == "python":
+            documentation, cut, resumed = self._docstring(one)
+            inner = span(one.body_start, cut) + span(resumed, one.body_end)
+            bare = span(start, cut) + span(resumed, one.end).lstrip()
+        else:
+            above = self._above(one)
+            start = above[0].start_byte if above else start
+            comments = (text_of(node).rstrip() for node in above if node.type not in _ATTRIBUTES)
+            kept = [text_of(node) for node in above if node.type in _ATTRIBUTES]
+            documentation, inner = "\n".join(comments), span(one.body_start, one.body_end)
+            bare = "\n".join([*kept, span(one.start, one.end)])
+        extent = (one.node.start_byte if one.node else one.name_start + 1), one.end
+        node = one.node or self.root.descendant_for_byte_range(*extent) or self.root
+        api = api_sequence(node, extent, self._parsed.language, self._scopes)
+        features = Features(tuple(split_words(one.name)), api, body_tokens(inner, language.name))
+        return Function(
+            code=self._dedented(start, span(start, one.end)),
+            bare=self._dedented(start, bare).rstrip(),
+            description=first_sentence(documentation),
+            features=features,
+            name=one.name,
+            language=language.name,
+            line=self._line(one.name_start),
+        )
 
-def _function(
-    source: bytes, match: dict[str, Node], language: Language, scopes: Scopes
-) -> Function:
-    node = whole = match["function"]
-    body = match["body"]
-    while whole.parent and whole.parent.type in _WRAPPERS:
-        whole = whole.parent
+    def windows(self) -> Iterator[Function]:
+        if not self._parsed.doubts:
+            return
+        taken = [
+            (min([one.start, *(node.start_byte for node in self._above(one))]), one.end)
+            for one in self.definitions
+        ]
+        kind = self._language.name
+        for start, end in windows(self._source, self._parsed.doubts, taken):
+            code = self._dedented(start, self._span(start, end)).rstrip()
+            features = Features((), (), body_tokens(code, kind))
+            yield Function(code, code, "", features, "", kind, line=self._line(start))
 
-    def span(start: int, end: int) -> str:
-        return source[start:end].decode(errors="ignore")
+    def _span(self, start: int, end: int) -> str:
+        return self._source[start:end].decode(errors="ignore")
 
-    if language.name == "python":
-        start = whole.start_byte
-        documentation, cut, resumed = _docstring(body)
-        inner = span(body.start_byte, cut) + span(resumed, body.end_byte)
-        bare = span(start, cut) + span(resumed, whole.end_byte).lstrip()
-    else:
-        above = _above(whole, language)
-        start = (above[0] if above else whole).start_byte
-        documentation = "\n".join(text_of(n).rstrip() for n in above if n.type not in _ATTRIBUTES)
-        kept = [*(n for n in above if n.type in _ATTRIBUTES), whole]
-        inner, bare = text_of(body), "\n".join(map(text_of, kept))
-    indent = re.sub(r"\S", " ", span(source.rfind(b"\n", 0, start) + 1, start)[:200])
-    name = _name(match["name"], language)
-    api = api_sequence(node, language, scopes)
-    features = Features(tuple(split_words(name)), api, body_tokens(inner, language.name))
-    return Function(
-        code=textwrap.dedent(indent + span(start, whole.end_byte)),
-        bare=textwrap.dedent(indent + bare).rstrip(),
-        description=first_sentence(documentation),
-        features=features,
-        name=name,
-        language=language.name,
-        line=match["name"].start_point.row + 1,
-    )
+    def _line(self, place: int) -> int:
+        return bisect.bisect_left(self._line_ends, place) + 1
 
+    def _margin(self, place: int) -> bytes:
+        """The first 200 bytes of what precedes `place` on its line."""
+        start = self._source.rfind(b"\n", 0, place) + 1
+        return self._source[start : min(place, start + 200)]
 
-def _name(node: Node, language: Language) -> str:
-    """In C and C++, it lies within the pointers and parameters of a declarator."""
-    if not language.has_macros:
-        return text_of(node).strip("\"'")
-    while node.type.endswith("_declarator"):
-        node = node.child_by_field_name("declarator") or node.named_children[-1]
-    return " ".join(_C_NAME.findall(text_of(node))[0].split())
+    def _dedented(self, start: int, code: str) -> str:
+        indent = re.sub(r"\S", " ", self._margin(start).decode(errors="ignore"))
+        return textwrap.dedent(indent + code)
 
+    def _docstring(self, one: Definition) -> tuple[str, int, int]:
+        """Its text, and the bytes at which it starts and ends."""
+        blank = _BEFORE_STATEMENT.match(self._source, one.body_start)
+        start = blank.end() if blank else one.body_start
+        first = self.root.descendant_for_byte_range(start, start + 1)
+        while first and first.start_byte == start and first.type != "expression_statement":
+            first = first.parent
+        if first and first.start_byte == start and first.end_byte <= one.body_end:
+            value = first.children[0].type in _STRINGS and _literal(text_of(first))
+            if isinstance(value, str):
+                return value.encode(errors="replace").decode(), start, first.end_byte
+        return "", one.body_end, one.body_end
 
-def _docstring(body: Node) -> tuple[str, int, int]:
-    """Its text, and the bytes at which it starts and ends."""
-    first = next((node for node in body.named_children if node.type != "comment"), None)
-    if first and first.type == "expression_statement":
-        value = first.children[0].type in _STRINGS and _literal(text_of(first))
-        if isinstance(value, str):
-            return value.encode(errors="replace").decode(), first.start_byte, first.end_byte
-    return "", body.end_byte, body.end_byte
+    def _above(self, one: Definition) -> list[Node]:
+        """Its attributes, and the comments just above on lines of their own. In Java, a `/**`."""
+        found: list[Node] = []
+        place, kind = one.start, self._language.name
+        while kind != "python" and (before := self._note_before(place, one.node or self.root)):
+            text, line, place = text_of(before), self._line(place), before.start_byte
+            if kind == "java":
+                if text.startswith("/**"):
+                    return [before]
+                continue
+            is_apart = self._line(place) + text.rstrip().count("\n") < line - 1
+            margin = self._margin(place).strip()
+            is_trailing = margin and not margin.endswith((b"{", b"*/"))
+            is_of_module = kind == "rust" and text.startswith(("//!", "/*!"))
+            if before.type not in _ATTRIBUTES and (is_apart or is_trailing or is_of_module):
+                break
+            found.insert(0, before)
+        return found
+
+    def _note_before(self, place: int, near: Node) -> Node | None:
+        """The comment or attribute that only space parts from `place`."""
+        end = place
+        while end and self._source[end - 1 : end].isspace():
+            end -= 1
+        while near.start_byte >= end and near.parent:  # Code in a macro has a tree of its own.
+            near = near.parent
+        node = near.descendant_for_byte_range(end - 1, end) if end else None
+        while node and node.end_byte <= place:
+            if node.type.endswith(("comment", *_ATTRIBUTES)) and node.type != "doc_comment":
+                return node
+            node = node.parent
+        return None
 
 
 def _literal(text: str) -> object:
@@ -159,27 +198,3 @@ def _literal(text: str) -> object:
             return ast.literal_eval(text)
     except (SyntaxError, ValueError, TypeError):
         return None
-
-
-def _above(node: Node, language: Language) -> list[Node]:
-    """Its attributes, and the comments just above on lines of their own. In Java, a `/**` alone."""
-    found: list[Node] = []
-    while (before := node.prev_named_sibling) and before.type.endswith(("comment", *_ATTRIBUTES)):
-        text, node_row, node = text_of(before), node.start_point.row, before
-        if language.name == "java":
-            if text.startswith("/**"):
-                return [before]
-            continue
-        is_apart = before.start_point.row + text.rstrip().count("\n") < node_row - 1
-        code = before.prev_named_sibling
-        is_trailing = code and not code.is_extra and code.end_point.row == before.start_point.row
-        is_of_module = language.name == "rust" and text.startswith(("//!", "/*!"))
-        if before.is_extra and (is_apart or is_trailing or is_of_module):
-            break
-        found.insert(0, before)
-    return found
-
-
-def searchable_in(text: str, language: Language, path: str, skipped: Skipped) -> list[Function]:
-    """What an index holds of a file."""
-    return functions_in(text, language, path, skipped)

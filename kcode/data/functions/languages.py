@@ -14,87 +14,104 @@ class Language(NamedTuple):
     name: str
     extensions: tuple[str, ...]
     grammar: str  # `module:function` of tree-sitter's.
-    functions: str  # A query that captures each @function, its @name and its @body.
+    # A query that captures each @function with its @name, or each @literal, and their @body.
+    functions: str = ""
+    head: str = ""  # A pattern of how one starts a line. Its one named group to match is the name.
     calls: str = _CALLS
-    has_macros: bool = False  # They defeat the parser, so one error does not condemn a file.
+    has_macros: bool = False  # They defeat the grammar, so the functions are found without it.
+    has_wrappers: bool = False  # What a call makes of a function is commonly a function.
 
 
 def _named(*kinds: str) -> str:
     return " ".join(f"({kind} name: (_) @name body: (_) @body) @function" for kind in kinds)
 
 
-_LAMBDA = """[
-    (arrow_function body: (_) @body)
-    (function_expression body: (_) @body)
-    (generator_function body: (_) @body)
-]"""
-_WRAPPED = f"(call_expression function: (identifier) arguments: (arguments . {_LAMBDA}))"
-_SCRIPT = f"""
-    {_named("function_declaration", "generator_function_declaration", "method_definition")}
-    {_named("function_expression", "generator_function")}
-    (variable_declarator name: (identifier) @name value: {_LAMBDA}) @function
-    (variable_declarator name: (identifier) @name value: {_WRAPPED}) @function
-    (export_statement "default" @name value: {_LAMBDA}) @function
-    (assignment_expression left: (_) @name right: {_LAMBDA}) @function
-    (pair key: (_) @name value: {_LAMBDA}) @function
-"""
-_JAVASCRIPT = f"{_SCRIPT} (field_definition property: (_) @name value: {_LAMBDA}) @function"
-_TYPESCRIPT = f"{_SCRIPT} (public_field_definition name: (_) @name value: {_LAMBDA}) @function"
-_SCRIPT_CALLS = f"{_CALLS} (new_expression constructor: (_) @callee) @call"
-_GO = f"""
-    {_named("function_declaration", "method_declaration")}
-    (var_spec name: (_) @name value: (expression_list (func_literal body: (_) @body))) @function
-"""
-# With no parameter list, it is a class or a namespace that a macro disguises.
-_C = '(function_definition declarator: (_) @name body: (_) @body (#match? @name "[(]")) @function'
-_JAVA = _named("method_declaration", "constructor_declaration", "compact_constructor_declaration")
+def _literals(*kinds: str) -> str:
+    return " ".join(f"({kind} body: (_) @body) @literal" for kind in kinds)
+
+
+def _bracketed(opener: str, closer: str, depth: int = 5) -> str:
+    inner = f"|{_bracketed(opener, closer, depth - 1)}" if depth else ""
+    return f"[{opener}](?:=>|[^{opener}{closer}]{inner})*+[{closer}]"
+
+
+_PARAMETERS, _GENERICS = _bracketed("(", ")"), rf"(?:{_bracketed('<', '>')}\s*)?"
+_WORD = r"[\w$\x80-\xff]++"
+_NO_STATEMENT = r"(?!(?:if|else|for|while|switch|catch|try|return|new|with|synchronized)\b)"
+_RESULT = rf"(?:\s*:(?:[^;{{}}=]|{_bracketed('{', '}')}|=>)+?)?(?:\s*%checks)?"
+_SCRIPT_HEAD = rf"""
+    (?:(?:export|default(?=\s+(?:async\s+)?function[\s*]+\w)|const|let|var|async|static|public
+        |private|protected|override|readonly|get|set|@\w+(?:{_PARAMETERS})?)\s+)*
+    (?: function\b[\s*]*(?P<declared>{_WORD})(?![^\n{{]*;)
+      | (?P<bound>default(?=\s)|\#?{_WORD}(?:\.{_WORD})*|"[^"\n]*"|'[^'\n]*')
+        (?:(?<=default)|\s*(?::[^=;]+)?=|(:))\s*
+        (?:(?![\w$.]*\.(?:map|filter|find|reduce|then)\()[\w$.]+{_GENERICS}\(\s*)*(?:async\s*)?
+        (?:function\b|(?:{_GENERICS}{_PARAMETERS}{_RESULT}|{_WORD})\s*=>
+          (?(3)(?![^\n(={{]*[;,]\n)))  # After a colon, `() => Name,` is a type.
+      | \*?\s*{_NO_STATEMENT}(?!function\b)(?P<method>\#?{_WORD}|\[[\w.]+\])\s*{_GENERICS}
+        {_PARAMETERS}{_RESULT}\s*\{{
+    )"""
+_SCRIPT = Language(
+    "javascript",
+    (".js", ".jsx", ".mjs", ".cjs"),
+    "tree_sitter_javascript:language",
+    _named("function_declaration", "generator_function_declaration", "method_definition")
+    + _literals("arrow_function", "function_expression", "generator_function"),
+    _SCRIPT_HEAD,
+    f"{_CALLS} (new_expression constructor: (_) @callee) @call",
+    has_wrappers=True,
+)
+TSX = _SCRIPT._replace(
+    name="typescript", extensions=(".tsx",), grammar="tree_sitter_typescript:language_tsx"
+)
 
 LANGUAGES = (
     Language(
         "python",
         (".py", ".pyw"),
         "tree_sitter_python:language",
-        _named("function_definition"),
+        _named("function_definition") + _literals("lambda"),
+        rf"(?:async\s+)?def\s+(?P<name>{_WORD})(?:[^(\n]*{_PARAMETERS}[^:\n]*:)?",
         "(call function: (_) @callee) @call",
     ),
     Language(
         "java",
         (".java",),
         "tree_sitter_java:language",
-        _JAVA,
+        _named("method_declaration", "constructor_declaration", "compact_constructor_declaration")
+        + _literals("lambda_expression"),
+        rf"""(?:(?!(?:new|return|else|record)\b)@?[\w$.]++(?:(?<=\w){_PARAMETERS}(?=\s+\w))?
+                (?:\[\]|[ \t]|{_bracketed("<", ">")})++)*?{_GENERICS}
+            {_NO_STATEMENT}(?P<name>{_WORD})\s*{_PARAMETERS}\s*(?:throws[\w\s.,]+)?\{{""",
         "[(method_invocation) (object_creation_expression) (cast_expression)] @call",
     ),
-    Language(
-        "javascript",
-        (".js", ".jsx", ".mjs", ".cjs"),
-        "tree_sitter_javascript:language",
-        _JAVASCRIPT,
-        _SCRIPT_CALLS,
+    _SCRIPT,
+    TSX._replace(
+        extensions=(".ts", ".mts", ".cts"), grammar="tree_sitter_typescript:language_typescript"
     ),
+    TSX,
     Language(
-        "typescript",
-        (".ts", ".mts", ".cts"),
-        "tree_sitter_typescript:language_typescript",
-        _TYPESCRIPT,
-        _SCRIPT_CALLS,
+        "go",
+        (".go",),
+        "tree_sitter_go:language",
+        _named("function_declaration", "method_declaration") + _literals("func_literal"),
+        rf"""func\s*(?:{_PARAMETERS}\s*)?(?P<name>{_WORD})[(\[]
+            | (?:var\s+)?(?P<bound>[\w.]+)\s*(?::?=|(:))\s*func\(""",
     ),
-    Language(
-        "typescript", (".tsx",), "tree_sitter_typescript:language_tsx", _TYPESCRIPT, _SCRIPT_CALLS
-    ),
-    Language("go", (".go",), "tree_sitter_go:language", _GO),
     Language(
         "rust",
         (".rs",),
         "tree_sitter_rust:language",
-        _named("function_item"),
+        _named("function_item") + _literals("closure_expression"),
+        rf"""(?:(?:pub(?:\([^)]*\))?|const|async|unsafe|default|extern|"\w+"|\$\w+|\#\[.*?\])\s+)*
+            fn\s+(?P<name>(?:r\#)?{_WORD})(?:[^;{{\[]|\[[^\]]*\])*+\{{""",
         f"{_CALLS} (macro_invocation macro: (_) @callee) @call",
     ),
-    Language("c", (".c",), "tree_sitter_c:language", _C, has_macros=True),
+    Language("c", (".c",), "tree_sitter_c:language", has_macros=True),
     Language(
         "cpp",
-        (".cpp", ".cc", ".cxx", ".h", ".hh", ".hpp"),
+        (".cpp", ".cc", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inl", ".ipp", ".tcc", ".tpp"),
         "tree_sitter_cpp:language",
-        _C,
         has_macros=True,
     ),
 )
@@ -122,10 +139,13 @@ def _query(language: Language, pattern: str) -> tree_sitter.Query:
 
 
 def matches(
-    language: Language, pattern: str, node: tree_sitter.Node
+    language: Language, pattern: str, node: tree_sitter.Node, span: tuple[int, int] | None = None
 ) -> list[dict[str, tree_sitter.Node]]:
-    """The captures of each match of a query under `node`."""
-    found = tree_sitter.QueryCursor(_query(language, pattern)).matches(node)
+    """The captures of each match of a query under `node`, and that meets a `span` of bytes."""
+    cursor = tree_sitter.QueryCursor(_query(language, pattern))
+    if span:
+        cursor.set_byte_range(*span)
+    found = cursor.matches(node)
     return [{name: nodes[0] for name, nodes in captures.items()} for _, captures in found]
 
 

@@ -189,13 +189,18 @@ def test_names_lines_and_docstrings_are_those_of_pythons_own_parser(name):
     text = Path(sysconfig.get_path("stdlib"), name).read_text()
     nodes = [n for n in ast.walk(ast.parse(text)) if type(n).__name__.endswith("FunctionDef")]
     expected = [(n.lineno, n.name, first_sentence(ast.get_docstring(n) or "")) for n in nodes]
+    expected += [
+        (n.lineno, ast.unparse(n.targets[0]), "")
+        for n in ast.walk(ast.parse(text))
+        if isinstance(n, ast.Assign) and isinstance(n.value, ast.Lambda)
+    ]
     assert [(f.line, f.name, f.description) for f in found(text, name)] == sorted(expected)
 
 
 def test_what_cannot_be_read_is_counted(tmp_path):
     files = {
         "good.py": "def f(): 1",
-        "bad.py": "def f(:",
+        "bad.py": "not ) ( code",
         "a.txt": "",
         "big.go": "\n" * 10**6 + " ",
     }
@@ -206,5 +211,9 @@ def test_what_cannot_be_read_is_counted(tmp_path):
     skipped = Skipped()
     texts = source_files(tmp_path, skipped)
     functions = [f for name, text, _ in texts for f in found(text, name, skipped)]
-    assert [(f.path, f.name) for f in functions] == [("good.py", "f"), ("macro.c", "g")]
-    assert list(skipped.counts.values()) == [1] * 6
+    assert [(f.path, f.name) for f in functions] == [
+        ("good.py", "f"),
+        ("macro.c", "f"),
+        ("macro.c", "g"),
+    ]
+    assert list(skipped.counts.values()) == [1] * 5
