@@ -3,7 +3,7 @@
     python benchmarks/kernel_search.py RUN --output-dir RESULTS --space grewe [flags of `search`]
 
 Targets that a training kernel meets exactly are dropped, as in the paper. Undirected sampling
-draws from the empty prompt as many kernels as a search may have candidates, and keeps the nearest.
+draws from the empty prompt, unguarded, as many kernels as a search may have candidates.
 """
 
 import argparse
@@ -46,7 +46,7 @@ def sampled(flags: argparse.Namespace, count: int) -> list[dict[str, float]]:
         if database.execute("SELECT * FROM summaries").fetchone():
             return [json.loads(row)[flags.space] for (row,) in database.execute(query)]
     where = f"--model={flags.run}", f"--output-dir={folder}"
-    kcode("sample", *where, f"--count={count}", f"--spaces={flags.space}")
+    kcode("sample", *where, f"--count={count}", f"--spaces={flags.space}", "--no-guard")
     return sampled(flags, count)
 
 

@@ -121,8 +121,10 @@ class Loop:
         rows: Rows,
         steps: Array,
         prefix: State = None,
+        allowed: Array | None = None,
     ) -> tuple[State, Rows]:
-        """Takes `steps` decode steps, or fewer if every row ends."""
+        """Takes `steps` decode steps, or fewer if every row ends. `allowed` is `[rows, vocab]`."""
+        allowed = self._allowed if allowed is None else allowed & self._allowed
 
         def unfinished(carry: tuple[Array, State, Rows]) -> Array:
             taken, _, rows = carry
@@ -130,19 +132,21 @@ class Loop:
 
         def step(carry: tuple[Array, State, Rows]) -> tuple[Array, State, Rows]:
             taken, state, rows = carry
-            return taken + 1, *self._step(weights.output, self._after(prefix, state), rows)
+            return taken + 1, *self._step(weights.output, self._after(prefix, state), rows, allowed)
 
         with self._model.using(weights.values):
             _, state, rows = jax.lax.while_loop(unfinished, step, (0, state, _sharded(rows)))
         return _sharded(state), jax.tree.map(replicate, rows)
 
-    def _step(self, output: jax.Array, state: State, rows: Rows) -> tuple[State, Rows]:
+    def _step(
+        self, output: jax.Array, state: State, rows: Rows, allowed: Array
+    ) -> tuple[State, Rows]:
         settings, model = self._settings, self._model
         hidden, state = model.step(model.idling(state, rows.done), rows.last)
         logits = logits_of(model, output, hidden)
         if settings.repetition_penalty != 1:
             logits = sampling.penalize(logits, self._seen(rows), settings.repetition_penalty)
-        logits = jnp.where(self._allowed, logits, -jnp.inf)
+        logits = jnp.where(allowed, logits, -jnp.inf)
         index = jnp.arange(len(logits))
         # A row that has ended, or that is still in its forced beginning, has no choice.
         bound = rows.done | (rows.lengths < rows.forced)

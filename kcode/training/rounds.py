@@ -31,7 +31,7 @@ from kcode.training.optimizer import adamw, linear_schedule
 from kcode.training.phases import Phase, Validate
 from kcode.training.rl import Prompts
 from kcode.training.rl_settings import RlSettings
-from kcode.training.sampler import RejectionSampler, Writer
+from kcode.training.sampler import TaskSampler, Writer
 from kcode.training.settings import OptimizerSettings, TrainingSettings
 from kcode.training.sft import demonstration
 
@@ -75,7 +75,7 @@ class Rounds(Generic[T]):
         self._lengths = [length + outputs for length in prompts.sampler.prompt_lengths]
         self._has_teacher = teacher is not None
         turns = job.settings.group(RepairSettings).repair_turns
-        self._sampler = RejectionSampler(
+        self._sampler = TaskSampler(
             job.run, writer, self.tasks, tidied, self._settings, job.seed, turns
         )
         self._example = functools.cache(

@@ -1,5 +1,6 @@
 """Rejection sampling, a round at a time. What is sampled is stored, so that it is sampled once."""
 
+import abc
 import functools
 import itertools
 import logging
@@ -34,29 +35,24 @@ _MOST_GROUPS = 2  # In a round, on average for each task.
 Writer = Callable[[], tuple[EnginePolicy | EndpointPolicy, Environment[T]]]
 
 
-class RejectionSampler(Generic[T]):
+class RejectionSampler(abc.ABC, Generic[T]):
     """Fills `pool`. A round must be asked for with the weights that it is to be sampled from.
 
     Args:
-        writer: is called when a sample is first needed.
         tasks: those to sample.
         references: solutions that are known already.
-        repair_turns: for a sample that fails a visible test.
     """
 
     def __init__(
         self,
         run: RunFolder,
-        writer: Writer[T],
         tasks: Sequence[T],
         references: Mapping[T, str],
         settings: RlSettings,
         seed: int,
-        repair_turns: int = 0,
     ) -> None:
-        self._run, self._writer, self._settings = run, functools.cache(writer), settings
+        self._run, self._settings = run, settings
         self._seed, self._hosts, self._waves = seed, Consensus(), 0
-        self._repair_turns = repair_turns
         order = np.random.RandomState([seed, 6]).permutation(len(tasks))
         self.pool = Pool([tasks[place] for place in order], references, settings.keep_per_task)
         self.groups = min(settings.rollouts // settings.group_size, _MOST_GROUPS * len(tasks))
@@ -107,6 +103,32 @@ class RejectionSampler(Generic[T]):
 
     def _wanted(self, count: int) -> list[T]:
         return self.pool.wanted(count, self._settings.group_size)
+
+    @abc.abstractmethod
+    def _sampled(self, count: int, keys: Sequence[int]) -> list[Attempt]:
+        """A judged group for each of the `count` tasks that are `_wanted`, with a key for each."""
+
+
+class TaskSampler(RejectionSampler[T]):
+    """Of an environment's tasks.
+
+    Args:
+        writer: is called when a sample is first needed.
+        repair_turns: for a sample that fails a visible test.
+    """
+
+    def __init__(
+        self,
+        run: RunFolder,
+        writer: Writer[T],
+        tasks: Sequence[T],
+        references: Mapping[T, str],
+        settings: RlSettings,
+        seed: int,
+        repair_turns: int = 0,
+    ) -> None:
+        super().__init__(run, tasks, references, settings, seed)
+        self._writer, self._repair_turns = functools.cache(writer), repair_turns
 
     def _sampled(self, count: int, keys: Sequence[int]) -> list[Attempt]:
         """All hosts decode together and share the judging. Only the first asks an endpoint."""

@@ -22,44 +22,47 @@ _COUNTED = (
     *(CursorKind.DECL_REF_EXPR, CursorKind.ARRAY_SUBSCRIPT_EXPR),
 )
 
+Counted = list[tuple[Cursor, str, int]]  # A node, a feature, and what the one adds to the other.
 
-def kernel_features(unit: TranslationUnit) -> Iterator[tuple[str, dict[str, float]]]:
-    """Each kernel's name and features."""
+
+def kernel_features(unit: TranslationUnit) -> Iterator[tuple[Cursor, dict[str, float], Counted]]:
+    """Each kernel, with its features and what they were counted on."""
     earlier: dict[str, collections.Counter[str]] = {}
     for function in tree.functions(unit):
-        earlier[function.get_usr()] = counts = _counts(function, earlier)
+        earlier[function.get_usr()] = counts = collections.Counter()
+        counted = [one for one in _occurrences(function, earlier) if one[2]]
+        for _, name, amount in counted:
+            counts[name] += amount
         if tree.is_kernel(function):
-            yield function.spelling, with_ratios(counts)
+            yield function, with_ratios(counts), counted
 
 
-def _counts(
-    function: Cursor, earlier: Mapping[str, collections.Counter[str]]
-) -> collections.Counter[str]:
-    counts: collections.Counter[str] = collections.Counter()
+def _occurrences(
+    function: Cursor, earlier: Mapping[str, Mapping[str, int]]
+) -> Iterator[tuple[Cursor, str, int]]:
     # libclang visits the `a` of `a ?: b` three times. `data[1]` is an expression's address.
     for node in {node.data[1]: node for node in tree.nodes(function, _COUNTED)}.values():
         if node.kind == CursorKind.DECL_REF_EXPR:
             space = _address_space(variable := node.referenced)
             is_parameter = variable.kind == CursorKind.PARM_DECL
-            counts["mem"] += space == "local" or (space == "global" and is_parameter)
+            yield node, "mem", space == "local" or (space == "global" and is_parameter)
         elif node.kind == CursorKind.ARRAY_SUBSCRIPT_EXPR:
             base, index = node.get_children()
             while base.kind == CursorKind.UNEXPOSED_EXPR and (inner := list(base.get_children())):
                 base = inner[0]  # Through the implicit conversions.
             if base.kind == CursorKind.DECL_REF_EXPR:
                 space = _address_space(base.referenced)
-                counts["localmem"] += space == "local"
-                counts["coalesced"] += space == "global" and _is_coalesced(index)
+                yield node, "localmem", space == "local"
+                yield node, "coalesced", space == "global" and _is_coalesced(index)
         elif node.kind == CursorKind.CALL_EXPR:
             if called := node.get_definition():
-                counts += earlier.get(called.get_usr(), collections.Counter())
+                yield from ((node, *pair) for pair in earlier.get(called.get_usr(), {}).items())
             else:
-                counts["comp"] += _COST * (node.spelling in _COSTLY)
-                counts["atomic"] += bool(_ATOMIC.fullmatch(node.spelling))
+                yield node, "comp", _COST * (node.spelling in _COSTLY)
+                yield node, "atomic", bool(_ATOMIC.fullmatch(node.spelling))
         else:
-            counts["comp"] += (operator := tree.operator(node)) in _COMPUTING
-            counts["rational"] += operator in _RELATIONAL
-    return counts
+            yield node, "comp", (operator := tree.operator(node)) in _COMPUTING
+            yield node, "rational", operator in _RELATIONAL
 
 
 def _address_space(variable: Cursor) -> str | None:

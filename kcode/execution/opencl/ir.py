@@ -27,23 +27,27 @@ _CASE = re.compile(r"\bi(\d+) (-?\d+), label")
 _BODY = "__clang_ocl_kern_imp_"  # From Clang 21 on, a kernel is a stub that calls this.
 
 
-def kernel_features(text: str, kernels: list[str]) -> list[dict[str, dict[str, float]]]:
-    """Each kernel's features in both spaces, counted over that function alone."""
+def kernel_features(text: str, symbols: list[str]) -> dict[str, dict[str, dict[str, float]]]:
+    """Both spaces for each of `symbols` that the IR defines, counted over that function alone."""
     # Under its own name, a call of an intrinsic would be rewritten to suit llvmlite's LLVM.
     text = re.sub(r'("[^"]*")|@llvm\.', lambda found: found[1] or "@kcode.llvm.", text)
     with binding.create_context() as context, _parsed(text, context) as module:
-        functions = {function.name: function for function in module.functions}
-        if absent := [name for name in kernels if name not in functions]:
-            raise Rejected(f"the IR has no function '{absent[0]}', as it is inline or overloadable")
-        counted = [_counts(functions.get(_BODY + name) or functions[name]) for name in kernels]
-    return [
-        {
+        functions = {
+            function.name: function for function in module.functions if not function.is_declaration
+        }
+        counted = {
+            name: _counts(functions.get(_BODY + name) or functions[name])
+            for name in symbols
+            if name in functions
+        }
+    return {
+        symbol: {
             space: {name: counts[name] for name in SPACES[space]}
             for space in SPACES
             if space != "grewe"
         }
-        for counts in counted
-    ]
+        for symbol, counts in counted.items()
+    }
 
 
 def _parsed(text: str, context: binding.ContextRef) -> binding.ModuleRef:

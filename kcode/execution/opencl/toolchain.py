@@ -36,12 +36,15 @@ class Report(NamedTuple):
     """Each kernel's features by space, or else why the text does not compile.
 
     Given tokens, it has them with names in order of declaration, and says if they write to memory.
+    If asked to locate them, `counted` has each occurrence of Grewe's counts in the first kernel:
+    its token's place, its feature's among the six, and how much it adds.
     """
 
     kernels: Mapping[str, Mapping[str, dict[str, float]]]
     error: str = ""
     tokens: Sequence[str] = ()
     writes: bool = False
+    counted: Sequence[Sequence[int]] = ()
 
     @property
     def features(self) -> Mapping[str, dict[str, float]]:
@@ -93,10 +96,16 @@ class Toolchain:
         return Report(**reply)
 
     def renaming(
-        self, tokens: Sequence[str], spaces: Collection[str] = (), is_c: bool = False
+        self,
+        tokens: Sequence[str],
+        spaces: Collection[str] = (),
+        is_c: bool = False,
+        locate: bool = False,
     ) -> Job[Report]:
         """The same of tokens, which are renamed too. Plain C need not define a kernel."""
-        return self.measuring(Source(" ".join(tokens)), spaces, rename=True, is_c=is_c)
+        return self.measuring(
+            Source(" ".join(tokens)), spaces, rename=True, is_c=is_c, locate=locate
+        )
 
     def preprocessing(self, source: Source, is_c: bool = False) -> Job[Message]:
         """The `text` without macros, or an `error`."""

@@ -134,14 +134,19 @@ def _writes(node: Cursor) -> bool:
     return bool(where) and pointed_space(where[0].type) == "global"
 
 
+def places_of(tokens: Sequence[str]) -> dict[int, int]:
+    """Each one's place by its offset, in a text with one space after each."""
+    starts = itertools.accumulate((len(token.encode()) + 1 for token in tokens), initial=0)
+    return dict(zip(starts, range(len(tokens)), strict=False))
+
+
 def renamed(unit: cindex.TranslationUnit, tokens: Sequence[str]) -> list[str]:
     """`tokens`, which were parsed with one space after each, with what they declare renamed.
 
     Functions become A, B, …, and each one's variables a, b, …, in the order of declaration. What
     the text declares outside its functions keeps its name, which nothing else is then given.
     """
-    starts = itertools.accumulate((len(token.encode()) + 1 for token in tokens), initial=0)
-    places, result = dict(zip(starts, range(len(tokens)), strict=False)), list(tokens)
+    places, result = places_of(tokens), list(tokens)
     names: dict[int, str] = {}
     declared = CursorKind.PARM_DECL, CursorKind.VAR_DECL
     defined, outside = functions(unit), places

@@ -21,6 +21,7 @@ from kcode.execution.opencl import grewe, tree
 from kcode.execution.opencl.lexer import lex
 from kcode.execution.opencl.prelude import FLAGS, prelude
 from kcode.execution.opencl.tree import Rejected
+from kcode.metrics.features import GREWE_COUNTS
 
 _ROOT, _PRELUDE = "/corpus", "/prelude.h"
 _C_FLAGS = ("-x", "c", "-std=gnu11", "-w")
@@ -47,18 +48,42 @@ class Compilers:
             return {"text": self._clang(request["clang"], path, [*flags, "-E", "-P"])}
 
         unit = tree.parse(path, text, [*_C_FLAGS, *self._bare] if is_c else self.flags(files))
-        kernels = {name: {"grewe": features} for name, features in grewe.kernel_features(unit)}
+        found, kernels = list(grewe.kernel_features(unit)), dict[str, dict[str, Any]]()
+        for number, (function, features, _) in enumerate(found):
+            overloads = sum(other.spelling == function.spelling for other, *_ in found[:number])
+            kernels[function.spelling + f"-{overloads}" * bool(overloads)] = {"grewe": features}
         if request.get("clang") and kernels:
-            from kcode.execution.opencl import ir  # llvmlite is slow to load.
-
             flags = [*self.flags(files | {path: text}), "-O1", "-emit-llvm", "-S"]
-            counted = ir.kernel_features(self._clang(request["clang"], path, flags), list(kernels))
-            for features, more in zip(kernels.values(), counted, strict=True):
-                features.update(more)
+            symbols = [function.mangled_name for function, *_ in found]
+            in_ir = self._ir_features(request["clang"], path, flags, symbols)
+            for spaces, symbol in zip(kernels.values(), symbols, strict=True):
+                spaces.update(in_ir[symbol])
         if not request.get("rename"):
             return {"kernels": kernels}
         tokens = tree.renamed(unit, lex(text))
-        return {"kernels": kernels, "tokens": tokens, "writes": tree.writes_memory(unit)}
+        reply = {"kernels": kernels, "tokens": tokens, "writes": tree.writes_memory(unit)}
+        if request.get("locate") and found:
+            places = tree.places_of(lex(text))
+            reply["counted"] = [
+                (places[node.location.offset], GREWE_COUNTS.index(name), int(amount))
+                for node, name, amount in found[0][2]
+                if node.location.offset in places
+            ]
+        return reply
+
+    def _ir_features(
+        self, clang: str, path: str, flags: list[str], symbols: list[str]
+    ) -> dict[str, dict[str, dict[str, float]]]:
+        """C99 emits no `inline` function, and GNU's rules no `extern inline` one."""
+        from kcode.execution.opencl import ir  # llvmlite is slow to load.
+
+        found: dict[str, dict[str, dict[str, float]]] = {}
+        for rules in [], ["-fgnu89-inline"]:
+            if absent := [symbol for symbol in symbols if symbol not in found]:
+                found |= ir.kernel_features(self._clang(clang, path, flags + rules), absent)
+        for symbol in (symbol for symbol in symbols if symbol not in found):
+            raise Rejected(f"clang emits no code for '{symbol}'")
+        return found
 
     def flags(self, files: Mapping[str, str]) -> list[str]:
         """For OpenCL among these files, until the next call."""

@@ -1,8 +1,9 @@
 """Each step's kernels, with fresh holes and names, as a pure function of the step."""
 
+import copy
 import functools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -66,11 +67,7 @@ class HoleBatches:
         self._rows = settings.training.batch_size
         self._encode, self._items, self.too_long = model.tokenizer.encode, list[_Item](), 0
         self._slicer = functools.lru_cache(_KEPT_SLICERS)(lambda text: Slicer(lex(text)))
-        for number, kernel in enumerate(kernels):
-            ids = self._encode(lex(kernel.text))
-            wishes = [None, *((s, f) for s in features if (f := features[s][number]))]
-            self.too_long += len(ids) + 2 > self._layout.longest_row()
-            self._items += filter(None, (self._item(kernel.text, ids, wish) for wish in wishes))
+        self._add(kernels, features)
         if not self._items:
             raise InputError(
                 "No kernel fits in a row. Raise --sequence-length, or use --long-kernels=cut."
@@ -80,7 +77,7 @@ class HoleBatches:
         lengths = self._layout.shape(self._slots * self._settings.max_predictions)
         self._shape = self._rows + -self._rows % row_multiple, *lengths
         self._order = functools.lru_cache(maxsize=4)(
-            lambda turn: np.random.RandomState([*seed, 0, turn]).permutation(len(self._items))
+            lambda turn, size: np.random.RandomState([*seed, 0, turn]).permutation(size)
         )
         self._count = self._rows
         if self._settings.pack:  # As many as fill the rows, on average.
@@ -90,6 +87,14 @@ class HoleBatches:
 
     def __len__(self) -> int:
         return len(self._items)
+
+    def joined(
+        self, kernels: Sequence[Kernel], features: Mapping[str, Sequence[Features | None]]
+    ) -> Self:
+        """With these kernels too, and as many draws in a step."""
+        more = copy.copy(self)
+        more._add(kernels, features)
+        return more
 
     def draws(self, step: int) -> list[Draw]:
         return [self._draw(n) for n in range(step * self._count, (step + 1) * self._count)]
@@ -115,6 +120,16 @@ class HoleBatches:
         batch.labels[batch.target.positions < unscored[batch.target.segments]] = -1
         return batch, chosen
 
+    def _add(
+        self, kernels: Sequence[Kernel], features: Mapping[str, Sequence[Features | None]]
+    ) -> None:
+        self._items = list(self._items)
+        for number, kernel in enumerate(kernels):
+            ids = self._encode(lex(kernel.text))
+            wishes = [None, *((s, f) for s in features if (f := features[s][number]))]
+            self.too_long += len(ids) + 2 > self._layout.longest_row()
+            self._items += filter(None, (self._item(kernel.text, ids, wish) for wish in wishes))
+
     def _item(self, text: str, ids: list[int], wish: Wish | None) -> _Item | None:
         """A slice has other features than its kernel, so one with a wish is not sliced."""
         settings = self._settings
@@ -134,8 +149,11 @@ class HoleBatches:
 
     def _draw(self, number: int) -> Draw:
         turn, place = divmod(number, len(self._items))
-        ids, wish, text, is_whole = self._items[self._order(turn)[place]]
-        settings, random = self._settings, np.random.RandomState([*self._seed, 1, number])
+        random = np.random.RandomState([*self._seed, 1, number])
+        return self.visit(self._order(turn, len(self._items))[place], random)
+
+    def visit(self, item: int, random: np.random.RandomState) -> Draw:
+        (ids, wish, text, is_whole), settings = self._items[item], self._settings
         if text and (not is_whole or random.rand() < settings.slices):
             longest = len(ids) if is_whole else self._layout.longest_row() - 2
             ids = self._sliced(self._slicer(text), longest, random) or ids

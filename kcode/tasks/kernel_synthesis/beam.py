@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kcode.errors import InputError
+from kcode.execution.opencl.lexer import lex
 from kcode.metrics.features import SPACES, Features, distance, proximity
 from kcode.tasks.kernel_synthesis.checks import refuse_idle_prompt
 from kcode.tasks.kernel_synthesis.edits import Edit, Editor
 from kcode.tasks.kernel_synthesis.filling import Filler, prompt_row
 from kcode.tasks.kernel_synthesis.layouts import Wish
+from kcode.tasks.kernel_synthesis.presets import PLAIN_SEARCH
+from kcode.tasks.kernel_synthesis.recombining import Recombiner
 from kcode.tasks.kernel_synthesis.settings import EMPTY_PROMPT, BeamSettings, SearchingSettings
 from kcode.tasks.kernel_synthesis.stores import Store, digest
 from kcode.tasks.kernel_synthesis.targets import Target
@@ -31,7 +34,11 @@ TABLES = {
     "candidates": "search TEXT, generation INTEGER, place INTEGER, parent TEXT, holed JSON TEXT, "
     "hidden INTEGER, new_ids JSON TEXT, text TEXT, error TEXT, features JSON TEXT, distance REAL, "
     "UNIQUE (search, generation, place)",
+    "donors": "search TEXT, generation INTEGER, sha TEXT, text TEXT, counted JSON TEXT, "
+    "UNIQUE (search, sha)",
 }
+
+_RECOMBINATIONS = 0.25
 
 
 class Survivor(NamedTuple):
@@ -84,7 +91,19 @@ class Beam:
             raise InputError(f"--start={start} needs a run folder as --model.")
         refuse_idle_prompt(start, trained.prompt)
         self._prompt = prompt_row(model, trained.prompt, needs_hole=False)
-        self._filler = Filler(model, trained.toolchain, using.filling, using.common.seed)
+        if (share := settings.beam.recombinations) and space != "grewe":
+            raise InputError("--recombinations needs --space=grewe, whose counts add up; drop it.")
+        self._recombinations = _RECOMBINATIONS * (space == "grewe") if share is None else share
+        self._recombiner: Recombiner | None = None  # Of the search that is under way.
+        self._donated = 0  # The last row of donors that it has read.
+        self._filler = Filler(
+            model,
+            trained.toolchain,
+            using.filling,
+            using.common.seed,
+            (),
+            bool(self._recombinations),
+        )
         self._can_direct = (
             space in model.layout.sizes.directed and settings.beam.direct is not False
         )
@@ -93,7 +112,7 @@ class Beam:
         # All that a search's rows depend on. A greater depth goes on from a lesser one's.
         self._identity = settings.beam.flat() | settings.holes.flat() | using.filling.flat()
         self._identity |= {"seed": using.common.seed, "prompt": trained.prompt}
-        self._identity["start"] = self._start_from
+        self._identity |= {"start": self._start_from, "recombinations": self._recombinations}
         del self._identity["depth"], self._identity["decode_batch_size"]
 
     def toward(
@@ -103,7 +122,9 @@ class Beam:
         model, store, depth = self.trained.model, self._store, self.settings.depth
         place = number if self._start_from == "corpus" else 0
         seed = digest([target.features, self._identity["seed"], place])
-        key = digest([seed, self.space, self.version, model.fingerprint, self._identity])
+        own = {k: v for k, v in self._identity.items() if (k, v) not in PLAIN_SEARCH.items()}
+        key = digest([seed, self.space, self.version, model.fingerprint, own])
+        self._recombiner = None
         wish, query = self._wish(target), "SELECT start FROM searches WHERE sha = ?"
         if not store.rows(query, key):
             row: dict[str, Any] = {"name": target.name, "source": target.source}
@@ -168,15 +189,24 @@ class Beam:
         random = np.random.RandomState([int(seed[0][:8], 16), seed[1]])
         share = settings.workload * (settings.beam_width if len(feeds) == 1 else 1)
         parents = [feed for feed in feeds for _ in range(share)]
-        edits = [self._cut(parent, random) for parent in parents]
-        splices = {n: edit.spliced for n, edit in enumerate(edits) if edit.spliced}
+        made = self._recombined(key, target, parents, seed[1], random)
+        fresh = self._afresh(parents)
+        parents = [self.trained.prompt if n in fresh else one for n, one in enumerate(parents)]
+        places = [n for n in range(len(parents)) if n not in made]
+        edits = {n: self._cut(parents[n], random) for n in places}
+        splices = {i: spliced for i, n in enumerate(places) if (spliced := edits[n].spliced)}
         # A slice's features are not its kernel's, so the target would mislead the model there.
-        wishes = [None if edit.spliced else wish for edit in edits]
-        keys = [[*seed, place] for place in range(len(edits))]
-        filled = self._filler.fill([edit.row for edit in edits], keys, wishes, [space], splices)
+        wishes = [None if edits[n].spliced else wish and fresh.get(n, wish) for n in places]
+        rows, keys = [edits[n].row for n in places], [[*seed, n] for n in places]
+        filled = self._filler.fill(rows, keys, wishes, [space], splices)
+        for n, one in zip(made, self._filler.judged([*made.values()], [space]), strict=True):
+            filled.insert(n, one)
+            edits[n] = Edit([])
 
         found = {n: one.report.features.get(space) for n, one in enumerate(filled)}
-        gaps = {n: distance(features, target.features) for n, features in found.items() if features}
+        compiled = [n for n, features in found.items() if features]
+        eligible = (n for n in compiled if filled[n].report.writes or not settings.must_write)
+        gaps = {n: distance(found[n] or {}, target.features) for n in eligible}
         firsts = {filled[n].text: n for n in reversed(gaps)}
         ranked = sorted(firsts.values(), key=lambda n: (gaps[n], not filled[n].report.writes, n))
         kept = _with_dropout(ranked, gaps, settings, random)
@@ -193,8 +223,53 @@ class Beam:
                 row = {"text": text, "new_ids": new_ids, "error": report.error}
                 row |= {"features": found[n], "distance": gaps.get(n), "parent": parents[n]}
                 add("candidates", place=n, holed=edits[n].row, hidden=edits[n].hidden, **row)
-            row = {"candidates": len(filled), "compiled": len(gaps), "feeds": following or feeds}
+            for text, _, _, report in (filled[n] for n in gaps if self._recombinations):
+                add("donors", sha=digest(text), text=text, counted=report.counted)
+            row = {
+                "candidates": len(filled),
+                "compiled": len(compiled),
+                "feeds": following or feeds,
+            }
             add("generations", distance=min(gaps.values(), default=None), **row)
+
+    def _recombined(
+        self,
+        key: str,
+        target: Target,
+        parents: list[str],
+        generation: int,
+        random: np.random.RandomState,
+    ) -> dict[int, list[str]]:
+        """The tokens of the candidates that need no model, by place. A start is first measured."""
+        if not (places := self._places(len(parents))):
+            return {}
+        if self._recombiner is None:
+            self._recombiner, self._donated = Recombiner(target.features), 0
+        query = "SELECT id, text, counted FROM donors WHERE search = ? AND id > ? ORDER BY id"
+        for number, text, counted in self._store.rows(query, key, self._donated):
+            self._recombiner.add(text, counted)
+            self._donated = number
+        if not generation:
+            starts = {parents[n]: n for n in reversed(places) if parents[n] != self.trained.prompt}
+            return {n: lex(parents[n]) for n in sorted(starts.values())}
+        able = (n for n in places if self._recombiner.can_change(parents[n]))
+        made = {tuple(self._recombiner.changed(parents[n], random)): n for n in able}
+        new = ((n, list(one)) for one, n in made.items() if not self._recombiner.has_measured(one))
+        return dict(sorted(new))  # A repeat leaves its place to the model.
+
+    def _places(self, candidates: int) -> list[int]:
+        """Those that are recombined, spread over the feeds. The one after each begins afresh."""
+        count = int(self._recombinations * candidates)
+        return [n * candidates // count for n in range(count)]
+
+    def _afresh(self, parents: list[str]) -> dict[int, Wish]:
+        """The places that begin again from the prompt, each wishing for what its feed lacks."""
+        recombiner = self._recombiner
+        if not recombiner or not {HOLE, MASK} & set(self._prompt):
+            return {}
+        after = (n + 1 for n in self._places(len(parents)))
+        able = (n for n in after if recombiner.can_change(parents[n]))
+        return {n: (self.space, recombiner.missing(parents[n])) for n in able}
 
     def _cut(self, feed: str, random: np.random.RandomState) -> Edit:
         if feed != self.trained.prompt:

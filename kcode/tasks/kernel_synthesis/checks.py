@@ -50,6 +50,10 @@ def refuse_misfits(given: Mapping[str, Any], known: Mapping[str, Any]) -> None:
         raise InputError("--mask-prob is for --filler=bert; drop it.")
     if filler == "bert" and known.get("directed") and known.get("pack"):
         raise InputError("A directed BERT reads one kernel to a row; add --no-pack.")
+    if known.get("rollouts") == 0:
+        refuse_idle(given, ["rollout_temperature"], "without --rollouts")
+    if known.get("rollouts") and known.get("compile_reward_from") is not None:
+        raise InputError("Give --rollouts or --compile-reward-from, and not both.")
     if known.get("optimizer") == "muon":
         refuse_idle(given, ["adam_epsilon"], "with --optimizer=muon", "use --optimizer=adamw")
 

@@ -10,6 +10,8 @@ from kcode.errors import InputError
 from kcode.execution.opencl.formatting import formatted
 from kcode.execution.opencl.lexer import lex
 from kcode.execution.opencl.toolchain import Report, Toolchain
+from kcode.tasks.kernel_synthesis.guard.guard import Guard
+from kcode.tasks.kernel_synthesis.guard.reader import Words
 from kcode.tasks.kernel_synthesis.layouts import Wish
 from kcode.tasks.kernel_synthesis.settings import FillingSettings
 from kcode.tasks.kernel_synthesis.stores import digest
@@ -40,8 +42,9 @@ class Filler:
         settings: FillingSettings,
         seed: int,
         rows: Sequence[Sequence[int]] = (),
+        locates: bool = False,
     ) -> None:
-        self.model, self.toolchain = model, toolchain
+        self.model, self.toolchain, self._locates = model, toolchain, locates
         self._positions = int(model.generator.max_positions or 0)
         length = model.layout.sizes.sequence_length
         decoding = DecodingSettings(
@@ -50,6 +53,8 @@ class Filler:
             top_p=settings.top_p,
             decode_batch_size=settings.decode_batch_size,
         )
+        self._most = decoding.max_new_tokens
+        self._words = Words(model.tokenizer) if settings.guard else None
         lengths = [len(model.layout.prompt(row, None)) for row in rows if _holes(row) == [HOLE]]
         is_known = rows and len(lengths) == len(rows)
         self._engine = Engine(model, decoding, seed, lengths if is_known else [self._positions])
@@ -76,9 +81,10 @@ class Filler:
                 prompt = self.model.layout.prompt(row, wishes[index] if wishes else None)
                 if len(prompt) < self._positions:
                     key = int(digest([keys[index], len(left)])[:8], 16)
-                    requests[index] = Request(
-                        prompt, key, most_tokens=1 if left[0] == MASK else None
-                    )
+                    most = 1 if left[0] == MASK else min(self._most, self._positions - len(prompt))
+                    size = self.model.generator.vocab_size
+                    guard = self._words and Guard(self._words, row, most, size)
+                    requests[index] = Request(prompt, key, most_tokens=most, allows=guard)
             outputs = dict(zip(requests, self._engine.generate([*requests.values()]), strict=True))
             for index in waiting:
                 said = outputs[index][0].ids if index in outputs else []  # Or the row is full.
@@ -89,12 +95,19 @@ class Filler:
         tokens = [lex(self.model.tokenizer.decode(row)) for row in ids]
         for index, spliced in (splices or {}).items():
             tokens[index] = spliced(lex(self.model.tokenizer.decode(new[index])))
-        distinct = list(dict.fromkeys(map(tuple, tokens)))
-        jobs = [self.toolchain.renaming(one, spaces) for one in distinct]
+        return [
+            one._replace(ids=row, new_ids=added)
+            for one, row, added in zip(self.judged(tokens, spaces), ids, new, strict=True)
+        ]
+
+    def judged(self, kernels: Sequence[Sequence[str]], spaces: Collection[str]) -> list[Filled]:
+        """Of whole kernels' tokens."""
+        distinct = list(dict.fromkeys(map(tuple, kernels)))
+        jobs = [self.toolchain.renaming(one, spaces, locate=self._locates) for one in distinct]
         reports = dict(zip(distinct, self.toolchain.run(jobs), strict=True))
         return [
-            Filled(formatted((report := reports[tuple(one)]).tokens or one), row, added, report)
-            for one, row, added in zip(tokens, ids, new, strict=True)
+            Filled(formatted((report := reports[tuple(one)]).tokens or one), [], [], report)
+            for one in kernels
         ]
 
 

@@ -5,10 +5,12 @@ holes, and a model learns to fill them, after any pre-training on other code. It
 many of the kernels that it grows from an empty prompt compile, and how many of those are new.
 """
 
+import dataclasses
 import functools
 
 from kcode.tasks.kernel_synthesis import memory, phases, tuning
 from kcode.tasks.kernel_synthesis.filling import Filler
+from kcode.tasks.kernel_synthesis.learning import with_rounds
 from kcode.tasks.kernel_synthesis.prepare import RECIPE
 from kcode.tasks.kernel_synthesis.presets import PRESETS
 from kcode.tasks.kernel_synthesis.settings import TrainSettings
@@ -50,8 +52,12 @@ def plan(job: Job[TrainSettings]) -> Plan:
     steps = settings.training.steps(batches["train"].steps_per_epoch)
     phase = phases.phase("fine-tuning", model, batches["train"], steps, settings, validate)
     if (first := examples.compile_reward_from) is not None:
-        filler = Filler(model, shop.toolchain, settings.filling, job.seed)
+        unaided = dataclasses.replace(settings.filling, guard=False)
+        filler = Filler(model, shop.toolchain, unaided, job.seed)
         phase = phases.with_compile_reward(phase, batches["train"], filler, sampling.store, first)
+    if settings.rounds.rollouts:  # Or the compiler's verdict gives it more kernels to learn.
+        tools = shop.toolchain, sampling.store
+        phase = with_rounds(phase, job.run, model, batches["train"], splits, *tools, settings)
 
     counts = {f"{name} kernels": len(kernels) for name, kernels in splits.items()}
     shown = functools.partial(phases.first_batch, model, batches.get("pretrain", batches["train"]))

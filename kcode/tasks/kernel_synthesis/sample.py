@@ -31,11 +31,12 @@ def sample(call: Call) -> Result:
                 trained.write_kernel(name, text, shown(report.features["grewe"]))
             drawn += part
         known = corpus + memory.trained_on(str(using.trained.model), [one.text for one in drawn])
-        values = samples.summary(drawn, known)
+        values = samples.summary(drawn, known, trained.model)
         store.add("summaries", **shared, summary=values)
         plots.of_samples(trained.outputs, drawn, corpus)
     compiling = [one for one in drawn if not one.report.error]
-    texts = list(dict.fromkeys(one.text + "\n" for one in samples.novel(drawn, known) + compiling))
+    new = samples.novel(drawn, known, trained.model)
+    texts = list(dict.fromkeys(one.text + "\n" for one in new + compiling))
     where = f"All are in {store.path}"
     if texts:
         where += f", and those that compile in {trained.folder / 'samples'}"

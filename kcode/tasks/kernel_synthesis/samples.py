@@ -10,6 +10,7 @@ from kcode.execution.opencl.lexer import lex
 from kcode.tasks.kernel_synthesis.corpus import Kernel, skeleton
 from kcode.tasks.kernel_synthesis.filling import AT_ONCE, Filled, Filler
 from kcode.tasks.kernel_synthesis.stores import Store, digest
+from kcode.tasks.kernel_synthesis.synthesizer import Synthesizer
 
 FILE = "samples.sqlite"
 
@@ -21,6 +22,7 @@ _SAMPLE = """
 TABLES = {
     "samples": _SAMPLE,
     "rewarded": _SAMPLE,
+    "learned": "step INTEGER, sha TEXT UNIQUE, text TEXT, features JSON TEXT",
     "summaries": "step INTEGER, model TEXT, prompt TEXT, summary JSON TEXT",
     "validation": "step INTEGER, place INTEGER, original TEXT, spans JSON TEXT, targets JSON TEXT, "
     "predictions JSON TEXT, loss REAL, UNIQUE (step, place)",
@@ -57,17 +59,24 @@ def store_samples(store: Store, table: str, samples: Sequence[Filled], **shared:
                 )
 
 
-def novel(samples: Sequence[Filled], corpus: Sequence[Kernel]) -> list[Filled]:
-    """Those that compile and write to memory, and whose skeletons are new."""
+def novel(
+    samples: Sequence[Filled], corpus: Sequence[Kernel], model: Synthesizer | None = None
+) -> list[Filled]:
+    """Those that compile and write to memory, and whose skeletons are new.
+
+    Given the `model`, the fills that it has learned are not new either.
+    """
     seen, found = {skeleton(kernel.text) for kernel in corpus}, []
     for sample in samples:
         if sample.report.writes and (shape := skeleton(sample.text)) not in seen:
             seen.add(shape)
             found.append(sample)
-    return found
+    return [one for one in found if not (model and model.has_learned(one.text))]
 
 
-def summary(samples: Sequence[Filled], corpus: Sequence[Kernel]) -> dict[str, Any]:
+def summary(
+    samples: Sequence[Filled], corpus: Sequence[Kernel], model: Synthesizer | None = None
+) -> dict[str, Any]:
     """`compile_rate` counts repeats, and `unique_compile_rate` does not."""
     unique = {sample.text: not sample.report.error for sample in samples}
     values: dict[str, Any] = {
@@ -78,9 +87,10 @@ def summary(samples: Sequence[Filled], corpus: Sequence[Kernel]) -> dict[str, An
         "unique_compile_rate": statistics.fmean(unique.values()),
     }
     if corpus:
-        new = novel(samples, corpus)
+        new = novel(samples, corpus, model)
         values |= {
             "novel": len(new),
+            "novel_to_corpus": len(novel(samples, corpus)),
             "novel_median_tokens": statistics.median([len(lex(s.text)) for s in new] or [0]),
             "novel_grewe_vectors": len({tuple(s.report.features["grewe"].values()) for s in new}),
         }
@@ -94,9 +104,11 @@ def described(values: Mapping[str, Any]) -> str:
     )
     if "novel" not in values:
         return text
+    learned = values["novel_to_corpus"] - values["novel"]
+    more = f" {learned:,} more are fills that the model has learned." * bool(learned)
     return (
         f"{text}\n{values['novel']:,} write to memory, and differ from the corpus and from each "
-        f"other in more than names and literals.\nThose have a median of "
+        f"other in more than names and literals.{more}\nThose have a median of "
         f"{values['novel_median_tokens']:g} tokens, and {values['novel_grewe_vectors']:,} "
         "different Grewe vectors."
     )

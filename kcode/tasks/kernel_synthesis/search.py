@@ -15,17 +15,30 @@ from kcode.tasks.kernel_synthesis import beam as beams
 from kcode.tasks.kernel_synthesis import memory, plots
 from kcode.tasks.kernel_synthesis.beam import Beam, Outcome
 from kcode.tasks.kernel_synthesis.checks import refuse_idle_header
+from kcode.tasks.kernel_synthesis.presets import PLAIN_SEARCH
 from kcode.tasks.kernel_synthesis.settings import SearchingSettings, SearchSettings
-from kcode.tasks.kernel_synthesis.stores import Store
+from kcode.tasks.kernel_synthesis.stores import Store, local_folder
 from kcode.tasks.kernel_synthesis.targets import Target, numbered, read_targets, shown
 from kcode.tasks.kernel_synthesis.trained import open_trained, using_values
 
 logger = logging.getLogger(__name__)
 
 
+def search_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`using_values`. A folder whose searches record no guard goes on as those did."""
+    values = using_values(given)
+    if (path := local_folder(values["output_dir"]) / beams.FILE).exists():
+        with Store(path, {}) as store:
+            first = store.rows("SELECT settings FROM searches ORDER BY id LIMIT 1")
+        if first and "guard" not in first[0][0] and PLAIN_SEARCH.keys().isdisjoint(given):
+            logger.info("The searches in %s have no guard or recombination, so nor has this.", path)
+            return values | PLAIN_SEARCH
+    return values
+
+
 @contextlib.contextmanager
 def open_search(settings: SearchingSettings, space: str = "grewe") -> Iterator[Beam]:
-    """`settings` are made from `using_values`."""
+    """`settings` are made from `search_values`."""
     with (
         open_trained(settings.using) as trained,
         Store(trained.folder / beams.FILE, beams.TABLES) as store,
@@ -34,7 +47,7 @@ def open_search(settings: SearchingSettings, space: str = "grewe") -> Iterator[B
 
 
 def search(call: Call) -> Result:
-    settings = SearchSettings.from_flat(using_values(call.given))
+    settings = SearchSettings.from_flat(search_values(call.given))
     with open_search(settings.searching, settings.targets.space) as beam:
         targets, outcomes, rows = _targets(beam, settings), [], list[dict[str, Any]]()
         for number, target in enumerate(targets):
@@ -108,7 +121,9 @@ def _targets(beam: Beam, settings: SearchSettings) -> list[Target]:
 
 def _line(row: Mapping[str, Any]) -> str:
     if row["distance"] is None:
-        return f"{row['name']}: none of {row['candidates']:,} candidates compiled."
+        return (
+            f"{row['name']}: none of {row['candidates']:,} candidates compiled and wrote to memory."
+        )
     beside = f"; the corpus has {row['corpus_proximity']:.1%}" if "corpus_proximity" in row else ""
     near = f"distance {row['distance']:.2f}, proximity {row['proximity']:.1%}"
     return f"{row['name']}: {near}, after {row['candidates']:,} candidates{beside}."

@@ -123,6 +123,17 @@ class ExampleSettings(Settings):
     )
 
 
+class RoundSettings(Settings):
+    """Learning from the compiler."""
+
+    rollouts: int = setting(
+        0,
+        "Holes filled after each validation. Fills that compile and are new join the data.",
+        at_least=0,
+    )
+    rollout_temperature: float = setting(1.0, "They are sampled at this.", above=0)
+
+
 class MethodSettings(Settings):
     """The update."""
 
@@ -160,6 +171,9 @@ class FillingSettings(Settings):
         free=True,
     )
     decode_batch_size: int = setting(32, "Holes filled at once.", at_least=1, free=True)
+    guard: bool = setting(
+        True, "Draws only tokens that keep syntax, names and types right.", sticky=True
+    )
 
 
 class CountSettings(Settings):
@@ -177,6 +191,7 @@ class TrainSettings(Settings):
     architecture: ArchitectureSettings = group()
     holes: HoleSettings = group()
     examples: ExampleSettings = group()
+    rounds: RoundSettings = group()
     training: TrainingSettings = group()
     optimizer: OptimizerSettings = group()
     method: MethodSettings = group()
@@ -231,6 +246,14 @@ class BeamSettings(Settings):
         at_least=0,
         at_most=1,
     )
+    recombinations: float | None = setting(
+        None,
+        "The share of candidates made of measured statements. As many are filled afresh from the "
+        "prompt. Default: 0.25 in Grewe's space, the only one that has them.",
+        at_least=0,
+        at_most=0.5,
+    )
+    must_write: bool = setting(True, "Keeps only kernels that write to global memory.")
     start: str | None = setting(
         None,
         "From --prompt, the corpus's nearest kernels, its next one, or earlier searches' nearest. "

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from kcode.models.llama import Llama
 from kcode.models.sources import Source
 from kcode.models.storable import Storable
 from kcode.models.weight_files import read_weights
+from kcode.tasks.kernel_synthesis.corpus import skeleton
 from kcode.tasks.kernel_synthesis.layouts import LAYOUTS, Layout
 from kcode.tasks.kernel_synthesis.settings import ArchitectureSettings
 from kcode.tasks.kernel_synthesis.stores import digest
@@ -33,6 +34,7 @@ class Synthesizer:
     tokenizer: KernelTokenizer
     layout: Layout
     fingerprint: str
+    learned: set[str] = dataclasses.field(default_factory=set)  # `_mark`s of its own fills.
     stop_ids = tuple(range(len(META)))  # Any meta token closes a hole.
 
     @classmethod
@@ -48,11 +50,20 @@ class Synthesizer:
         words, sizes = described(source)
         model, weights = cls.new(words, sizes, None), read_weights(source.with_weights())
         filled = fill_weights(model.generator, weights, source.name, kind="kernel_synthesis")
+        model.learned.update(source.read_json(FILE).get("learned", ()))
         return dataclasses.replace(model, fingerprint=digest([filled, words])[:16])
+
+    def learn(self, texts: Iterable[str]) -> None:
+        """Notes that it is trained on these fills, so that none of them counts as novel again."""
+        self.learned.update(map(_mark, texts))
+
+    def has_learned(self, text: str) -> bool:
+        return _mark(text) in self.learned
 
     def description(self) -> dict[str, Any]:
         sizes = {name: v for name, v in self.layout.sizes.flat().items() if name != "model"}
-        return {"format_version": FORMAT_VERSION, **sizes, "words": self.tokenizer.words}
+        learned = {"learned": sorted(self.learned)} if self.learned else {}
+        return {"format_version": FORMAT_VERSION, **sizes, "words": self.tokenizer.words, **learned}
 
     def save(self, folder: Path) -> None:
         save_generator(self.generator, folder)
@@ -74,10 +85,16 @@ class KernelModel(Storable):
     @classmethod
     def rebuilt(cls, description: dict[str, Any]) -> Self:
         sizes = ArchitectureSettings.from_flat(description)
-        return cls(Synthesizer.new(description["words"], sizes, seed=None))
+        model = Synthesizer.new(description["words"], sizes, seed=None)
+        model.learned.update(description.get("learned", ()))
+        return cls(model)
 
     def write_files(self, folder: Path) -> None:
         self._model.save(folder)
+
+
+def _mark(text: str) -> str:
+    return digest(skeleton(text))[:12]
 
 
 def described(source: Source) -> tuple[list[str], ArchitectureSettings]:

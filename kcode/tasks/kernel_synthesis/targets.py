@@ -23,6 +23,7 @@ from kcode.metrics.features import GREWE_COUNTS, SPACES, grid_walk, with_ratios
 from kcode.tasks.kernel_synthesis.preparing import expanding, programs
 from kcode.tasks.kernel_synthesis.settings import TargetSettings
 from kcode.tasks.kernel_synthesis.sources import FIELDS, read_sources
+from kcode.tasks.kernel_synthesis.target_tables import Row, plain_rows
 
 logger = logging.getLogger(__name__)
 
@@ -154,17 +155,23 @@ def _holds_text(path: Path) -> bool:
 
 def _listed(path: Path, space: str) -> list[Target]:
     """A record is a vector, has one as `features`, or lists `kernels` as `features` does."""
-    targets = []
+    rows = []
     for record in read_records(path):
         listed = unpacked(record.get("kernels"))
         for fields in listed if isinstance(listed, list) else [record.fields]:
             one = Record(fields if isinstance(fields, dict) else {}, record.where)
             rest = {k: v for k, v in one.fields.items() if k != one.find("name")}
             values = unpacked(one.get("features")) or rest
-            if isinstance(values, dict):  # A table has every column, also for a free feature.
-                values = {k: v for k, v in values.items() if v is not None and str(v).strip()}
-            name = one.key("name") if one.has("name") else path.stem
-            targets.append(Target(name, _vector(values, space, record.where)))
+            # A table has every column, also for a free feature.
+            cells = values.items() if isinstance(values, dict) else ()
+            filled = {k: v for k, v in cells if v is not None and str(v).strip()}
+            is_named = one.has("name") and str(one.get("name")).strip()
+            name = one.key("name") if is_named else "" if one.find("name") else None
+            rows.append(Row(record.where, name, filled))
+    targets = [
+        Target(name or path.stem, _vector(cells, space, where))
+        for where, name, cells in plain_rows(rows, space)
+    ]
     if not targets:
         raise InputError(f"{path} holds no target.")
     return targets

@@ -28,6 +28,8 @@ def resolve(flags: Flags) -> Resolved:
     """A trained `--model` fixes the architecture."""
     given, values, source = flags.given, flags.values(), None
     values |= absolute_paths({"model": values.get("model")}, ()) | absolute(values)
+    if flags.stored and "guard" not in {*flags.stored, *given}:
+        values["guard"] = False  # As in every run that does not record it.
     if name := values.get("model"):
         source = locate(name, None, CommonSettings.from_flat(values).cache_path)
         own = {k: v for k, v in described(source)[1].flat().items() if k != "model"}

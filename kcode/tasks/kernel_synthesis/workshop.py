@@ -66,7 +66,7 @@ class Sampling(Evaluation, Hooks):
         validation: HoleBatches,
         notes: Callable[[], dict[str, Any]],
     ) -> None:
-        self._notes = notes
+        self._notes, self._model = notes, model
         self._job, self._shop, self._settings, self._splits = job, shop, job.settings, splits
         self.store = Store(shop.folder / samples.FILE, samples.TABLES)  # Open once the run starts.
         self._row, self._validator = prompt_row(model, EMPTY_PROMPT), Validator(model, validation)
@@ -76,6 +76,7 @@ class Sampling(Evaluation, Hooks):
     def after_start(self) -> None:
         self._shop.corpus.record(self._splits)
         self._job.stack.enter_context(self.store)
+        self._model.learn(row[0] for row in self.store.rows("SELECT text FROM learned"))
 
     def validate(self) -> dict[str, float]:
         """Once there has been training, it also samples and notifies."""
@@ -96,12 +97,14 @@ class Sampling(Evaluation, Hooks):
         self._validator.store(self.store, self._job.progress.step)
         self._drawn = drawn = self._sample(self._settings.count.count)
         self._known += memory.trained_on(source.name, [s.text for s in drawn]) if source else []
-        found = {"data": list(self._settings.data.data), **samples.summary(drawn, self._known)}
+        found = {"data": list(self._settings.data.data)}
+        found |= samples.summary(drawn, self._known, self._model)
         return Judgement(scores | found, [{"text": s.text, "error": s.report.error} for s in drawn])
 
     def report(self, trained: Trained) -> Result:
         results = trained.results | trained.after.scores
-        shown = [sample.text + "\n" for sample in samples.novel(self._drawn, self._known)[:1]]
+        new = samples.novel(self._drawn, self._known, self._model)
+        shown = [sample.text + "\n" for sample in new[:1]]
         end = (
             f"Validation loss {results['validation_loss']:.3f}. The model is in {results['model']}."
         )

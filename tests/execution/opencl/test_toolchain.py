@@ -203,7 +203,7 @@ def test_autophase_on_ir_worked_by_hand():
           ret void
         }
     """
-    (found,) = ir.kernel_features(text, ["A"])
+    found = ir.kernel_features(text, ["A"])["A"]
     expected = """
         onePred=1 twoPred=2 oneSuccessor=1 twoSuccessor=2 onePredOneSuc=1 twoEach=1 BBNoPhi=3
         BB03Phi=1 BeginPhi=1 ArgsPhi=2 BBNumArgsLo=1 BlockLow=4 NumEdges=5 CriticalCount=3
@@ -228,7 +228,7 @@ def test_constants_are_counted_as_the_ir_has_them():
           ret void
         }
     """
-    found = ir.kernel_features(text, ["A"])[0]["autophase"]
+    found = ir.kernel_features(text, ["A"])["A"]["autophase"]
     names = "Call", "const64Bit", "const32Bit", "numConstZeroes", "numConstOnes", "NumEdges"
     assert [found[name] for name in names] == [1, 1, 3, 1, 1, 4]
 
@@ -236,8 +236,7 @@ def test_constants_are_counted_as_the_ir_has_them():
 def test_ir_that_cannot_be_counted_says_why():
     from kcode.execution.opencl import ir
 
-    with pytest.raises(ir.Rejected, match="no function 'A'"):
-        ir.kernel_features("", ["A"])
+    assert ir.kernel_features("declare void @A()", ["A"]) == {}
     with pytest.raises(ir.Rejected, match=r"llvmlite cannot read this clang's IR \(expected"):
         ir.kernel_features("nonsense", ["A"])
 

@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from kcode.tasks.kernel_synthesis.targets import Target, numbered
+from kcode.errors import InputError
+from kcode.tasks.kernel_synthesis.settings import TargetSettings
+from kcode.tasks.kernel_synthesis.targets import Target, numbered, read_targets
 from tests.execution.opencl.test_toolchain import WORKED
 
 TWO = """#define AT(i) a[i]
@@ -100,3 +102,46 @@ def test_targets_get_distinct_names():
 )
 def test_bad_input(synthesis, two, flags, message):
     assert message in synthesis(*two, flags, status=2)[1]
+
+
+@pytest.mark.parametrize("space", ["instcount", "autophase"])
+def test_inline_and_overloadable_kernels_count_as_plain_ones(synthesis, clang, tmp_path, space):
+    kinds = "", "inline", "extern inline", "__inline__", "__attribute__((overloadable))"
+    body = "(global int* a) { a[0] = a[1] * a[2]; }\n"
+    text = "".join(f"{kind} kernel void k{n}{body}" for n, kind in enumerate(kinds))
+    (tmp_path / "a.cl").write_text(f"{text}{kinds[-1]} kernel void k4(int a) {{ }}")
+    plain, *others, empty = synthesis("features", "a.cl", f"--space={space}")[0]["kernels"]
+    assert [one["features"] for one in others] == [plain["features"]] * 4
+    assert (empty["name"], empty["features"]["TotalInsts"]) == ("k4-1", 1)
+
+
+def listed(tmp_path, content):
+    (tmp_path / "t.csv").write_text(content)
+    found = read_targets(None, TargetSettings(target=str(tmp_path / "t.csv")))
+    return [tuple(target.features.values()) for target in found]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "name,comp,mem\na,5,6\nb,1,2\nTotal,6,8\n",
+        "name,comp,mem\na,5,6\nSubtotal,5,6\nb,1,2\nGRAND TOTAL:,6,\n",
+        "name,comp,mem\na,5,6\nb,1,2\n,6,8\n",
+        "name,comp,mem\na,5,6\nb,1,2\nSum,6,8\nAverage,3,4\nmax,5,6\n",
+        "comp,mem\n5,6\n1,2\nTotal,8\n",
+        "kernel,comp,mem\na,5,6\nb,1,2\ntotal,6,8\n",
+        "comp,mem,Remarks\n5,6,3\n1,2,\n",
+        "#,comp,mem,checked by\n1,5,6,\n2,1,2,Ann\n",
+        "name,comp,mem,notes\na,5,6,total of two\nb,1,2,total\n",
+    ],
+)
+def test_totals_and_remarks_are_not_read(tmp_path, content):
+    assert listed(tmp_path, content) == [(5, 6), (1, 2)]
+
+
+def test_what_only_looks_like_a_total_or_a_remark_is_read(tmp_path):
+    content = "name,comp\ntotal_variation,1\nb,2\nc,3\nsum,9\nmean,7\n"
+    assert listed(tmp_path, content) == [(1,), (2,), (3,), (9,), (7,)]
+    for content in "cmp,mem\nn/a,1\n3,2\n", "Add,mem\n1,2\n":
+        with pytest.raises(InputError, match="is not a feature"):
+            listed(tmp_path, content)

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from kcode.execution.opencl.lexer import lex
+from kcode.tasks.kernel_synthesis.corpus import skeleton
+from kcode.tasks.kernel_synthesis.settings import EMPTY_PROMPT
 from tests.processes import command
 from tests.tasks.kernel_synthesis.conftest import SMALL, STORED
 
@@ -75,7 +77,7 @@ def test_each_candidate_comes_from_a_survivor_of_the_generation_before(synthesis
     flags = "--target=test", "--limit=1", "--start=nearest", "--checkpoint-step=150"
     assert synthesis("search", f"--model={run}", *flags)[0]["targets"][0]["corpus_distance"] == 0
     result, _ = synthesis(
-        "search", f"--model={run}", "--target=comp=40,mem=9", "--store-candidates"
+        "search", f"--model={run}", "--target=comp=40.5,mem=9", "--store-candidates"
     )
     store, (found,) = run / "search.sqlite", result["targets"]
     feeds = table(
@@ -83,9 +85,12 @@ def test_each_candidate_comes_from_a_survivor_of_the_generation_before(synthesis
     )
     rows = table(store, "SELECT generation, parent, holed, new_ids, distance FROM candidates")
     assert {generation for generation, *_ in rows} == {0, 1, 2, 3}
-    assert all(parent in json.loads(feeds[g - 1][0]) for g, parent, *_ in rows if g)
+    known = [[*json.loads(texts), EMPTY_PROMPT] for (texts,) in feeds]
+    assert all(parent in known[g - 1] for g, parent, *_ in rows if g)
     assert found["distance"] == min(gap for *_, gap in rows if gap is not None)
-    assert found["distance"] == math.dist((40, 9), [found["features"][n] for n in ("comp", "mem")])
+    assert found["distance"] == math.dist(
+        (40.5, 9), [found["features"][n] for n in ("comp", "mem")]
+    )
 
 
 @pytest.mark.parametrize(
@@ -100,6 +105,8 @@ def test_each_candidate_comes_from_a_survivor_of_the_generation_before(synthesis
         (["search", NEAR, "--start=earlier"], "has no kernel to start from"),
         (["search", NEAR, "--header=a.h"], "--header is for"),
         (["search", NEAR, "--hole-deviation=2"], "does nothing without --hole-mean"),
+        (["search", "--target=Add=3", "--space=instcount", "--recombinations=0.2"], "add up"),
+        (["train", "--rollout-temperature=2"], "does nothing without --rollouts"),
         (["train", "--layers=3"], "--layers is 1 in"),
         (["train", "--notify=absent-program"], "no such program"),
         (["train", "--pretrain-steps=3"], "together"),
@@ -177,7 +184,12 @@ def test_the_compile_reward_drops_the_examples_that_compile(
 
 @pytest.mark.slow
 def test_a_killed_search_resumes_to_the_same_rows(synthesis, stored_run):
-    flags = [f"--model={stored_run}", "--target=comp=40,mem=9", "--depth=20", "--store-candidates"]
+    flags = [
+        f"--model={stored_run}",
+        "--target=comp=40.5,mem=9",
+        "--depth=12",
+        "--store-candidates",
+    ]
     for reached in 2, 6:
         with command("kernel_synthesis", "search", *flags, "--output-dir=cut") as process:
             done = 0
@@ -190,8 +202,63 @@ def test_a_killed_search_resumes_to_the_same_rows(synthesis, stored_run):
         synthesis("search", *flags, f"--output-dir={name}")[0] for name in ("cut", "whole")
     )
     assert cut["targets"][0] | {"file": ""} == whole["targets"][0] | {"file": ""}
-    for name in "searches", "generations", "survivors", "candidates":
+    for name in "searches", "generations", "survivors", "candidates", "donors":
         one, other = (
             table(f"{f}/search.sqlite", f"SELECT * FROM {name}") for f in ("cut", "whole")
         )
         assert [(row[0], *row[2:]) for row in one] == [(row[0], *row[2:]) for row in other] != []
+
+
+def test_the_guard_keeps_hot_samples_compiling(synthesis, stored_run):
+    flags = "sample", f"--model={stored_run}", "--count=32", "--temperature=2.5"
+    guarded, plain = (synthesis(*flags, *more)[0] for more in ([], ["--no-guard"]))
+    assert guarded["compile_rate"] >= 0.75 > 2 * plain["compile_rate"]
+
+
+def test_a_search_recombines_its_way_to_a_kernel_longer_than_a_row(
+    synthesis, stored_run, toolchain
+):
+    flags = "--target=comp=40,mem=60", "--start=prompt", "--store-candidates"
+    (found,) = synthesis("search", f"--model={stored_run}", *flags)[0]["targets"]
+    (report,) = toolchain.run([toolchain.renaming(lex(Path(found["file"]).read_text()))])
+    assert report.writes
+    assert report.features["grewe"] == found["features"]
+    assert found["proximity"] > 0.95
+    store = stored_run / "search.sqlite"
+    assert table(store, "SELECT count(*) FROM candidates") == [(found["candidates"],)]
+    assert not table(store, "SELECT text FROM donors EXCEPT SELECT text FROM candidates")
+
+
+@pytest.mark.slow
+def test_rounds_learn_new_fills_with_their_own_features_and_resume(
+    synthesis, stored_run, simple_kernels, toolchain
+):
+    flags = f"{SMALL} --max-steps=6 --eval-steps=2 --rollouts=48 --rollout-temperature=1.5 "
+    flags += (
+        "--epoch-samples=0 --count=32 --temperature=1.5 --test-fraction=0.1 --keep-checkpoints=3"
+    )
+    flags = *flags.split(), f"--data={simple_kernels}", f"--model={stored_run}"
+    whole, _ = synthesis(*flags, "--output-dir=whole")
+    learned = table("whole/samples.sqlite", "SELECT step, text, features FROM learned")
+    assert {step for step, *_ in learned} == {2, 4}
+    reports = toolchain.run([toolchain.renaming(lex(text)) for _, text, _ in learned])
+    assert [(r.writes, r.features) for r in reports] == [(True, json.loads(f)) for *_, f in learned]
+    corpus = {
+        skeleton(text) for (text,) in table("whole/corpus.sqlite", "SELECT text FROM members")
+    }
+    assert len({skeleton(text) for _, text, _ in learned} - corpus) == len(learned)
+
+    shutil.copytree("whole", "cut")  # As if it had been killed while sampling its second round.
+    for name in "checkpoints/6", "model":
+        shutil.rmtree(f"cut/{name}")
+    for name in "results.json", "attempts/1.json", "samples.sqlite":
+        Path("cut", name).unlink()
+    cut, _ = synthesis(*flags, "--output-dir=cut")
+    assert (cut["resumed_from_step"], cut["novel"]) == (4, whole["novel"])
+    for name in "model/model.safetensors", "model/synthesis.json", "attempts/1.json":
+        assert Path("cut", name).read_bytes() == Path("whole", name).read_bytes()
+
+    prompt = min((text for _, text, _ in learned), key=len).removesuffix("}") + "[HOLE] }"
+    flags = "--count=1", "--temperature=0", "--max-new-tokens=1", f"--prompt={prompt}"
+    again, _ = synthesis("sample", "--model=whole", *flags)
+    assert (again["novel"], again["novel_to_corpus"]) == (0, 1)

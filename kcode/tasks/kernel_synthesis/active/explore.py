@@ -22,10 +22,9 @@ from kcode.tasks.kernel_synthesis.active.settings import ExploreSettings, LabelS
 from kcode.tasks.kernel_synthesis.active.supplied import Command, Table
 from kcode.tasks.kernel_synthesis.active.task import Kernel
 from kcode.tasks.kernel_synthesis.checks import refuse_idle_flags
-from kcode.tasks.kernel_synthesis.search import open_search
+from kcode.tasks.kernel_synthesis.search import open_search, search_values
 from kcode.tasks.kernel_synthesis.stores import Store, local_folder
 from kcode.tasks.kernel_synthesis.targets import Target
-from kcode.tasks.kernel_synthesis.trained import using_values
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +36,7 @@ def explore(call: Call) -> Result:
     from kcode.tasks.kernel_synthesis.active.report import report
     from kcode.tasks.kernel_synthesis.active.rounds import Rounds
 
-    values = using_values(given)
+    values = search_values(given)
     with contextlib.ExitStack() as stack:
         store = stack.enter_context(_own_store(local_folder(values["output_dir"]) / FILE))
         settings = ExploreSettings.from_flat(values | _inherited(store, given))
