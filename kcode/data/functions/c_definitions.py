@@ -29,9 +29,9 @@ _PARAGRAPH = re.compile(rb"\n\s*\n|\n\s*/[/*]")
 _LONGEST_HEAD = 400  # In tokens. A table of macros before a function may be any length.
 
 
-def c_definitions(source: bytes) -> tuple[list[Definition], list[tuple[int, int]]]:
+def c_definitions(source: bytes, is_cpp: bool) -> tuple[list[Definition], list[tuple[int, int]]]:
     """The functions, and the spans that may hide others."""
-    top, doubts = nested_tokens(source)
+    top, doubts = nested_tokens(source, is_cpp)
     found: list[Definition] = []
     pending = [(top, False)]  # Each group's tokens, and whether they are statements or values.
     while pending:
@@ -42,7 +42,7 @@ def c_definitions(source: bytes) -> tuple[list[Definition], list[tuple[int, int]
             text = token.text
             if text == b";":
                 found += _bound_lambda(source, head, token, is_code)
-                old_style = head if not is_code and _is_old_style(head) else old_style
+                old_style = old_style if is_code else _old_style(head) or old_style
                 head = []
             elif text == b":" and head and head[-1].text in _ACCESS:
                 head = []
@@ -61,6 +61,7 @@ def c_definitions(source: bytes) -> tuple[list[Definition], list[tuple[int, int]
                 is_value = not one and after is not None and after.text == b";"
                 if one:
                     found.append(one)
+                    doubts += [(one.end, token.end)] * (one.end < token.end)  # It is never closed.
                 elif not (is_code or is_scope or is_value):
                     doubts.append((head[0].start if head else token.start, token.end))
                 is_inner_code = is_code or bool(one) or b"=" in words
@@ -73,16 +74,13 @@ def _is_value(head: list[Token], group: Token) -> bool:
     return group.text != BRANCH and any(token.text == b"=" for token in head[-8:])
 
 
-def _is_old_style(head: list[Token]) -> bool:
-    """As in `int f(a, b) int a`, where more declarations and then the body follow."""
-    return any(
-        name.is_word
-        and group.text == b"("
-        and kind.is_word
-        and kind.text not in _QUALIFIERS
-        and _is_list_of_words(group)
-        for name, group, kind in zip(head, head[1:], head[2:-1], strict=False)
-    )
+def _old_style(statement: list[Token]) -> list[Token]:
+    """The `int f(a, b)` of `int f(a, b) int a`, which more declarations and a body may follow."""
+    for place in range(len(statement) - 3, 0, -1):
+        name, group, kind = statement[place - 1 : place + 2]
+        if name.is_word and group.text == b"(" and kind.is_word and _is_list_of_words(group):
+            return statement[: place + 1]
+    return []
 
 
 def _is_list_of_words(group: Token) -> bool:
@@ -109,10 +107,7 @@ def _function(source: bytes, head: list[Token], body: Token, is_code: bool) -> D
         or (b":" in before and before & _SCOPES)
         or (is_code and (before & {*_STATEMENTS, b"=", b"(", b":"} or not previous))
         or b"namespace" in after
-        or (
-            not _is_old_style(head[first:])
-            and {token.text for token in rest} & {*_SCOPES, b"=", b",", b"extern"}
-        )
+        or {token.text for token in rest} & {*_SCOPES, b"=", b",", b"extern"}
     ):
         return None
     start, name_start, name_end = head[0].start, head[first].start, head[last - 1].end

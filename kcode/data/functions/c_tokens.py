@@ -14,6 +14,8 @@ _TOKEN = re.compile(
 )
 _CONDITIONAL = re.compile(rb"#\s*(?:(?P<never>if\s+0\b)|(?P<if>if)|(?P<else>el)|endif)")
 _OPENERS = {b")": b"(", b"]": b"[", b"}": b"{"}
+_CPP_ONLY = {b"new", b"try", b"catch", b"throw", b"final", b"override", b"operator", b"template"}
+_CPP_ONLY |= {b"class", b"namespace", b"requires", b"explicit", b"mutable"}  # Mere names in C.
 BRANCH = b"#"
 
 
@@ -33,7 +35,7 @@ class Token:
         return first.isalpha() or first in b"_$" or first >= b"\x80"
 
 
-def nested_tokens(source: bytes) -> tuple[list[Token], list[tuple[int, int]]]:
+def nested_tokens(source: bytes, is_cpp: bool) -> tuple[list[Token], list[tuple[int, int]]]:
     """The top level, and the spans before stray brackets and of macros that hold a block.
 
     The first branch of a conditional, or the second after `#if 0`, is read in line. Each other
@@ -84,7 +86,7 @@ def nested_tokens(source: bytes) -> tuple[list[Token], list[tuple[int, int]]]:
             stack.append(group)
             inside = _inside(group)
         elif text not in _OPENERS:
-            inside.append(Token(text, start, end))
+            inside.append(Token(text if is_cpp or text not in _CPP_ONLY else b"name", start, end))
         elif depth := innermost(_OPENERS[text]):
             stack[depth].is_closed = True
             inside = close(depth, end)

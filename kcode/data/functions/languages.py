@@ -41,7 +41,7 @@ _NO_STATEMENT = r"(?!(?:if|else|for|while|switch|catch|try|return|new|with|synch
 _RESULT = rf"(?:\s*:(?:[^;{{}}=]|{_bracketed('{', '}')}|=>)+?)?(?:\s*%checks)?"
 _SCRIPT_HEAD = rf"""
     (?:(?:export|default(?=\s+(?:async\s+)?function[\s*]+\w)|const|let|var|async|static|public
-        |private|protected|override|readonly|get|set|@\w+(?:{_PARAMETERS})?)\s+)*
+        |private|protected|override|readonly|accessor|get|set|@\w+(?:{_PARAMETERS})?)\s+)*
     (?: function\b[\s*]*(?P<declared>{_WORD})(?![^\n{{]*;)
       | (?P<bound>default(?=\s)|\#?{_WORD}(?:\.{_WORD})*|"[^"\n]*"|'[^'\n]*')
         (?:(?<=default)|\s*(?::[^=;]+)?=|(:))\s*

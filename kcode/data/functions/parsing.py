@@ -32,7 +32,7 @@ def parse(source: bytes, language: Language) -> Parsed:
         if _errors(typed, TSX) < _errors(root, language):
             root, language = typed, TSX
     if language.has_macros:
-        found, doubts = c_definitions(source)
+        found, doubts = c_definitions(source, language.name == "cpp")
     else:
         found, is_whole = definitions_in(root, language), not root.has_error
         for body in _macro_bodies(source, root, language) if language.name == "rust" else ():

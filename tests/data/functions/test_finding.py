@@ -98,6 +98,8 @@ def test_each_of_several_declarators_has_its_own_code():
         ("class API A final : public B<C> { public: A(int r) : r_(r) {} ~A() {} };", "A ~A"),
         ("struct ALIGN(8) A : BASE(b) { Q_OBJECT public slots: void f() const {} };", "f"),
         ("template <class T = int> class A { A() : b{1}, c<T>{2} {} };", "A"),
+        ("NO_WARNING(4251)\nclass API A { A() : b(1) {} };", "A"),
+        ("f(a, b) struct c *a, *b; {} g(a) const int a; {}", "f g"),
         ("BEGIN_SPACE(a)\nnamespace b { API(int) f(int c) {} }\nEND_SPACE", "f"),
         ("static __printf(1, 2) void WINAPI f(char *a, ...) __acquires(b) {}", "f"),
         ("struct A { ~A() UNLOCKS() {} int f() const NOEXCEPT LOCKS(a) {} };", "~A f"),
@@ -128,6 +130,15 @@ def test_a_c_function_spans_its_branches_and_no_macro_before_it():
     first, second = found(f"BEGIN_DECLS\n\n/* Adds. */\n{body}\nint h() {{}}", "a.c")
     assert (first.bare, first.description, first.line) == (body, "Adds", 4)
     assert second.code == "int h() {}"
+
+
+def test_the_keywords_of_cpp_are_names_in_c():
+    assert names("int new(int class) {}\nstruct class *try(void) {}", "a.c") == ["new", "try"]
+
+
+def test_what_follows_a_c_function_that_never_closes_is_kept():
+    first, rest = found("int f() {\n  if (a) {\n}\n\nTEST(b, c) {}\n", "a.c")
+    assert (first.code, rest.code) == ("int f() {\n  if (a) {\n}", "TEST(b, c) {}")
 
 
 def test_a_macro_that_defines_functions_is_a_window():
