@@ -3,7 +3,7 @@
     apt-get download darktable && dpkg-deb -x darktable_*.deb DT
     python benchmarks/kernel_results.py --data CLGEN --darktable DT/usr/share/darktable/kernels
 
-It trains one model, and samples from it with the guard and as BenchPress does: unguarded, at 0.7.
+It trains `quick` with `--directed=grewe`, and samples with the guard and without it.
 Then it searches toward held-out kernels and darktable's, from the empty prompt and from the corpus.
 Other flags are `train`'s. It resumes, and exits with 1 if a figure is short of its aim.
 """
@@ -14,7 +14,6 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,20 +22,18 @@ from kernel_search import kcode
 
 from kcode.metrics.paired import paired
 
-TRAINING = """--preset=quick --layers=4 --hidden-size=128 --intermediate-size=256 --count=8
-    --learning-rate=4e-3 --max-steps=6000 --eval-steps=1000 --directed=grewe"""
-SAMPLING = {"guarded": ["--temperature=1"], "plain": ["--temperature=0.7", "--no-guard"]}
+TRAINING = "--preset=quick", "--directed=grewe", "--count=8"
 PLAIN_SEARCH = "--no-guard", "--recombinations=0"
 MINUTES, CANDIDATES = 60, 768
 
 
-def once(path: Path, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """Its result, with the `minutes` and `cpu_seconds` of all of its starts."""
+def once(path: Path, *words: object) -> dict[str, Any]:
+    """A command's result, with the `minutes` and `cpu_seconds` of all of its starts."""
     clock = path.with_suffix(".clock")
     if not path.exists():
         before, began = json.loads(clock.read_text()) if clock.exists() else [0, 0], clocks()
         try:
-            result = work()
+            result = kcode(*words)
         finally:
             spent = [
                 was + now - then for was, now, then in zip(before, clocks(), began, strict=True)
@@ -51,11 +48,15 @@ def clocks() -> tuple[float, float]:
     return time.monotonic(), used.ru_utime + used.ru_stime
 
 
-def sampling(run: Path, folder: Path, count: int) -> dict[str, bool]:
+def sampling(run: Path, folder: Path, count: int, temperature: float) -> dict[str, bool]:
     found = {}
-    for name, flags in SAMPLING.items():
+    arms = {
+        "guarded": [f"--temperature={temperature}"],
+        "plain": ["--temperature=0.7", "--no-guard"],
+    }
+    for name, flags in arms.items():
         words = "sample", f"--model={run}", f"--output-dir={folder / name}", f"--count={count}"
-        found[name] = one = once(folder / f"{name}.json", lambda: kcode(*words, *flags))  # noqa: B023
+        found[name] = one = once(folder / f"{name}-{count}{flags[0]}.json", *words, *flags)
         print(
             f"{name} ({' '.join(flags)}): {one['compile_rate']:.1%} of {count:,} compile, "
             f"{one['novel']} are novel ({one['novel_to_corpus']} against the corpus alone), with a "
@@ -71,10 +72,12 @@ def sampling(run: Path, folder: Path, count: int) -> dict[str, bool]:
     }
 
 
-def searching(run: Path, folder: Path, name: str, *flags: str) -> tuple[list[float], int]:
+def searching(
+    run: Path, folder: Path, name: str, limit: int, *flags: str
+) -> tuple[list[float], int]:
     """Each target's proximity, and how many were met exactly."""
     words = "search", f"--model={run}", f"--output-dir={folder / name}", "--skip-known", *flags
-    found = once(folder / f"{name}.json", lambda: kcode(*words))
+    found = once(folder / f"{name}-{limit}.json", *words, f"--limit={limit}")
     rows = found["targets"]
     assert max(row["candidates"] for row in rows) <= CANDIDATES
     print(
@@ -94,6 +97,7 @@ def main() -> None:
     parser.add_argument("--output-dir", type=Path, default=Path("runs/kernel-results"))
     parser.add_argument("--split", default="test")
     parser.add_argument("--count", type=int, default=1000, help="Samples.")
+    parser.add_argument("--temperature", type=float, default=0.7, help="Of the guarded ones.")
     parser.add_argument("--targets", type=int, default=24, help="The most of each kind.")
     parser.add_argument("--plain-search", action="store_true", help="BenchPress's too.")
     flags, others = parser.parse_known_args()
@@ -103,29 +107,31 @@ def main() -> None:
     aims = {}
     if flags.data:
         flags.run, data = folder / "run", (f"--data={flags.data}", "--data=starter")
-        words = "train", *TRAINING.split(), *data, *others, f"--output-dir={flags.run}"
-        trained = once(folder / "run.json", lambda: kcode(*words))
+        words = "train", *TRAINING, *data, *others, f"--output-dir={flags.run}"
+        trained = once(folder / "run.json", *words)
         print(
             f"Training: {trained['minutes']:.1f} minutes, {trained['cpu_seconds']:.0f} CPU-seconds."
         )
         aims["an hour of training"] = trained["minutes"] <= MINUTES
-    aims |= sampling(flags.run, folder, flags.count)
+    aims |= sampling(flags.run, folder, flags.count, flags.temperature)
 
     # darktable's are spread evenly over its files, which are read in place.
-    listed = once(folder / "darktable.json", lambda: kcode("features", flags.darktable))["kernels"]
+    listed = once(folder / "darktable.json", "features", flags.darktable)["kernels"]
     spread = listed[:: max(1, len(listed) // (flags.targets + flags.targets // 4))]
     (table := folder / "darktable-targets.json").write_text(json.dumps({"kernels": spread}))
     for kind, target in ("held-out", kernel_search.suite(flags)), ("darktable", table):
         for start, least in ("prompt", 0.85), ("nearest", 0.95):
-            chosen = f"--target={target}", f"--limit={flags.targets}", f"--start={start}"
-            found, exact = searching(flags.run, folder, f"{kind}-from-{start}", *chosen)
+            chosen = f"--target={target}", f"--start={start}"
+            found, exact = searching(
+                flags.run, folder, f"{kind}-from-{start}", flags.targets, *chosen
+            )
             if kind == "held-out":
                 aims[f"{least} from {start}"] = statistics.fmean(found) >= least
             if (kind, start) == ("held-out", "nearest"):
                 aims["half exact from nearest"] = 2 * exact >= len(found)
             if kind == "held-out" and flags.plain_search:
                 name = f"{kind}-from-{start}-plain"
-                plain, _ = searching(flags.run, folder, name, *chosen, *PLAIN_SEARCH)
+                plain, _ = searching(flags.run, folder, name, flags.targets, *chosen, *PLAIN_SEARCH)
                 gain = paired(*([[max(0, one)] for one in side] for side in (plain, found)))
                 print(
                     "  Gain: {:+.3f} ({:+.3f} to {:+.3f}).".format(gain.difference, *gain.interval)

@@ -210,9 +210,10 @@ class Engine:
                 state, rows = self.loop.run(weights, state, rows, steps, prefix)
             else:
                 for slot, job in jobs.items():
-                    allows = requests[job.request].allows or (lambda _: True)
+                    allows = requests[job.request].allows
                     for row in range(slot * beams, (slot + 1) * beams):
-                        allowed[row] = allows(rows.tokens[row, : rows.lengths[row]].tolist())
+                        said = rows.tokens[row, : rows.lengths[row]].tolist()
+                        allowed[row] = allows(said) if allows else True
                 state, rows = self.loop.run(weights, state, rows, 1, prefix, allowed)
             rows = Rows(*map(np.array, jax.device_get(rows)))
             for slot, job in list(jobs.items()):

@@ -29,7 +29,7 @@ def kernel_features(unit: TranslationUnit) -> Iterator[tuple[Cursor, dict[str, f
     """Each kernel, with its features and what they were counted on."""
     earlier: dict[str, collections.Counter[str]] = {}
     for function in tree.functions(unit):
-        earlier[function.get_usr()] = counts = collections.Counter()
+        earlier[function.get_usr()] = counts = collections.Counter[str]()
         counted = [one for one in _occurrences(function, earlier) if one[2]]
         for _, name, amount in counted:
             counts[name] += amount

@@ -83,7 +83,7 @@ class Filler:
                     key = int(digest([keys[index], len(left)])[:8], 16)
                     most = 1 if left[0] == MASK else min(self._most, self._positions - len(prompt))
                     size = self.model.generator.vocab_size
-                    guard = self._words and Guard(self._words, row, most, size)
+                    guard = Guard(self._words, row, most, size) if self._words else None
                     requests[index] = Request(prompt, key, most_tokens=most, allows=guard)
             outputs = dict(zip(requests, self._engine.generate([*requests.values()]), strict=True))
             for index in waiting:
