@@ -30,17 +30,20 @@ class Row(NamedTuple):
     where: str
     name: str | None  # None in a table without that column.
     cells: Mapping[str, object]  # Those that are not empty.
+    is_flat: bool  # Or else a program wrote it, with its `features` apart.
 
 
 def plain_rows(rows: Sequence[Row], space: str) -> list[Row]:
     """Without summary rows and columns of remarks. A misspelled feature stays, to be refused."""
     kept = list[Row]()
     for row in rows:
-        if _is_summary(row, kept, space):
+        if row.is_flat and _is_summary(row, kept, space):
             logger.warning("%s sums up other rows, and is not a target.", row.where)
         else:
             kept.append(row)
     columns = dict.fromkeys(key for row in kept for key in row.cells)
+    if not any(_is_feature(key, space) for key in columns):
+        return kept
     if remarks := [key for key in columns if _is_remark(key, kept, space)]:
         logger.warning("These columns hold no feature, and are not read: %s.", remarks)
     return [r._replace(cells={k: v for k, v in r.cells.items() if k not in remarks}) for r in kept]

@@ -167,10 +167,10 @@ def _listed(path: Path, space: str) -> list[Target]:
             filled = {k: v for k, v in cells if v is not None and str(v).strip()}
             is_named = one.has("name") and str(one.get("name")).strip()
             name = one.key("name") if is_named else "" if one.find("name") else None
-            rows.append(Row(record.where, name, filled))
+            rows.append(Row(record.where, name, filled, is_flat=values is rest))
     targets = [
         Target(name or path.stem, _vector(cells, space, where))
-        for where, name, cells in plain_rows(rows, space)
+        for where, name, cells, _ in plain_rows(rows, space)
     ]
     if not targets:
         raise InputError(f"{path} holds no target.")

@@ -142,6 +142,6 @@ def test_totals_and_remarks_are_not_read(tmp_path, content):
 def test_what_only_looks_like_a_total_or_a_remark_is_read(tmp_path):
     content = "name,comp\ntotal_variation,1\nb,2\nc,3\nsum,9\nmean,7\n"
     assert listed(tmp_path, content) == [(1,), (2,), (3,), (9,), (7,)]
-    for content in "cmp,mem\nn/a,1\n3,2\n", "Add,mem\n1,2\n":
+    for content in "cmp,mem\nn/a,1\n3,2\n", "Add,mem\n1,2\n", "My table,\ncomp,mem\n1,2\n":
         with pytest.raises(InputError, match="is not a feature"):
             listed(tmp_path, content)

@@ -11,8 +11,11 @@ from pathlib import Path
 import pytest
 
 from kcode.execution.opencl.lexer import lex
+from kcode.tasks.kernel_synthesis import tuning
 from kcode.tasks.kernel_synthesis.corpus import skeleton
-from kcode.tasks.kernel_synthesis.settings import EMPTY_PROMPT
+from kcode.tasks.kernel_synthesis.presets import PRESETS
+from kcode.tasks.kernel_synthesis.settings import EMPTY_PROMPT, TrainSettings
+from kcode.training.defaults import Flags
 from tests.processes import command
 from tests.tasks.kernel_synthesis.conftest import SMALL, STORED
 
@@ -207,6 +210,14 @@ def test_a_killed_search_resumes_to_the_same_rows(synthesis, stored_run):
             table(f"{f}/search.sqlite", f"SELECT * FROM {name}") for f in ("cut", "whole")
         )
         assert [(row[0], *row[2:]) for row in one] == [(row[0], *row[2:]) for row in other] != []
+
+
+@pytest.mark.parametrize(("given", "guard"), [({}, False), ({"guard": True}, True)])
+def test_a_run_that_records_no_guard_resumes_without_one(stored_run, given, guard):
+    flags = Flags(
+        "kernel_synthesis", TrainSettings, PRESETS, given | {"output_dir": str(stored_run)}
+    )
+    assert TrainSettings.from_flat(tuning.resolve(flags).values).filling.guard is guard
 
 
 def test_the_guard_keeps_hot_samples_compiling(synthesis, stored_run):
