@@ -1,7 +1,8 @@
-"""Code search's speed: embedding, indexing again, and ranking a million vectors.
+"""Code search's speed: embedding, indexing again, a query, and ranking a million vectors.
 
     python benchmarks/search_speed.py embed --data path/to/cosqa
     python benchmarks/search_speed.py index
+    python benchmarks/search_speed.py query
     python benchmarks/search_speed.py rank
 
 Run it on an idle machine.
@@ -9,6 +10,7 @@ Run it on an idle machine.
 
 import argparse
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -18,27 +20,34 @@ import tempfile
 import time
 import timeit
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
-import kcode  # noqa: F401  (picks the Keras backend)
+import kcode  # First, to pick the Keras backend.
 
 # isort: split
 import numpy as np
 from racing import race
 
 from kcode.tasks.code_search import index_files, loading
+from kcode.tasks.code_search.changes import Changes
 from kcode.tasks.code_search.data import load_data
+from kcode.tasks.code_search.ranker import BM25_WEIGHT, Ranker
 from kcode.tasks.code_search.search import Search
 from kcode.tasks.code_search.settings import DataSettings, EmbedderSettings
 from kcode.training.devices.mesh import using_devices
 from kcode.training.settings import DeviceSettings
 
-# Prints the seconds that a command takes once its libraries are in.
-AFTER_IMPORTS = """
-import sys, time, kcode.cli, kcode.models.text_encoder, kcode.tasks.code_search.query
-start = time.perf_counter()
-assert kcode.cli.main(sys.argv[1:]) == 0
-print(time.perf_counter() - start)
+# Prints the median seconds of a process's further queries, by the clock and of CPU.
+FURTHER = """
+import statistics, sys, time, kcode
+def seconds(text):
+    wall, cpu = time.perf_counter(), time.process_time()
+    kcode.search(text, index=sys.argv[1])
+    return time.perf_counter() - wall, time.process_time() - cpu
+print(*map(statistics.median, zip(*[seconds(text) for text in sys.argv[2:]][1:])))
 """
+QUERIES = "read a file line by line", "parse a date", "remove a directory tree", "quote a URL"
 
 
 def embed(flags: argparse.Namespace) -> None:
@@ -70,17 +79,57 @@ def run_index(root: Path, folder: Path) -> tuple[float, dict]:
     return time.perf_counter() - start, result
 
 
-def index(flags: argparse.Namespace) -> None:
+def library(flags: argparse.Namespace, scratch: str) -> Path:
     """A copy of the standard library, less installed packages and what `--without` names."""
+    ignored = shutil.ignore_patterns("site-packages", "__pycache__", *flags.without)
+    return Path(shutil.copytree(sysconfig.get_path("stdlib"), f"{scratch}/lib", ignore=ignored))
+
+
+def add_a_function(root: Path) -> None:
+    with (root / "argparse.py").open("a") as file:
+        file.write("\n\ndef one_more():\n    return 1\n")
+
+
+def index(flags: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        ignored = shutil.ignore_patterns("site-packages", "__pycache__", *flags.without)
-        root = Path(shutil.copytree(sysconfig.get_path("stdlib"), f"{scratch}/lib", ignore=ignored))
+        root = library(flags, scratch)
         first, result = run_index(root, Path(scratch, "index"))
-        with (root / "argparse.py").open("a") as file:
-            file.write("\n\ndef one_more():\n    return 1\n")
+        add_a_function(root)
         second, again = run_index(root, Path(scratch, "index"))
     print(f"{result['functions']:,} functions in {result['files']:,} files: {first:.0f} s")
     print(f"Again, embedding {again['embedded']}: {second:.1f} s, or {second / first:.1%}")
+
+
+def query(flags: argparse.Namespace) -> None:
+    """Whole commands, on the standard library. Its vectors are random, which changes no time."""
+
+    def random_vectors(model: Any, functions: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+        counts = np.array([len(windows) for windows in model.windows(functions)])
+        shape = counts.sum(), model.width
+        return np.random.default_rng(0).standard_normal(shape, np.float32), counts
+
+    with tempfile.TemporaryDirectory() as scratch:
+        root, folder = library(flags, scratch), f"{scratch}/index"
+        with mock.patch("kcode.tasks.code_search.indexing.code_vectors", random_vectors):
+            print(kcode.run("code_search index", path=root, index=folder)["functions"], "functions")
+        time_queries(folder, "Unchanged", flags.rounds)
+        add_a_function(root)
+        time_queries(folder, "After an edit", flags.rounds)
+
+
+def time_queries(folder: str, title: str, rounds: int) -> None:
+    command = [sys.executable, "-m", "kcode", "code_search", "query", f"--index={folder}"]
+
+    def seconds() -> tuple[float, float]:
+        start = os.times()
+        subprocess.check_output([*command, QUERIES[0]])
+        end = os.times()
+        return end.elapsed - start.elapsed, sum(end[2:4]) - sum(start[2:4])
+
+    wall, cpu = np.median([seconds() for _ in range(rounds)], axis=0)
+    further = subprocess.check_output([sys.executable, "-c", FURTHER, folder, *QUERIES])
+    print(f"{title}: `query` takes {wall:.2f} s ({cpu:.2f} of CPU),", end=" ")
+    print("and a further one {:.3f} s ({:.3f}).".format(*map(float, further.split())), flush=True)
 
 
 def rank(flags: argparse.Namespace) -> None:
@@ -97,20 +146,19 @@ def rank(flags: argparse.Namespace) -> None:
         with index_files.new_version(folder) as version:
             index_files.publish(version, header, files, entries, list(vectors))
 
-        search, bare, query = Search(index_files.Index.open(folder)), vectors[:, 0], vectors[7, 0]
+        opened, ranker = index_files.Index.open(folder), Ranker("hybrid", BM25_WEIGHT)
+        search = Search(opened, Changes([], [], [], []), ranker)
+        bare, query = vectors[:, 0], vectors[7, 0]
         assert search.hits("", query, 10)[0].name == "f7"
         contestants = lambda: search.hits("", query, 10), lambda: bare @ query
         rounds = [[timeit.timeit(one, number=1) for one in contestants] for _ in range(20)]
         ours, theirs = map(statistics.median, zip(*rounds, strict=True))
         print(f"Ranking: {1e3 * ours:.0f} ms, or {ours / theirs:.2f} times a bare product")
-        command = [sys.executable, "-c", AFTER_IMPORTS, "code_search", "query", f"--index={folder}"]
-        times = [subprocess.check_output([*command, "read a file"]).split()[-1] for _ in range(3)]
-        print(f"`query`, after its imports: {statistics.median(map(float, times)):.1f} s")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parts = {"embed": embed, "index": index, "rank": rank}
+    parts = {"embed": embed, "index": index, "query": query, "rank": rank}
     parser.add_argument("part", choices=parts)
     parser.add_argument("--data", default="starter")
     parser.add_argument("--functions", type=int, default=1000)

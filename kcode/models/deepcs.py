@@ -21,13 +21,12 @@ from kcode.data.vocabularies import WordVocabulary, write_vocabularies
 from kcode.metrics.similarity import MEASURES
 from kcode.models.arithmetic import dropout
 from kcode.models.config import ConfigReader
+from kcode.models.deepcs_format import FORMAT_VERSION, MODEL_TYPE
 from kcode.models.embedder import Embedder
 from kcode.models.hugging_face import write_model
 from kcode.models.layers import Embedding, Linear, Module
 from kcode.models.products import project
 
-MODEL_TYPE = "deepcs"
-FORMAT_VERSION = 1
 NAME, API, TOKENS, DESCRIPTION = 6, 30, 50, 30  # How many words of each are read.
 
 

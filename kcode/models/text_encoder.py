@@ -21,9 +21,10 @@ from kcode.errors import InputError
 from kcode.models.arithmetic import ACTIVATIONS
 from kcode.models.config import ConfigReader
 from kcode.models.embedder import Embedder
+from kcode.models.encoder_format import EncoderFormat
 from kcode.models.hugging_face import without_path, write_model
 from kcode.models.layers import Embedding, LayerNorm
-from kcode.models.sentence_config import SentenceConfig, usable_positions
+from kcode.models.sentence_config import SentenceConfig
 from kcode.models.storable import NAMES
 
 try:
@@ -46,7 +47,6 @@ _HUGGING_FACE_NAMES = {
     "feedforward_output_dense": "output.dense",
     "feedforward_layer_norm": "output.LayerNorm",
 }
-_OLD_NORM_NAMES = {"gamma": "weight", "beta": "bias"}
 
 
 class _HostZeros(keras.initializers.Initializer):
@@ -64,20 +64,11 @@ class TextEncoder(Embedder):
         self, config: Mapping[str, Any], tokenizer: Tokenizer, sentence: SentenceConfig
     ) -> None:
         super().__init__()
-        read = ConfigReader(config)
-        read.only(position_embedding_type="absolute", is_decoder=False)
-        self._hidden, self.measure = read.size("hidden_size"), sentence.measure
-        self.width = min(sentence.dimensions or self._hidden, self._hidden)
-        usable = usable_positions(config)
-        self._offset, positions = usable.start, usable.stop
-        self._frame = len(tokenizer.prefix_ids) + len(tokenizer.suffix_ids)
-        self.max_tokens = sentence.max_tokens or positions - self._offset
-        if not self._frame < self.max_tokens <= positions - self._offset:
-            raise InputError(
-                f"--max-tokens={self.max_tokens} is out of range for this model; it must be from "
-                f"{self._frame + 1} to {positions - self._offset}."
-            )
-        sentence = sentence._replace(max_tokens=self.max_tokens)
+        read, self._format = ConfigReader(config), EncoderFormat(config, tokenizer, sentence)
+        self._hidden, self.width = self._format.hidden, self._format.width
+        self._offset, positions = self._format.positions.start, self._format.positions.stop
+        self.max_tokens, self.measure = self._format.max_tokens, sentence.measure
+        sentence = self._format.sentence
         for name, value in {"config": dict(config), "sentence": sentence, "pooler": {}}.items():
             object.__setattr__(self, name, value)  # Keras would wrap these to track them.
         self.tokenizer = tokenizer
@@ -106,10 +97,10 @@ class TextEncoder(Embedder):
                 self._rename(variable, f"encoder.layer.{number}")
 
     def windows(self, functions: Sequence[Function]) -> list[list[Encoded]]:
-        return self._pieces([f.code for f in functions], self.sentence.document_prompt)
+        return self._format.documents([function.code for function in functions])
 
     def queries(self, texts: Sequence[str]) -> list[Encoded]:
-        return [pieces[0] for pieces in self._pieces(texts, self.sentence.query_prompt)]
+        return self._format.queries(texts)
 
     def shape(self, texts: Sequence[Encoded], is_code: bool) -> RowShape:
         longest = max(_SHORTEST_ROW, *(len(ids) for (ids,) in texts))
@@ -139,8 +130,7 @@ class TextEncoder(Embedder):
         """A checkpoint's encoder in KerasHub's shapes. Its pooler is kept for the export alone."""
         shapes, weights = {variable.name: variable.shape for variable in self.variables}, {}
         for full in stored:
-            layer, _, part = full.removeprefix(f"{self.config['model_type']}.").rpartition(".")
-            name, value = f"{layer}.{_OLD_NORM_NAMES.get(part, part)}", stored[full]
+            name, value = self._format.weight_name(full), stored[full]
             if name.startswith("pooler."):
                 self.pooler[name] = value.astype(np.float32)
             elif name.startswith(("embeddings.", "encoder.")) and not name.endswith("_ids"):
@@ -186,21 +176,6 @@ class TextEncoder(Embedder):
         size = int(np.prod(variable.shape))
         inputs = self._hidden if layer == "attention_output" else variable.shape[0]
         self._matrices[variable.name] = (size // inputs, inputs) if part == "kernel" else (size,)
-
-    def _pieces(self, texts: Sequence[str], prompt: str) -> list[list[Encoded]]:
-        """Each text in runs of ids, each framed and begun with the prompt as the first is."""
-        texts = [(prompt + text).strip() for text in texts]
-        texts = [text.lower() for text in texts] if self.sentence.lowers_case else texts
-        before, after = self.tokenizer.prefix_ids, self.tokenizer.suffix_ids
-        repeated = min(len(self.tokenizer.encode(prompt.strip())), self.max_tokens // 4)
-        room = self.max_tokens - self._frame - repeated
-        return [
-            [
-                ([*before, *ids[:repeated], *ids[start : start + room], *after],)
-                for start in range(repeated, max(len(ids), repeated + 1), room)
-            ]
-            for ids in self.tokenizer.encode_batch(texts)
-        ]
 
 
 def _pooled(x: jax.Array, tokens: Tokens, slots: int, mode: str) -> jax.Array:

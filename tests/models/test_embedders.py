@@ -10,6 +10,7 @@ from kcode.data.functions.function import Features, Function
 from kcode.data.vocabularies import FIELDS, WordVocabulary
 from kcode.errors import InputError
 from kcode.metrics.similarity import similarities
+from kcode.models import arithmetic, numpy_encoder
 from kcode.models.deepcs import JointEmbedder
 from kcode.models.sentence_config import SentenceConfig
 from kcode.tasks.code_search import loading
@@ -27,6 +28,18 @@ def sentence_transformers(torch):
 
 def vectors(model, texts):
     return model.vectors(model.queries(texts), is_code=False)
+
+
+def in_numpy(name):
+    return loading.load_numpy_encoder(loading.find_model(str(name), None, None), EmbedderSettings())
+
+
+@pytest.mark.parametrize("name", arithmetic.ACTIVATIONS)
+def test_numpys_activations_are_jaxs(name):
+    x = np.linspace(-30, 30, 6001, dtype=np.float32)
+    found = numpy_encoder.ACTIVATIONS[name](x)
+    assert found.dtype == np.float32
+    np.testing.assert_allclose(found, arithmetic.ACTIVATIONS[name](x), atol=2e-6, rtol=1e-6)
 
 
 def test_the_joint_embedders_vectors_are_pytorchs_and_come_back_from_its_export(torch, tmp_path):
@@ -62,6 +75,7 @@ def test_an_encoder_and_its_export_agree_with_sentence_transformers(
     (exported := tmp_path / "exported").mkdir()
     model.export_to(exported)
     found = vectors(model, TEXTS)
+    np.testing.assert_allclose(vectors(in_numpy(folder), TEXTS), found, atol=1e-4)
     for path in folder, exported:
         reference = sentence_transformers.SentenceTransformer(str(path), device="cpu")
         reference.max_seq_length = 100 if pooling else 128
@@ -85,6 +99,7 @@ def test_what_sentence_transformers_saves_keeps_its_length_width_and_similarity(
     model, expected = embedders.load(tmp_path / "saved"), reference.encode(TEXTS)
     found = vectors(model, TEXTS)
     np.testing.assert_allclose(found, expected, atol=1e-4)
+    np.testing.assert_allclose(vectors(in_numpy(tmp_path / "saved"), TEXTS), expected, atol=1e-4)
     scores = reference.similarity(expected[:3], expected[3:]).numpy()
     scores = scores if similarity == "dot" else 1 / (1 - scores)
     np.testing.assert_allclose(similarities(model.measure, found[:3], found[3:]), scores, atol=1e-3)
@@ -142,4 +157,6 @@ def test_minilm_agrees_with_sentence_transformers(sentence_transformers, hub_fol
     texts = [*codes[:30], max(codes, key=len), "Sort a list, naïvely"]
     model = loading.load_embedder(loading.find_model(None, None, None), EmbedderSettings())
     reference = sentence_transformers.SentenceTransformer(loading.DEFAULT_ENCODER, device="cpu")
-    np.testing.assert_allclose(vectors(model, texts), reference.encode(texts), atol=1e-4)
+    expected = reference.encode(texts)
+    for one in model, in_numpy(loading.DEFAULT_ENCODER):
+        np.testing.assert_allclose(vectors(one, texts), expected, atol=1e-4)

@@ -33,6 +33,7 @@ def evaluate(call: Call) -> Result:
             source = loading.find_model(chosen.model, chosen.revision, settings.common.cache_path)
             name, model = source.name, loading.load_embedder(source, chosen)
         scores, rows, _ = Ranking(model, data, provenance, settings).score()
+        del scores["ranks"]
         results, folder = {"model": name, **scores}, on_first_host(settings.common.output_dir)
         save_evaluation(folder, settings, results, rows or ())
     return Result(results, ranking_table(name, scores), 0, rows or ())

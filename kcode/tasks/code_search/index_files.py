@@ -6,6 +6,7 @@ that file is the one step that changes what a reader sees.
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import re
@@ -22,21 +23,24 @@ from etils import epath
 from kcode.errors import InputError
 from kcode.metrics.similarity import MEASURES
 from kcode.runs import storage
-from kcode.tasks.code_search.bm25 import Bm25
+from kcode.tasks.code_search.bm25 import Postings
+from kcode.tasks.code_search.ranker import own_hubness
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER = "index.json"
+OWN_MODEL = "model"  # Where a version keeps the weights that `--reload-from` gave it.
 
 _VERSION = re.compile(r"version-[0-9a-f]{12}")
 _VERSION_FILE = re.compile(
-    r"(vectors|owners|homes)\.npy|functions\.sqlite|index\.json"
+    r"(vectors|owners|homes|hubs)\.npy|functions\.sqlite|index\.json"
     r"|bm25/((data|indices|indptr)\.csc\.index\.npy|(params|vocab)\.index\.json)"
+    rf"|bm25/({'|'.join(Postings._fields)})\.npy"
     r"|model/(config\.json|model\.safetensors|vocab\.\w+\.json)"
 )
 _FIXED_FILES = {".lock": b"", ".gitignore": b"*\n"}
 _MODEL_KEYS = {"name", "revision", "is_inside", "sim_measure", "max_tokens", "fingerprint"}
 _TABLES = """
-    CREATE TABLE files (id INTEGER PRIMARY KEY, path TEXT, language TEXT, digest TEXT);
+    CREATE TABLE files (id INTEGER PRIMARY KEY, path TEXT, language TEXT, digest TEXT, stamp TEXT);
     CREATE TABLE functions (
         id INTEGER PRIMARY KEY, file INTEGER, line INTEGER, name TEXT, code TEXT, words TEXT,
         digest TEXT
@@ -48,6 +52,7 @@ class File(NamedTuple):
     path: str
     language: str
     digest: str  # Of its text, or "" if some of it was left out.
+    stamp: str = ""  # Its size, times and inode, or "" if those might hide a change.
 
 
 class Entry(NamedTuple):
@@ -65,6 +70,10 @@ class Header:
     model: Mapping[str, Any]  # By `_MODEL_KEYS`.
     measure: str
     version: str = ""
+    # As in format 1, which has neither.
+    ranker: str = "plain"  # The default.
+    extractor: int = 1
+    format_version: int = FORMAT_VERSION
 
 
 class Index:
@@ -74,19 +83,38 @@ class Index:
         vectors: `[windows, width]`, of unit length under `cos`. A function's are adjacent.
         owners: `[windows]`, the function of each.
         homes: `[functions]`, the file of each.
+        hubs: `[windows]`, the `hubness` of each, or None in format 1 and unless under `cos`.
+        root: what was indexed.
+        home: the folder that the files' paths begin in.
     """
 
     def __init__(self, folder: Path, header: Header) -> None:
         self.folder, self.header, self.data = folder, header, folder / header.version
+        self.root = (folder.resolve() / header.root).resolve()
+        self.home = self.root.parent if self.root.is_file() else self.root
         with self._reading():
             self.vectors, self.owners, self.homes = (
                 np.asarray(np.load(self.data / f"{name}.npy", mmap_mode="r"))
                 for name in ("vectors", "owners", "homes")
             )
+            has_hubs = header.format_version > 1 and header.measure == "cos"
+            self.hubs = np.load(self.data / "hubs.npy") if has_hubs else None
+            # Now, as a writer deletes this version once it has published the next.
+            self._postings = (
+                Postings.load(self.data / "bm25") if header.format_version > 1 else None
+            )
             address = f"{(self.data / 'functions.sqlite').absolute().as_uri()}?immutable=1"
             self._database = sqlite3.connect(address, uri=True)
             (last,) = self._database.execute("SELECT max(id) FROM functions").fetchone()
-            if len(self.vectors) != len(self.owners) or {self.owners[-1], last} != {len(self) - 1}:
+            windows = {
+                len(one) for one in (self.vectors, self.owners, self.hubs) if one is not None
+            }
+            lasts = {
+                self.owners[-1],
+                last,
+                len(self._postings.lengths) - 1 if self._postings else last,
+            }
+            if len(windows) > 1 or lasts != {len(self) - 1}:
                 raise ValueError("its files have different numbers of rows")
 
     @classmethod
@@ -103,19 +131,27 @@ class Index:
     def close(self) -> None:
         self._database.close()
 
+    @functools.cached_property
     def files(self) -> list[File]:
         return [File(*row[1:]) for row in self._rows("SELECT * FROM files ORDER BY id")]
 
     def entries(self) -> list[Entry]:
         return [Entry(*row[1:]) for row in self._rows("SELECT * FROM functions ORDER BY id")]
 
-    def entry(self, number: int) -> tuple[File, Entry]:
-        entry = Entry(*self._rows("SELECT * FROM functions WHERE id = ?", number)[0][1:])
-        return File(*self._rows("SELECT * FROM files WHERE id = ?", entry.file)[0][1:]), entry
+    def entry(self, number: int) -> Entry:
+        return Entry(*self._rows("SELECT * FROM functions WHERE id = ?", number)[0][1:])
 
-    def bm25(self) -> Bm25:
-        with self._reading():
-            return Bm25.load(self.data / "bm25")
+    def windows(self, number: int) -> np.ndarray:
+        """`[windows, width]` of one function."""
+        start, stop = self.owners.searchsorted(np.array([number, number + 1], self.owners.dtype))
+        return self.vectors[start:stop]
+
+    def postings(self) -> Postings:
+        """Format 1 has another library's, so there they are made anew."""
+        if self._postings is None:
+            rows = self._rows("SELECT words FROM functions ORDER BY id")
+            self._postings = Postings.of(words for (words,) in rows)
+        return self._postings
 
     def _rows(self, query: str, *values: int) -> list[Any]:
         with self._reading():
@@ -134,13 +170,15 @@ def read_header(folder: Path) -> Header | None:
         return None
     try:
         content = json.loads((folder / HEADER).read_bytes())
-        if (version := content.pop("format_version")) > FORMAT_VERSION:
+        if (version := content["format_version"]) > FORMAT_VERSION:
             raise InputError(
                 f"{folder} is an index of format {version}, and this kcode reads up to format "
                 f"{FORMAT_VERSION}. Upgrade kcode, or give another --index."
             )
         if (header := Header(**content)).measure not in MEASURES:
             raise ValueError(f"its measure is {header.measure!r}")
+        if header.ranker not in ("hybrid", "plain"):
+            raise ValueError(f"its ranker is {header.ranker!r}")
         if missing := _MODEL_KEYS - header.model.keys():
             raise ValueError(f"its model has no {min(missing)}")
         return header
@@ -185,22 +223,22 @@ def publish(
     _save_joined(version / "vectors.npy", vectors)
     np.save(version / "owners.npy", owners)
     np.save(version / "homes.npy", np.array([entry.file for entry in entries], np.int32))
-    Bm25.of(entry.words for entry in entries).save(version / "bm25")
+    if header.measure == "cos":
+        np.save(version / "hubs.npy", own_hubness(np.load(version / "vectors.npy", "r"), owners))
+    Postings.of(entry.words for entry in entries).save(version / "bm25")
     try:
         with (
             contextlib.closing(sqlite3.connect(version / "functions.sqlite")) as database,
             database,
         ):
             database.executescript(f"PRAGMA journal_mode = OFF; {_TABLES}")
-            for table, rows, width in ("files", files, 3), ("functions", entries, 6):
+            for table, rows, width in ("files", files, 4), ("functions", entries, 6):
                 insert = f"INSERT INTO {table} VALUES (?{', ?' * width})"
                 database.executemany(insert, ((i, *row) for i, row in enumerate(rows)))
     except sqlite3.OperationalError as error:  # Such as a full disk.
         raise OSError(str(error)) from error
-    content = dataclasses.asdict(dataclasses.replace(header, version=version.name))
-    (version / HEADER).write_text(
-        json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2)
-    )
+    header = dataclasses.replace(header, version=version.name, format_version=FORMAT_VERSION)
+    (version / HEADER).write_text(json.dumps(dataclasses.asdict(header), indent=2))
     for path in (*version.rglob("*"), version):
         storage.sync(storage.as_path(str(path)))
     os.replace(version / HEADER, version.parent / HEADER)

@@ -3,10 +3,10 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import logging
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,16 +14,17 @@ from typing import Any
 import numpy as np
 
 from kcode.config.command import Call, Result
-from kcode.data.functions.extractor import functions_in, source_files
-from kcode.data.functions.function import Function
+from kcode.data.functions.extractor import searchable_in, source_files
+from kcode.data.functions.function import EXTRACTOR_VERSION, Function
 from kcode.data.functions.languages import NAMES
 from kcode.data.source_folders import Skipped, file_named
 from kcode.data.vocabularies import read_vocabularies
 from kcode.errors import InputError
 from kcode.models.sources import Source
 from kcode.tasks.code_search import compat, loading
-from kcode.tasks.code_search.bm25 import words_of
+from kcode.tasks.code_search.changes import digest_of, entry_of, stamp_of
 from kcode.tasks.code_search.index_files import (
+    OWN_MODEL,
     Entry,
     File,
     Header,
@@ -32,13 +33,13 @@ from kcode.tasks.code_search.index_files import (
     publish,
     read_header,
 )
+from kcode.tasks.code_search.ranker import default_ranker
 from kcode.tasks.code_search.scoring import code_vectors
 from kcode.tasks.code_search.settings import EmbedderSettings, IndexSettings
 from kcode.training.devices.mesh import using_devices
 
 logger = logging.getLogger(__name__)
 
-_OWN_MODEL = "model"  # Where an index keeps the weights that `--reload-from` gave it.
 _NORMED_AT_ONCE = 4096  # `norm` makes a copy.
 
 
@@ -68,9 +69,11 @@ def index(call: Call) -> Result:
         left_out = f" Left out:{skipped}" * bool(skipped.counts)
         if not entries:
             raise InputError(f"{root} holds no function in {', '.join(NAMES)}.{left_out}")
-        logger.info(
-            "Found %s functions in %s files.%s", f"{len(entries):,}", f"{len(files):,}", left_out
-        )
+        is_raw = files[0].path == compat.RAW_CODE
+        pieces = sum(not (entry.name or is_raw) for entry in entries)
+        found = f"{len(entries) - pieces:,} functions"
+        found += f" and {pieces:,} pieces that do not parse" * bool(pieces)
+        logger.info("Found %s in %s files.%s", found, f"{len(files):,}", left_out)
         measure = old.header.measure if old else ""
         if unknown:
             model = loading.load_embedder(source, chosen)
@@ -80,33 +83,18 @@ def index(call: Call) -> Result:
                     block /= np.maximum(np.linalg.norm(block, axis=1, keepdims=True), 1e-12)
             known |= zip(unknown, np.split(vectors, counts.cumsum()[:-1]), strict=True)
         windows = [known[entry.digest] for entry in entries]
-        publish(version, Header(place, record, measure), files, entries, windows)
-    results = {"index": str(folder), "model": record["name"], "functions": len(entries)}
-    results |= {"files": len(files), "embedded": len(unknown), "skipped": skipped.counts}
-    text = f"{folder} has {len(entries):,} functions of {len(files):,} files"
+        ranker = default_ranker(loading.is_joint(source), measure)
+        header = Header(place, record, measure, ranker=ranker, extractor=EXTRACTOR_VERSION)
+        publish(version, header, files, entries, windows)
+    results = {"index": str(folder), "model": record["name"], "functions": len(entries) - pieces}
+    results |= {
+        "unparsed": pieces,
+        "files": len(files),
+        "embedded": len(unknown),
+        "skipped": skipped.counts,
+    }
+    text = f"{folder} has {found} of {len(files):,} files"
     return Result(results, f"{text}; {len(unknown):,} were embedded now, by {record['name']}.")
-
-
-def model_of(
-    index: Index, name: str | None, cache_dir: Path | None
-) -> tuple[Source, EmbedderSettings]:
-    """The model that made an index, from where it was then or from `name`."""
-    stored = index.header.model
-    chosen = EmbedderSettings(sim_measure=stored["sim_measure"], max_tokens=stored["max_tokens"])
-    where = str(index.data / _OWN_MODEL) if stored["is_inside"] else stored["name"]
-    source = loading.find_model(name or where, None if name else stored["revision"], cache_dir)
-    source = source.as_read_by(stored)
-    if loading.fingerprint(source, chosen) != stored["fingerprint"]:
-        raise _other_model(index, source)
-    return source, chosen
-
-
-def _other_model(index: Index, source: Source) -> InputError:
-    return InputError(
-        f"{index.folder} was made by another model than {source.name} is now, or with other flags: "
-        f"{index.header.model['name']}. Give that one, or make it anew: `index --rebuild` with "
-        "the new model's flags."
-    )
 
 
 def _model(
@@ -116,13 +104,13 @@ def _model(
     chosen, cache = settings.model, settings.common.cache_path
     if old and chosen == EmbedderSettings():
         if old.header.model["is_inside"]:
-            shutil.copytree(old.data / _OWN_MODEL, version / _OWN_MODEL)
-        return *model_of(old, None, cache), dict(old.header.model)
+            shutil.copytree(old.data / OWN_MODEL, version / OWN_MODEL)
+        return *loading.model_of(old, None, cache), dict(old.header.model)
     if path := compat.reload_path(chosen):
         vocabularies = read_vocabularies(Path(settings.source.vocabularies or root).expanduser())
-        (version / _OWN_MODEL).mkdir()
-        compat.reloaded(path, vocabularies, chosen).export_to(version / _OWN_MODEL)
-        chosen = dataclasses.replace(chosen, model=str(version / _OWN_MODEL), reload_from=None)
+        (version / OWN_MODEL).mkdir()
+        compat.reloaded(path, vocabularies, chosen).export_to(version / OWN_MODEL)
+        chosen = dataclasses.replace(chosen, model=str(version / OWN_MODEL), reload_from=None)
     source = loading.find_model(chosen.model, chosen.revision, cache)
     source = source.as_read_by(old.header.model if old else None)
     record = {
@@ -135,7 +123,7 @@ def _model(
         "fingerprint": loading.fingerprint(source, chosen),
     }
     if old and old.header.model["fingerprint"] != record["fingerprint"]:
-        raise _other_model(old, source)
+        raise loading.other_model(old, source)
     return source, chosen, record
 
 
@@ -151,10 +139,13 @@ def _scan(
     root: Path, old: Index | None, known: Mapping[str, np.ndarray], skipped: Skipped
 ) -> tuple[list[File], list[Entry], dict[str, Function]]:
     """The new index's rows, and the functions that have no vectors yet. Only new text is parsed."""
-    groups: list[tuple[File, list[Entry]]] = [(file, []) for file in (old.files() if old else ())]
+    old = old if old and old.header.extractor == EXTRACTOR_VERSION else None
+    groups: list[tuple[File, list[Entry]]] = [
+        (file._replace(stamp=""), []) for file in (old.files if old else ())
+    ]
     for entry in old.entries() if old else ():
         groups[entry.file][1].append(entry)
-    unchanged = dict(groups)
+    unchanged, began = dict(groups), time.time()
     files: list[File] = []
     entries, unknown = [], {}
     for file, extract in _files(root, skipped):
@@ -163,15 +154,14 @@ def _scan(
         else:
             faults, found = sum(skipped.counts.values()), []
             for function in extract():
-                digest = _digest(repr((function.code, function.features)))
-                if digest not in known:
-                    unknown[digest] = function
-                words = words_of(function.code)
-                found.append(Entry(0, function.line, function.name, function.code, words, digest))
+                found.append(entry := entry_of(function))
+                if entry.digest not in known:
+                    unknown[entry.digest] = function
             # So that what was left out of it is counted the next time too.
             file = file._replace(digest="") if sum(skipped.counts.values()) > faults else file
         entries += [entry._replace(file=len(files)) for entry in found]
-        files.append(file)
+        path = root / file.path if root.is_dir() else root
+        files.append(file._replace(stamp=stamp_of(path, began)))
     return files, entries, unknown
 
 
@@ -182,10 +172,6 @@ def _files(root: Path, skipped: Skipped) -> Iterator[tuple[File, Callable[[], li
         return
     for path, text, language in source_files(root, skipped):
         yield (
-            File(path, language.name, _digest(text)),
-            functools.partial(functions_in, text, language, path, skipped),
+            File(path, language.name, digest_of(text)),
+            functools.partial(searchable_in, text, language, path, skipped),
         )
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:32]

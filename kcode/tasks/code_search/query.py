@@ -1,4 +1,4 @@
-"""`query`: find functions in an index by what they do."""
+"""`query`: find functions in an index by what they do. An encoder's query imports no JAX."""
 
 import contextlib
 import logging
@@ -13,13 +13,13 @@ from rich.text import Text
 from kcode.config.command import Call, Result
 from kcode.console import console, printable
 from kcode.errors import InputError
-from kcode.models.deepcs import JointEmbedder
 from kcode.tasks.code_search import loading
+from kcode.tasks.code_search.changes import changes_since
 from kcode.tasks.code_search.index_files import Index
-from kcode.tasks.code_search.indexing import model_of
+from kcode.tasks.code_search.ranker import Ranker
 from kcode.tasks.code_search.search import Hit, Search
 from kcode.tasks.code_search.settings import QuerySettings
-from kcode.training.devices.mesh import using_devices
+from kcode.training.settings import DeviceSettings
 
 logger = logging.getLogger(__name__)
 
@@ -30,13 +30,9 @@ def query(call: Call) -> Result:
     settings = QuerySettings.from_flat(call.given)
     wanted, folder = settings.search, Path(settings.choice.index).expanduser()
     is_dialogue = wanted.text is None and sys.stdin.isatty()
-    with (
-        using_devices(settings.devices, settings.common.cache_path),
-        contextlib.closing(Index.open(folder)) as index,
-    ):
-        search = Search(index, settings.ranking.bm25_weight, wanted.path, wanted.language)
-        model = loading.load_embedder(*model_of(index, wanted.model, settings.common.cache_path))
-        root, answers, shown = (folder.resolve() / index.header.root).resolve(), [], Text()
+    with contextlib.closing(Index.open(folder)) as index, _model(index, settings) as model:
+        ranker = Ranker.chosen(settings.ranking, index.header.ranker, index.header.measure)
+        answers, shown = [], Text()
         for text in [wanted.text] if wanted.text else _asked():
             text = text.encode(errors="replace").decode()
             (encoded,) = model.queries([text])
@@ -46,11 +42,13 @@ def query(call: Call) -> Result:
                     raise InputError(message)
                 console.print(printable(message))
                 continue
-            if isinstance(model, JointEmbedder) and not model.knows_a_word_of(text):
+            if hasattr(model, "knows_a_word_of") and not model.knows_a_word_of(text):
                 logger.warning("The model knows no word of %r, so its scores mean nothing.", text)
+            changes = changes_since(index, model)
+            search = Search(index, changes, ranker, wanted.path, wanted.language)
             hits = search.hits(text, model.vectors([encoded], is_code=False)[0], wanted.top)
             answers.append({"query": text, "hits": [hit._asdict() for hit in hits]})
-            listing = _listing(hits, root.parent if root.is_file() else root, wanted.lines)
+            listing = _listing(hits, index.home, wanted.lines)
             if is_dialogue:
                 console.print(listing, soft_wrap=True)
             else:
@@ -60,6 +58,20 @@ def query(call: Call) -> Result:
     shown.rstrip()
     last = answers[-1] if answers else {"hits": []}
     return Result({**last, **({} if wanted.text else {"queries": answers})}, shown)
+
+
+@contextlib.contextmanager
+def _model(index: Index, settings: QuerySettings) -> Iterator[loading.Searcher]:
+    """An encoder runs in NumPy, unless a flag asks for more than the CPU."""
+    cache, devices = settings.common.cache_path, settings.devices
+    source, chosen = loading.model_of(index, settings.search.model, cache)
+    if devices in (DeviceSettings(), DeviceSettings(device="cpu")) and not loading.is_joint(source):
+        yield loading.load_numpy_encoder(source, chosen)
+        return
+    from kcode.training.devices.mesh import using_devices
+
+    with using_devices(devices, cache):
+        yield loading.load_embedder(source, chosen)
 
 
 def _asked() -> Iterator[str]:
@@ -84,7 +96,8 @@ def _listing(hits: Sequence[Hit], root: Path, most_lines: int) -> Text:
         path = root / hit.path
         path = Path(os.path.relpath(path)) if path.is_relative_to(os.getcwd()) else path
         listing.append(printable(f"{path}:{hit.line}"), "bold blue")
-        listing.append(f"  {printable(hit.name)}", "bold").append(f"  {hit.score:.3f}\n", "dim")
+        listing.append(f"  {printable(hit.name)}" * bool(hit.name), "bold")
+        listing.append(f"  {hit.score:.3f}\n", "dim")
         code = printable(hit.code)
         lines = Syntax(code, hit.language, theme="ansi_dark").highlight(code).split()
         for line in lines[:most_lines]:

@@ -1,8 +1,9 @@
 """Ranks a benchmark's pools with an embedder, and with BM25 beside it."""
 
+import collections
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
@@ -15,8 +16,9 @@ from kcode.judging.summary import row
 from kcode.metrics.ranking import ranking_scores, ranks
 from kcode.metrics.similarity import similarities
 from kcode.models.embedder import Embedder
-from kcode.tasks.code_search.benchmark import Benchmark
-from kcode.tasks.code_search.bm25 import Bm25, blend, words_of
+from kcode.tasks.code_search.benchmark import Benchmark, Pool
+from kcode.tasks.code_search.bm25 import Bm25, words_of
+from kcode.tasks.code_search.ranker import BM25_WEIGHT, Ranker, own_hubness
 from kcode.tasks.code_search.settings import LossSettings
 from kcode.training.objectives.contrastive import FLOOR
 
@@ -50,6 +52,26 @@ def warn_if_collapsed(vectors: np.ndarray, kind: str) -> None:
         )
 
 
+class _Embedded(NamedTuple):
+    """A pool, as one model sees it."""
+
+    pool: Pool
+    functions: list[Function]
+    queries: np.ndarray  # [queries, width]
+    windows: np.ndarray  # [windows, width]
+    counts: np.ndarray  # [functions]: of windows.
+
+    def blocks(self, measure: str) -> Iterator[tuple[slice, np.ndarray]]:
+        """Some of the queries, and their `[queries, windows]` similarities."""
+        for start in range(0, len(self.queries), _QUERIES_AT_ONCE):
+            part = slice(start, start + _QUERIES_AT_ONCE)
+            yield part, similarities(measure, self.queries[part], self.windows)
+
+    def best(self, scores: np.ndarray) -> np.ndarray:
+        """`[queries, functions]`. A function scores as its best window does, as in an index."""
+        return np.maximum.reduceat(scores, self.counts.cumsum() - self.counts, axis=1)
+
+
 class Scorer:
     """Scores an embedder's current weights on fixed pools."""
 
@@ -62,14 +84,28 @@ class Scorer:
         self.pool = len(self._pools[0].candidates)
         self.queries = [query for pool in self._pools for query in pool.queries]
 
-    def scores(self, model: Embedder, bm25_weight: float = 0) -> dict[str, Any]:
-        """With BM25's under `bm25_NAME`, and each query's `rank` and `bm25_rank` under `rows`."""
-        own, plain = [], []
-        for dense, sparse, answers in self._blocks(model, with_bm25=True):
-            own.append(ranks(blend(dense, sparse, bm25_weight), answers))
-            plain.append(ranks(sparse, answers))
-        found, beside = np.concatenate(own), np.concatenate(plain)
-        results = {"queries": len(found), "pool": self.pool, "bm25_weight": bm25_weight}
+    def scores(self, model: Embedder, ranker: Ranker = Ranker()) -> dict[str, Any]:  # noqa: B008
+        """With BM25's under `bm25_NAME`, and each query's `rank` and `bm25_rank` under `rows`.
+
+        `ranks` has the answers' by the model `alone`, by `bm25`, and by a `blend` of the two, which
+        is `ranker` unless that has no BM25. Each pool is ranked as an index of it would be.
+        """
+        blend = ranker._replace(bm25_weight=ranker.bm25_weight or BM25_WEIGHT)
+        ranked = collections.defaultdict[str, list[int]](list)
+        for one in self._embedded(model):
+            bm25 = Bm25.of(words_of(function.code) for function in one.functions)
+            owners = np.arange(self.pool).repeat(one.counts)
+            hubs = own_hubness(one.windows, owners) if ranker.is_hybrid else np.zeros(())
+            for part, near in one.blocks(model.measure):
+                texts, dense = one.pool.queries[part], one.best(ranker.corrected(near, hubs))
+                ways = {"alone": one.best(near), "bm25": bm25.scores(texts)}
+                ways["blend"] = blend.blended(dense, bm25, texts)
+                ways["own"] = ways["blend"] if ranker.bm25_weight else dense
+                for way, scores in ways.items():
+                    ranked[way] += ranks(scores, one.pool.answers[part]).tolist()
+        found, beside = np.array(ranked.pop("own")), np.array(ranked["bm25"])
+        results = {"queries": len(found), "pool": self.pool, "ranks": dict(ranked)}
+        results |= {"ranker": ranker.name, "bm25_weight": ranker.bm25_weight}
         results |= ranking_scores(found)
         results |= {f"bm25_{name}": value for name, value in ranking_scores(beside).items()}
         rows = zip(self.queries, found.tolist(), beside.tolist(), strict=True)
@@ -78,7 +114,12 @@ class Scorer:
     def validation(self, model: Embedder, loss: LossSettings) -> dict[str, float]:
         """The loss has the rest of a query's pool as its negatives."""
         found, losses = [], []
-        for scores, _, answers in self._blocks(model, with_bm25=False):
+        blocks = (
+            (one.best(near), one.pool.answers[part])
+            for one in self._embedded(model)
+            for part, near in one.blocks(model.measure)
+        )
+        for scores, answers in blocks:
             found.append(ranks(scores, answers))
             gaps = scores - np.take_along_axis(scores, answers[:, None], axis=1)
             if loss.loss == "margin":
@@ -91,36 +132,27 @@ class Scorer:
             "validation_mrr": ranking_scores(np.concatenate(found))["mrr"],
         }
 
-    def _blocks(
-        self, model: Embedder, with_bm25: bool
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Some queries' `[queries, pool]` scores by the model and by BM25, and their answers.
-
-        A function scores as its best window does, as in an index.
-        """
+    def _embedded(self, model: Embedder) -> Iterator[_Embedded]:
         vectors, counts = code_vectors(model, self._codes)
         windows = np.split(np.arange(len(vectors)), counts.cumsum()[:-1])
         for pool in self._pools:
             members = self._used.searchsorted(pool.candidates)
             codes = vectors[np.concatenate([windows[member] for member in members])]
-            starts = counts[members].cumsum() - counts[members]
             queries = model.vectors(model.queries(pool.queries), is_code=False)
             if pool is self._pools[0] and len(set(pool.queries)) >= 5:
                 warn_if_collapsed(queries, "query")
-            bm25 = Bm25.of(words_of(self._codes[m].code) for m in members) if with_bm25 else None
-            for start in range(0, len(queries), _QUERIES_AT_ONCE):
-                part = slice(start, start + _QUERIES_AT_ONCE)
-                dense = similarities(model.measure, queries[part], codes)
-                dense = np.maximum.reduceat(dense, starts, axis=1)
-                yield dense, bm25.scores(pool.queries[part]) if bm25 else dense, pool.answers[part]
+            functions = [self._codes[member] for member in members]
+            yield _Embedded(pool, functions, queries, codes, counts[members])
 
 
 def ranking_table(title: str, scores: Mapping[str, Any]) -> str:
     """BM25's column, and the model's under `title`."""
     sizes = f"{scores['queries']:,} queries, each among {scores['pool']:,} functions"
     lines = [f"{scores['data']}, {scores['split']}: {sizes}", *training_caveats(scores, "queries")]
-    if weight := scores["bm25_weight"]:
-        lines.append(f"The model's scores are blended with BM25's, at a weight of {weight}.")
+    if scores["ranker"] == "hybrid" or scores["bm25_weight"]:
+        lines.append(
+            "The ranker is {ranker}, with BM25 at a weight of {bm25_weight}.".format(**scores)
+        )
     lines.append(row("", ["BM25", title]))
     labels = {"mrr": "MRR and MAP", "ndcg": "NDCG"}
     for key in "mrr", "ndcg", "accuracy@1", "accuracy@5", "accuracy@10":

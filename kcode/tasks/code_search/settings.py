@@ -98,8 +98,19 @@ class LossSettings(Settings):
 class RankingSettings(Settings):
     """Ranking."""
 
-    bm25_weight: float = setting(
-        0.0, "BM25's share in a score.", at_least=0, at_most=1, sticky=True
+    ranker: str | None = setting(
+        None,
+        "hybrid lowers the scores of hubs and blends in BM25 of trigrams. Default: hybrid for a "
+        "Transformer under cos.",
+        choices=("hybrid", "plain"),
+        sticky=True,
+    )
+    bm25_weight: float | None = setting(
+        None,
+        "BM25's share in a score. Default: 0.1 under hybrid, and 0 under plain.",
+        at_least=0,
+        at_most=1,
+        sticky=True,
     )
 
 

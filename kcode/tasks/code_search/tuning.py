@@ -25,6 +25,8 @@ def resolve(flags: Flags) -> Resolved:
     if values["preset"] == "original" and not is_joint and not flags.stored:
         own = {"learning_rate", "epochs", "loss"} - typed.keys()  # Not for a pretrained model.
         values = {key: value for key, value in values.items() if key not in own}
+    if flags.stored and "ranker" not in flags.stored:  # As in every run that records none.
+        values.setdefault("ranker", "plain")
     paths = absolute_paths(values, ["starter"])
     paths |= {"reload_from": str(reload.absolute())} if reload else {}
     values = suited_values(values["preset"], is_joint, is_new) | values | paths

@@ -155,11 +155,6 @@ def test_cosqa_files_that_would_be_scored_wrongly_are_refused(tmp_path):
         load(tmp_path)
 
 
-def test_bm25_logs_nothing(caplog):
-    Bm25.of(["a"])
-    assert not caplog.text
-
-
 def test_the_deepcs_sample_reads_as_its_text_files(real_data):
     folder = real_data / "deepcs"
     rows = compat.Rows(folder, "train", read_vocabularies(folder))

@@ -2,21 +2,26 @@
 
 import io
 import json
+import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
+import bm25s
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from kcode.cli import main
-from kcode.data.functions.extractor import functions_in, source_files
+from kcode.data.functions.extractor import searchable_in, source_files
+from kcode.data.functions.words import split_words
 from kcode.data.source_folders import Skipped
 from kcode.data.vocabularies import read_vocabularies
 from kcode.metrics.similarity import similarities
 from kcode.models.deepcs import JointEmbedder
+from kcode.tasks.code_search import changes, indexing
 from kcode.tasks.code_search.search import _descending
 from tests import embedders
 from tests.embedders import WORDS
@@ -32,7 +37,7 @@ FILES = {
     "lib/B.java": "class B { /** Ba \x1b[2J. */ void gu() { ho(zebra); } }",
     "lib/copy.py": "def ba():\n    return cu(ba)\n",
     "ignored.py": "def ignored(): 1",
-    "broken.py": "def f(:",
+    "broken.py": "ba ce ) ( di",
     ".gitignore": "ignored.py",
 }
 
@@ -51,14 +56,30 @@ def source(tmp_path):
     return tmp_path / "src"
 
 
-def by_hand(model, root):
+def by_hand(model, root, hubness=0.0, bm25=0.0):
     query, best = model.vectors(model.queries([QUERY]), is_code=False), {}
-    for path, text, language in source_files(root, Skipped()):
-        for function in functions_in(text, language, path, Skipped()):
-            windows = model.vectors(model.windows([function])[0], is_code=True)
-            score = similarities(model.measure, query, windows).max()
-            best.setdefault(function.code, (score, path, function.line))
+    files = source_files(root, Skipped())
+    functions = [
+        f for path, text, kind in files for f in searchable_in(text, kind, path, Skipped())
+    ]
+    windows = [model.vectors(pieces, is_code=True) for pieces in model.windows(functions)]
+    lexical = trigram_scores([function.code for function in functions], QUERY)
+    for function, own, words in zip(functions, windows, lexical / lexical.max(), strict=True):
+        others = similarities("cos", own, np.concatenate([w for w in windows if w is not own]))
+        hubs = [np.mean(sorted(row[row < 0.999])[-10:] or [0]) for row in others]
+        score = (similarities(model.measure, query, own) - hubness * np.array(hubs)).max()
+        score = (1 - bm25) * score + bm25 * words
+        best.setdefault(function.code, (score, function.path, function.line))
     return sorted(best.values(), reverse=True)
+
+
+def trigram_scores(codes, query):
+    def trigrams(text):
+        return [f"<{word}>"[i : i + 3] for word in split_words(text) for i in range(len(word))]
+
+    reference = bm25s.BM25()
+    reference.index(list(map(trigrams, codes)), show_progress=False)
+    return reference.get_scores(trigrams(query))
 
 
 def assert_hits(result, expected):
@@ -74,15 +95,58 @@ def test_hits_are_those_of_scoring_every_function_before_and_after_a_change(
     folder, measure = request.getfixturevalue(kind), "cos" if kind == "encoder" else "aesd"
     model = embedders.load(folder, sim_measure=measure)
     made, _ = search("index", "src", "--model", folder, "--sim-measure", measure)
-    assert (made["functions"], made["embedded"]) == (12, 11)
-    assert_hits(search("query", QUERY, "--top=99")[0], by_hand(model, source))
+    assert (made["functions"], made["unparsed"], made["embedded"]) == (12, 1, 12)
+    weights = (0.35, 0.1) if kind == "encoder" else ()
+    assert_hits(search("query", QUERY, "--top=99")[0], by_hand(model, source, *weights))
 
-    (source / "a.py").write_text(f"def hu(): ga()\n\n{FILES['a.py']}")
+    (source / "lib/copy.py").write_text(f"def hu(): ga()\n\n{FILES['lib/copy.py']}")
     (source / "lib/B.java").unlink()
+    (source / "lib/long.py").rename(source / "lib/moved.py")
+    before = contents(Path(".kcode-index"))
+    assert_hits(search("query", QUERY, "--top=99", "--ranker=plain")[0], by_hand(model, source))
+    (new,) = (hit for hit in search("query", QUERY, "--top=99")[0]["hits"] if hit["name"] == "hu")
+    assert contents(Path(".kcode-index")) == before
+
     again, _ = search("index", "src")
     assert (again["functions"], again["embedded"], again["skipped"]) == (12, 1, made["skipped"])
-    assert made["skipped"]["files that do not parse"] == 1
-    assert_hits(search("query", QUERY, "--top=11")[0], by_hand(model, source))
+    expected = by_hand(model, source, *weights)
+    assert_hits(search("query", QUERY, "--top=12")[0], expected)
+    assert (pytest.approx(new["score"], abs=1e-5), "lib/copy.py", 1) in expected
+
+
+def test_a_query_reads_only_the_files_that_were_written(search, source, joint, monkeypatch):
+    def names():
+        return {hit["name"] for hit in search("query", QUERY, "--top=99")[0]["hits"]}
+
+    monkeypatch.setattr(changes, "_COARSEST_CLOCK", 0)
+    search("index", "src", "--model", joint)
+    with monkeypatch.context() as patch:
+        patch.setattr(changes, "digest_of", None)
+        assert "gu" in names()
+    was = (path := source / "lib/B.java").stat()
+    path.write_text(FILES["lib/B.java"].replace("gu", "hi"))
+    os.utime(path, ns=(was.st_atime_ns, was.st_mtime_ns))  # As `cp -p` leaves it.
+    (source / ".gitignore").write_text("long.py")
+    assert names() & {"gu", "hi", "fo", "ignored"} == {"hi", "ignored"}
+
+
+def test_a_new_extractor_parses_every_file_again(search, source, joint, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(indexing, "EXTRACTOR_VERSION", 1)
+        patch.setattr(indexing, "searchable_in", lambda *given: searchable_in(*given)[:1])
+        assert search("index", "src", "--model", joint)[0]["functions"] == 4
+    again, _ = search("index", "src")
+    assert (again["functions"], again["embedded"]) == (12, 8)
+
+
+def test_an_encoders_query_imports_no_framework(search, source, encoder):
+    search("index", "src", "--model", encoder)
+    (source / "new.py").write_text("def hu(): ga()")
+    script = """if True:
+        import sys, kcode
+        assert [hit["name"] for hit in kcode.search("hu", path="new.py")] == ["hu"]
+        print(*{"jax", "keras", "scipy", "tensorflow"} & sys.modules.keys())"""
+    assert not subprocess.check_output([sys.executable, "-c", script]).strip()
 
 
 def test_filters_the_blend_the_listing_and_several_queries(
@@ -135,7 +199,7 @@ def test_a_refused_command_leaves_the_index(search, source, joint, encoder, tmp_
     assert "different numbers of rows" in search("query", "ba", status=2)[0]
     header = json.loads((path := tmp_path / ".kcode-index/index.json").read_text())
     for change, message in [
-        ({"format_version": 2}, "Upgrade kcode"),
+        ({"format_version": 3}, "Upgrade kcode"),
         ({"measure": "l1"}, "its measure is 'l1'"),
         ({"model": {}}, "its model has no"),
     ]:
@@ -156,6 +220,11 @@ def test_hits_keep_their_folder_when_it_is_gone(search, source, joint, capfd):
     shutil.rmtree(source)
     assert main(["code_search", "query", "ba", "--language=java"]) == 0
     assert capfd.readouterr().out.startswith("src/lib/B.java:1")
+    source.mkdir()
+    (source / "other.py").write_text("def zebra(): 1")
+    result, messages = search("query", "ba", "--top=99")
+    assert "None of the indexed files" in messages
+    assert "other.py" not in {hit["path"] for hit in result["hits"]}
 
 
 def test_raw_code_alone_is_indexed_by_line(search, joint, tmp_path):
@@ -170,8 +239,8 @@ def test_raw_code_alone_is_indexed_by_line(search, joint, tmp_path):
 @pytest.mark.slow
 def test_a_kill_at_the_last_moment_leaves_the_old_index(search, source, joint, tmp_path):
     search("index", "src", "--model", joint)
-    before, _ = search("query", QUERY)
     (source / "a.py").unlink()
+    before, _ = search("query", QUERY)
     dying = "import os; os.replace = lambda *_: os.kill(os.getpid(), 9)"
     process = command("code_search", "index", "src", prelude=dying)
     _, errors = process.communicate()

@@ -14,7 +14,7 @@ from kcode.data.functions.extractor import functions_in
 from kcode.data.functions.languages import language_named
 from kcode.data.source_folders import Skipped
 from kcode.tasks.code_search.benchmark import Benchmark
-from kcode.tasks.code_search.bm25 import Bm25, words_of
+from kcode.tasks.code_search.bm25 import Bm25, Postings, words_of
 from kcode.tasks.code_search.data import load_data
 from kcode.tasks.code_search.mining import hard_negatives, highest
 from kcode.tasks.code_search.settings import DataSettings, LossSettings
@@ -45,12 +45,14 @@ def test_a_pool_has_its_queries_in_their_order(count, size):
         assert pool.queries == sorted(pool.queries)
 
 
-def test_bm25_from_ids_is_bm25_from_words():
+def test_bm25_is_bm25s_with_documents_hidden_and_added():
     documents = [words_of(pair.code) for pair in embedders.pairs(30)]
     plain = bm25s.BM25()
     plain.index([words.split() for words in documents], show_progress=False)
-    np.testing.assert_array_equal(
-        Bm25.of(documents).scores(documents), Bm25(plain).scores(documents)
+    expected = [plain.get_scores(words.split()) for words in documents]
+    parts = Postings.of(["ba é ba", *documents[:20]]), Postings.of([]), Postings.of(documents[20:])
+    np.testing.assert_allclose(
+        Bm25(parts, np.arange(31) > 0).scores(documents)[:, 1:], expected, rtol=1e-5
     )
 
 

@@ -9,10 +9,13 @@ import pytest
 
 from kcode.data.vocabularies import read_vocabularies
 from kcode.models.deepcs import JointEmbedder
+from kcode.tasks.code_search import tuning
 from kcode.tasks.code_search.data import load_data
+from kcode.tasks.code_search.payoff import payoff, payoff_lines
 from kcode.tasks.code_search.presets import OLD_FLAGS, PRESETS
 from kcode.tasks.code_search.scoring import Scorer, warn_if_collapsed
 from kcode.tasks.code_search.settings import DataSettings, TrainSettings
+from kcode.training.defaults import Flags
 from tests import embedders
 from tests.processes import command
 from tests.tasks.mbpp.test_commands import read_rows, write_rows
@@ -33,6 +36,16 @@ def test_an_encoder_learns_and_evaluate_agrees(search, encoder, tmp_path):
         assert again[key] == pytest.approx(result[key])
     ranks = np.array([row["rank"] for row in read_rows(tmp_path / "run/samples.jsonl")])
     assert (1 / ranks).mean() == pytest.approx(result["mrr"])
+
+    assert (result["ranker"], result["bm25_weight"]) == ("hybrid", 0.1)
+    untuned, _ = search("evaluate", *flags[:4], "--ranker=plain", "--output-dir=untuned")
+    rivals = {
+        "untuned": untuned["mrr"],
+        "bm25": result["bm25_mrr"],
+        "blend": result["before"]["mrr"],
+    }
+    for name, mrr in rivals.items():
+        assert result["tuning"][name]["difference"] == pytest.approx(result["mrr"] - mrr)
 
     reworded = [row | {"docstring": f"{row['docstring']} too"} for row in ROWS]
     search("evaluate", "--model=run", "--data", write_rows(tmp_path / "b.jsonl", reworded))
@@ -70,6 +83,37 @@ def test_the_originals_command_line_trains_from_its_saved_weights(
     assert result["validation_loss"] < result["before"]["validation_loss"] - 0.05
     loaded, _ = search("evaluate", "--reload_from=7", "--data", folder)
     assert loaded["mrr"] == pytest.approx(result["before"]["validation_mrr"])
+
+
+@pytest.mark.parametrize(
+    ("blend", "verdict"),
+    [
+        ([2] * 20, "Tuning paid"),
+        (
+            [1] * 17 + [2] * 3,
+            "did not pay: its MRR is within chance of that of the untuned model bl",
+        ),
+        ([1] * 20, "did not pay: its MRR is no higher than that of the untuned model blended"),
+    ],
+)
+def test_tuning_pays_only_if_it_beats_every_rival(blend, verdict):
+    found = payoff([1] * 20, {"untuned": [3] * 20, "bm25": [4] * 20, "blend": blend})
+    assert found["paid"] == (verdict == "Tuning paid")
+    assert verdict in payoff_lines(found)[-1]
+
+
+def test_a_run_that_records_no_ranker_keeps_the_plain_one(encoder):
+    def ranker(stored):
+        flags = Flags("code_search", TrainSettings, PRESETS, {"model": str(encoder)}, afresh=True)
+        vars(flags)["stored"] = stored
+        return tuning.resolve(flags).values.get("ranker")
+
+    released = {"preset": "quick", "bm25_weight": 0.0}
+    assert [ranker(one) for one in ({}, released, released | {"ranker": None})] == [
+        None,
+        "plain",
+        None,
+    ]
 
 
 def test_a_collapse_is_announced(caplog):
