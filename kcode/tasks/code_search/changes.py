@@ -55,7 +55,8 @@ def changes_since(index: Index, model: "Searcher") -> Changes:
     if not any(os.path.exists(index.home / file.path) for file in index.files):
         logger.warning("None of the indexed files is in %s, so hits are as they were then.", root)
         return changes
-    numbers, functions = {file.path: n for n, file in enumerate(index.files)}, {}
+    numbers = {file.path: number for number, file in enumerate(index.files)}
+    functions: dict[str, Function] = {}
     for name, path in _sources(root):
         if name in numbers and _is_same(index.files[numbers[name]], path):
             del numbers[name]

@@ -17,8 +17,8 @@ def payoff(tuned: Sequence[int], rivals: Mapping[str, Sequence[int]]) -> dict[st
     """From the ranks of the same answers. It `paid` if it beat every rival beyond chance."""
     found: dict[str, Any] = {}
     for name in RIVALS:
-        sides = (by_task({"rank": rank} for rank in ranks) for ranks in (rivals[name], tuned))
-        comparison = compare(*sides) or {}
+        before, after = (by_task({"rank": r} for r in ranks) for ranks in (rivals[name], tuned))
+        comparison = compare(before, after) or {}
         found[name] = {"mrr": sum(1 / rank for rank in rivals[name]) / len(tuned)}
         found[name] |= {key: comparison[key] for key in ("difference", "interval", "p_value")}
     return {"paid": all(map(_is_beaten, found.values())), **found}
