@@ -4,6 +4,9 @@ A hole is cut after the stream is cut into blocks, so its prefix and its suffix 
 A block of source files gets one hole, and the files before it in the block stand under their
 paths. Records have no paths, and each gets a hole of its own. The suffix's end and the prefix's
 beginning make room for the sentinels and paths, which are given and never predicted.
+
+In SPM the prefix is given too. Nothing there marks where the middle begins, so a model that
+predicted the prefix would learn that the suffix is mostly far off, and in a prompt it is near.
 """
 
 import bisect
@@ -138,7 +141,10 @@ class InfillBlocks(Blocks):
         body = self._infiller.body(prefix, suffix, suffix_first)
         marks = self._infiller.sentinels.suffix, self._infiller.sentinels.middle
         rest = [*body, *middle, self._end]
-        return _Row([*head, *rest], [*is_learned, *(index not in marks for index in rest)])
+        mask = [index not in marks for index in rest]
+        if suffix_first:
+            mask[len(body) - len(prefix) : len(body)] = [False] * len(prefix)
+        return _Row([*head, *rest], [*is_learned, *mask])
 
     def _cut(self, dice: Dice, piece: _Piece, path: str) -> tuple[str, str, str]:
         """A prefix, a middle and a suffix. The middle is not in a line that the block cuts."""

@@ -13,6 +13,7 @@ from kcode.data.functions.languages import Language, grammar
 Span = tuple[int, int]
 
 LINE = re.compile(r"^[ \t]*(\S(?:.*\S)?)", re.MULTILINE)  # Group 1 is the line without its spaces.
+_NAME = re.compile(r"[^\W\d_]\w{2,}")  # Without leading underscores, so `_size` echoes `size`.
 _MOST_LINES = 6
 _FULL_WEIGHT = 80  # A shorter node is drawn less often, or most would be names.
 
@@ -20,10 +21,13 @@ _FULL_WEIGHT = 80  # A shorter node is drawn less often, or most would be names.
 def draw_span(
     dice: Dice, text: str, language: Language | None, around: Callable[[], tuple[str, str]]
 ) -> Span:
-    """Half are lines, a quarter are nodes where there is a `language`, and the rest are random.
+    """Half are echoed lines, where `text` has one. Of the others, half are lines, a quarter are
+    nodes where there is a `language`, and the rest are random.
 
     `around` gives what stands before and after `text` in its file, for the parser.
     """
+    if dice.chance(0.5) and (echoed := echoed_span(dice, text)):
+        return echoed
     kind, span = dice.pick(["lines", "lines", "node", "characters"]), None
     if kind == "node" and language:
         span = node_span(dice, text, language, *around())
@@ -31,6 +35,21 @@ def draw_span(
         span = span or line_span(dice, text)
     first, second = (dice.pick(range(len(text) + 1)) for _ in range(2))
     return span or (min(first, second), max(first, second))
+
+
+def echoed_span(dice: Dice, text: str) -> Span | None:
+    """A line with a name that is new in `text`, and that one of the next two lines repeats.
+
+    Only the suffix can tell that name. Other spans so seldom need the suffix that a short run
+    does not learn to read it. The line has two before it, and late ones are likelier.
+    """
+    lines, seen, found = list(LINE.finditer(text)), set[str](), []
+    names = [set(_NAME.findall(line[1])) for line in lines]
+    for place, line in enumerate(lines):
+        if place > 1 and (names[place] - seen) & set().union(*names[place + 1 : place + 3]):
+            found.append((line.start(1), line.end()))
+        seen |= names[place]
+    return max(dice.pick(found) for _ in range(2)) if found else None
 
 
 def line_span(dice: Dice, text: str) -> Span | None:

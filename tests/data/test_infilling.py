@@ -19,7 +19,7 @@ from kcode.data.infill_blocks import InfillBlocks
 from kcode.data.infilling import Infiller, Sentinels, encode_open, overlap, with_sentinels
 from kcode.data.related_files import imported_names, related_order
 from kcode.data.source_folders import Skipped
-from kcode.data.spans import node_span
+from kcode.data.spans import echoed_span, node_span
 from kcode.data.token_cache import tokenized
 from kcode.data.tokenizer import Tokenizer
 from kcode.errors import InputError
@@ -145,6 +145,23 @@ def test_nodes_are_those_of_pythons_own_parser():
     assert drawn - nodes == {"(é, [1, 2])", '"""'}  # Nodes that only tree-sitter has.
 
 
+def test_an_echoed_line_has_a_name_that_only_the_suffix_tells():
+    lines = [
+        "first = 1",  # Too early.
+        "other = first",
+        "  total = first + other  ",  # Echoed.
+        "_size = total",  # Echoed, two lines on.
+        "far = other + x",
+        "x = size",
+        "x = total + first",
+        "x = far",
+    ]
+    text = "\n".join(lines)
+    drawn = {text[slice(*echoed_span(Dice(seed), text))] for seed in range(50)}
+    assert drawn == {"total = first + other", "_size = total"}
+    assert echoed_span(Dice(0), "one = 1\ntwo = 2\nsix = one\nten = two\n") is None
+
+
 def test_a_file_comes_after_those_that_it_imports():
     files = {
         "a.py": "from pkg import util\nimport z",
@@ -200,6 +217,24 @@ def test_every_hole_puts_its_file_together_again(plain, tmp_path, kind):
                 seen["related"] += 1
     assert min(seen["psm"], seen["spm"]) > blocks.count
     assert bool(seen["related"]) == (kind != "records")
+
+
+def test_a_prefix_is_predicted_in_psm_and_only_read_in_spm(plain, tmp_path):
+    tokenizer, layouts = with_sentinels(plain, True), set()
+    blocks, _ = blocks_of(tokenizer, tmp_path)
+    for batch in map(blocks.batch, range(blocks.steps_per_epoch)):
+        for ids, labels in zip(batch.target.ids.tolist(), batch.labels, strict=True):
+            if Sentinels.of(tokenizer).middle not in ids:
+                continue
+            pre, suf, mid = map(ids.index, Sentinels.of(tokenizer)[:3])
+            end = mid + labels[mid:].tolist().index(tokenizer.eos_id)
+            layouts.add(is_spm := suf == pre + 1)
+            assert (labels[pre : suf - 1] >= 0).all()
+            assert (labels[suf : mid - 1] >= 0).all()
+            given = int((labels[mid:end] < 0).sum())
+            assert (labels[mid + given : end] >= 0).all()
+            assert bool(given) == is_spm
+    assert layouts == {False, True}
 
 
 def test_holes_follow_from_the_seed_and_the_step_and_differ_by_epoch(plain, tmp_path):
