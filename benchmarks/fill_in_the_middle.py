@@ -2,9 +2,9 @@
 
     python benchmarks/fill_in_the_middle.py project/library --tasks tasks.jsonl
 
-The files are dealt into training, validation and test by a hash of their paths. The untuned model
-gets whichever of several prompts is best on validation lines. Both models then fill in the same
-test lines, from as many tokens. No training file holds any of these lines, in any spacing.
+The files are dealt into training, validation and test by a hash of their paths. Each model gets
+the length of prompt that is best on validation lines, and the untuned one the best of several
+layouts too. Both then fill in the same test lines, which no training file holds in any spacing.
 
 Choose settings with `--split validation`, which scores no test line and no task. Other flags go to
 `kcode causal_lm`. Each stage is kept in `--output-dir` with its time, so the same command goes on.
@@ -34,9 +34,11 @@ from kcode.runs.reports.pairing import comparisons
 from kcode.tasks.causal_lm.filling import answered, request_of
 from kcode.tasks.causal_lm.holes import LABELS, File, Hole, held_out_holes, scores_of
 
-BLOCK, BATCH = 256, 4
+BLOCK, BATCH = 128, 8
+ROOMS = 448, 224, 128  # Tokens in a prompt.
 HELD_OUT = {"test": (0.15, 400_000), "validation": (0.06, 80_000)}  # A share, and most characters.
 FEWEST_FILES = 4  # In each of those, so that no one file decides the score.
+OTHER_SCORES = "pass@1", "perplexity"
 
 # What the untuned model reads before the prefix. `END` is its end-of-text id.
 PROMPTS = {
@@ -105,11 +107,9 @@ def read_flags() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--output-dir", type=Path, default=Path("runs/fill_in_the_middle"))
     parser.add_argument("--split", choices=list(HELD_OUT), default="test")
-    parser.add_argument("--minutes", type=float, default=32, help="Of training steps.")
-    parser.add_argument("--tokens-per-second", type=float, default=250, help="In training.")
+    parser.add_argument("--steps", type=int, default=380)
     parser.add_argument("--lines", type=int, default=500)
     parser.add_argument("--validation-lines", type=int, default=100)
-    parser.add_argument("--room", type=int, default=448, help="Tokens in a prompt.")
     return parser.parse_known_args()
 
 
@@ -133,55 +133,59 @@ def main() -> None:
     def loaded(name: str) -> LanguageModel:
         return load_model(locate(name), ModelSettings())
 
-    def filled(name: str, split: str, parts: Sequence[str]) -> list[dict[str, Any]]:
+    def filled(name: str, split: str, parts: Sequence[str], room: int) -> list[dict[str, Any]]:
         def fill() -> list[dict[str, Any]]:
-            prompts = [asked(loaded(name), hole, flags.room, parts) for hole in holes[split]]
+            prompts = [asked(loaded(name), hole, room, parts) for hole in holes[split]]
             return answered(loaded(name), holes[split], prompts)
 
-        key = name, parts, flags.room, len(holes[split])
+        key = name, parts, room, len(holes[split])
         return stages.kept(stages.place(f"{split}-lines", *key), fill)
 
-    tried = {k: scores_of(filled(flags.model, "validation", v)) for k, v in PROMPTS.items()}
-    best = max(tried, key=lambda k: (tried[k]["exact_match"], tried[k]["edit_similarity"]))
-    for name, scores in tried.items():
-        print(
-            f"Untuned, on validation lines, after {name}: {scores['exact_match']:.3f}", flush=True
-        )
-    before = filled(flags.model, flags.split, PROMPTS[best])
-    loaded.cache_clear()
+    def at_best(name: str, prompts: dict[str, Sequence[str]]) -> list[dict[str, Any]]:
+        @functools.cache
+        def merit(prompt: str, room: int) -> tuple[float, float]:
+            scores = scores_of(filled(name, "validation", prompts[prompt], room))
+            print(f"{name}, validation, {room} tokens of {prompt}: {scores['exact_match']:.3f}")
+            return scores["exact_match"], scores["edit_similarity"]
 
-    steps = max(1, round(60 * flags.minutes * flags.tokens_per_second / (BLOCK * BATCH)))
+        prompt = max(prompts, key=lambda prompt: merit(prompt, ROOMS[0]))
+        room = max(ROOMS, key=lambda room: merit(prompt, room))
+        print(f"{name} gets {room} tokens of {prompt}.", flush=True)
+        return filled(name, flags.split, prompts[prompt], room)
+
+    def command(name: str, *words: str) -> tuple[Path, dict[str, Any]]:
+        def run() -> Any:
+            loaded.cache_clear()
+            if status := kcode_main(["causal_lm", *words, f"--output-dir={folder}"]):
+                raise SystemExit(status)
+            return json.loads((folder / "results.json").read_text())
+
+        return (folder := stages.place(name, words)), stages.kept(folder, run)
+
     words = ["--preset=quick", f"--model={flags.model}", f"--data={stages.place('train')}"]
-    words += [f"--validation-file={stages.place('validation')}", "--lines=0", "--fim-rate=0.9"]
-    words += [f"--block-size={BLOCK}", f"--batch-size={BATCH}"]
-    words += [f"--max-steps={steps}", f"--eval-steps={steps}"]
-    scores_tasks = bool(flags.tasks) and flags.split == "test"
-    words += [f"--tasks={flags.tasks}"] * scores_tasks + others
-    run = stages.place("run", words)
+    words += ["--validation-fraction=0", "--lines=0", "--fim-rate=0.9"]
+    words += [f"--block-size={BLOCK}", f"--batch-size={BATCH}", f"--max-steps={flags.steps}"]
+    run, _ = command("run", *words, *others)
+    models = {"untuned": flags.model, "tuned": str(run)}
+    rows = {"untuned": at_best(flags.model, PROMPTS), "tuned": at_best(str(run), {"FIM": ()})}
+    columns = {title: scores_of(own) for title, own in rows.items()}
+    if flags.tasks and flags.split == "test":
+        words = [f"--data={stages.place('validation')}", f"--tasks={flags.tasks}", "--lines=0"]
+        for title, name in models.items():
+            folder, scores = command(
+                "tasks", "evaluate", f"--model={name}", "--block-size=256", *words
+            )
+            columns[title] |= {k: v for k, v in scores.items() if k.startswith(OTHER_SCORES)}
+            rows[title] += map(json.loads, (folder / "samples.jsonl").read_text().splitlines())
 
-    def train() -> Any:
-        if status := kcode_main(["causal_lm", *words, f"--output-dir={run}"]):
-            raise SystemExit(status)
-        return json.loads((run / "results.json").read_text())
-
-    trained = stages.kept(run, train)
-    after = filled(str(run), flags.split, ())
-
-    comparison = comparisons(before, after)["comparison"]
-    columns = {"untuned": scores_of(before), "tuned": scores_of(after)}
-    for title, scores in ("untuned", trained["before"]), ("tuned", trained):
-        columns[title] |= {
-            k: v for k, v in scores.items() if k.startswith(("pass@1", "perplexity"))
-        }
     sources = len({hole.file.path for hole in holes[flags.split]})
-    heading = f"{flags.library}: {len(after)} {flags.split} lines of {sources} files"
+    heading = f"{flags.library}: {len(holes[flags.split])} {flags.split} lines of {sources} files"
     labels = LABELS | {"perplexity": "validation perplexity", "pass@1": "tasks: pass@1"}
-    print(table([heading, f"The untuned model's prompt: {best}"], columns, labels))
-    print(f"Difference in exact match: {measured(comparison)}.")
-    if scores_tasks:
-        print(f"In pass@1, on {trained['tasks']} tasks: {measured(trained['task_comparison'])}.")
-    minutes = stages.seconds[run] / 60, sum(stages.seconds.values()) / 60
-    print("The run of {} steps took {:.1f} minutes, and all {:.1f}.".format(steps, *minutes))
+    print(table([heading], columns, labels))
+    for comparison in comparisons(rows["untuned"], rows["tuned"]).values():
+        print(f"Difference in {comparison['metric']}: {measured(comparison)}.")
+    tuning = stages.seconds.pop(run) / 60
+    print(f"Tuning took {tuning:.1f} minutes, and scoring {sum(stages.seconds.values()) / 60:.1f}.")
 
 
 if __name__ == "__main__":
