@@ -140,20 +140,26 @@ def rank(flags: argparse.Namespace) -> None:
         vectors = np.random.default_rng(0).standard_normal((10**6, 1, 384), np.float32)
         vectors /= np.linalg.norm(vectors, axis=-1, keepdims=True)
         entries = [
-            index_files.Entry(0, n, f"f{n}", f"def f{n}(): 1", "f", "") for n in range(10**6)
+            index_files.Entry(0, n, f"f{n}", f"def f{n}(): 1", "read file", "")
+            for n in range(10**6)
         ]
         header, files = index_files.read_header(folder), [index_files.File("a.py", "python", "")]
-        with index_files.new_version(folder) as version:
+        no_hubs = mock.patch.object(index_files, "own_hubness", return_value=np.zeros(10**6, "f"))
+        with no_hubs, index_files.new_version(folder) as version:
             index_files.publish(version, header, files, entries, list(vectors))
 
         opened, ranker = index_files.Index.open(folder), Ranker("hybrid", BM25_WEIGHT)
-        search = Search(opened, Changes([], [], [], []), ranker)
         bare, query = vectors[:, 0], vectors[7, 0]
-        assert search.hits("", query, 10)[0].name == "f7"
-        contestants = lambda: search.hits("", query, 10), lambda: bare @ query
-        rounds = [[timeit.timeit(one, number=1) for one in contestants] for _ in range(20)]
+
+        def search() -> list[Any]:
+            return Search(opened, Changes([], [], [], []), ranker).hits(QUERIES[0], query, 10)
+
+        assert search()[0].name == "f7"
+        contestants = search, lambda: bare @ query
+        timers = [timeit.Timer(one, timer=time.process_time) for one in contestants]
+        rounds = [[timer.timeit(1) for timer in timers] for _ in range(20)]
         ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-        print(f"Ranking: {1e3 * ours:.0f} ms, or {ours / theirs:.2f} times a bare product")
+        print(f"Ranking: {1e3 * ours:.0f} ms of CPU, or {ours / theirs:.2f} times a bare product")
 
 
 def main() -> None:
