@@ -162,7 +162,7 @@ def measure(root: Path, modules: str, is_damaged: bool) -> dict[str, collections
             text = damaged(text, {at for one in listed[path] for at, _ in one.names}, dice)
         lines = text.split("\n")
         started = time.process_time()
-        found = searchable_in(text, language, str(path), skipped)
+        found = searchable_in(text, language, str(path))
         count["seconds"] += time.process_time() - started
         unmatched = collections.Counter((one.line, plain(one.name)) for one in found if one.name)
         for _, names, end in listed[path]:

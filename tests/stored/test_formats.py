@@ -7,6 +7,10 @@ from pathlib import Path
 import pytest
 
 from kcode.cli import main
+from kcode.runs.provenance import Provenance
+from kcode.tasks.code_search import memory
+from kcode.tasks.code_search.data import load_data
+from kcode.tasks.code_search.settings import DataSettings
 from tests.training import two_phases
 from tests.training.test_trainer import records
 
@@ -14,8 +18,8 @@ STORED = Path(__file__).with_name("format-1")
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 
 
-def check_losses(folder):
-    for record, expected in zip(records(folder), EXPECTED[folder.name], strict=True):
+def check_losses(folder, steps=None):
+    for record, expected in zip(records(folder), steps or EXPECTED[folder.name], strict=True):
         losses = [record[key] for key in ("loss", "validation_loss") if key in record]
         wanted = [loss for loss in expected if loss is not None]
         assert losses == pytest.approx(wanted, rel=1e-4, abs=1e-6)  # A policy's loss is near 0.
@@ -71,7 +75,33 @@ def test_a_run_resumes_inside_its_second_phase(tmp_path):
     check_losses(run)
 
 
-def test_an_index_gives_its_hits_and_takes_a_new_file(tmp_path, monkeypatch, capfd):
+def test_a_search_run_keeps_the_pairs_of_its_extractor(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(shutil.copytree(STORED / "search-run", tmp_path / "search-run"))
+    run, config = Path("run"), json.loads(Path("run/config.json").read_text())
+    config["settings"]["data"] = str(Path("source").absolute())
+    (run / "config.json").write_text(json.dumps(config))
+    data = load_data(DataSettings.from_flat(config["settings"]))
+    assert data.fingerprint != config["inputs"]["data"]
+    # A run that starts from its model reads the source anew, and knows what that has learned.
+    provenance = Provenance.of_model("run", memory.examples_of(data))
+    pairs = [*data.train, *(pair for one in data.held_out.values() for pair in one.codes)]
+    assert provenance.is_trained_on(pairs).sum() == 8
+
+    assert main(["code_search", "evaluate", "--model=run"]) == 0
+    assert (run / "evaluations/1/samples.jsonl").read_text() == (run / "samples.jsonl").read_text()
+    capfd.readouterr()
+    assert main(["code_search", "--output-dir=run", "--max-steps=7", "--json"]) == 0
+    results = json.loads(capfd.readouterr().out)
+    assert (results["resumed_from_step"], results["best_step"]) == (4, 4)
+    check_losses(run, json.loads(Path("expected.json").read_text()))
+
+    Path("source/queue.ts").unlink()
+    assert main(["code_search", "--output-dir=run"]) == 2
+    assert "the data has changed" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_index_gives_its_hits_and_takes_a_new_file(tmp_path, monkeypatch, capfd, version):
     monkeypatch.chdir(shutil.copytree(STORED / "search", tmp_path / "search"))
     expected = json.loads(Path("expected.json").read_text())
 
@@ -84,6 +114,12 @@ def test_an_index_gives_its_hits_and_takes_a_new_file(tmp_path, monkeypatch, cap
         found = [[hit[key] for key in ("path", "line", "name", "score")] for hit in hits]
         assert found == [[*hit[:3], pytest.approx(hit[3], abs=1e-4)] for hit in expected[name]]
 
+    if version == 2:
+        later = STORED.with_name("format-2") / "search"
+        shutil.rmtree("index")
+        shutil.copytree(later / "index", "index")
+        expected |= json.loads((later / "expected.json").read_text())
+        check("hybrid", "--ranker=hybrid")
     check("plain")
     check("blended", "--bm25-weight=0.5")
     new = "class New { void deleteLines(File file) { file.delete(); } }"

@@ -2,6 +2,7 @@
 
 import ast
 import bisect
+import contextlib
 import re
 import textwrap
 import warnings
@@ -19,30 +20,38 @@ from kcode.data.functions.recovery import windows
 from kcode.data.functions.words import body_tokens, first_sentence, split_words
 from kcode.data.source_folders import Skipped, files_in, read_source_file
 
-_ATTRIBUTES = "attribute_item", "decorator"  # Rust's and TypeScript's stand beside their function.
+ATTRIBUTES = "attribute_item", "decorator"  # Rust's and TypeScript's stand beside their function.
 _STRINGS = "string", "concatenated_string", "parenthesized_expression"
 _BEFORE_STATEMENT = re.compile(rb"(?:\s|#.*)*")
 
 
-def source_files(root: Path, skipped: Skipped) -> Iterator[tuple[str, str, Language]]:
-    """The relative path, text and language of each file under `root`, which may be one file."""
-    for path in files_in(root, skipped) if root.is_dir() else [root]:
-        if not (language := language_of(path)):
+def source_paths(root: Path, skipped: Skipped) -> Iterator[tuple[str, Path, Language]]:
+    """The relative path, path and language of each file under `root`, which may be one file."""
+    is_folder = root.is_dir()
+    for path in files_in(root, skipped) if is_folder else [root]:
+        if language := language_of(path):
+            relative = "/".join(path.parts[len(root.parts) :]) if is_folder else path.name
+            yield relative.encode(errors="replace").decode(), path, language
+        else:
             skipped.add("in no supported language", path)
-        elif (text := read_source_file(path, skipped)) is not None:
-            relative = path.relative_to(root).as_posix() if root.is_dir() else path.name
-            yield relative.encode(errors="replace").decode(), text, language
+
+
+def source_files(root: Path, skipped: Skipped) -> Iterator[tuple[str, str, Language]]:
+    """As `source_paths`, with each text in place of its path."""
+    for name, path, language in source_paths(root, skipped):
+        if (text := read_source_file(path, skipped)) is not None:
+            yield name, text, language
 
 
 def functions_in(text: str, language: Language, path: str, skipped: Skipped) -> list[Function]:
     """Every function with a body, nested ones too, in order. Counts what does not parse."""
-    found = searchable_in(text, language, path, skipped)
+    found = searchable_in(text, language, path)
     for window in (one for one in found if not one.name):
         skipped.add("pieces of files that do not parse", f"{path}:{window.line}")
     return [one for one in found if one.name]
 
 
-def searchable_in(text: str, language: Language, path: str, skipped: Skipped) -> list[Function]:
+def searchable_in(text: str, language: Language, path: str) -> list[Function]:
     """The functions, and windows of what does not parse, which have no name or description."""
     file = _File(text, language)
     found = [*map(file.function, file.definitions), *file.windows()]
@@ -70,6 +79,11 @@ def from_snippet(
                 end = one.end
     if has_error or not parts:
         on_fault()
+    return joined(parts, code, language, name)
+
+
+def joined(parts: list[Function], code: str, language: Language | None, name: str) -> Function:
+    """A snippet's outermost functions as one."""
     if not parts:
         kind = language.name if language else ""
         features = Features(tuple(split_words(name)), (), body_tokens(code, kind))
@@ -99,8 +113,8 @@ class _File:
         else:
             above = self._above(one)
             start = above[0].start_byte if above else start
-            comments = (text_of(node).rstrip() for node in above if node.type not in _ATTRIBUTES)
-            kept = [text_of(node) for node in above if node.type in _ATTRIBUTES]
+            comments = (text_of(node).rstrip() for node in above if node.type not in ATTRIBUTES)
+            kept = [text_of(node) for node in above if node.type in ATTRIBUTES]
             documentation, inner = "\n".join(comments), span(one.body_start, one.body_end)
             bare = "\n".join([*kept, span(one.start, one.end)])
         extent = (one.node.start_byte if one.node else one.name_start + 1), one.end
@@ -146,17 +160,13 @@ class _File:
         return textwrap.dedent(indent + code)
 
     def _docstring(self, one: Definition) -> tuple[str, int, int]:
-        """Its text, and the bytes at which it starts and ends."""
         blank = _BEFORE_STATEMENT.match(self._source, one.body_start)
         start = blank.end() if blank else one.body_start
         first = self.root.descendant_for_byte_range(start, start + 1)
         while first and first.start_byte == start and first.type != "expression_statement":
             first = first.parent
-        if first and first.start_byte == start and first.end_byte <= one.body_end:
-            value = first.children[0].type in _STRINGS and _literal(text_of(first))
-            if isinstance(value, str):
-                return value.encode(errors="replace").decode(), start, first.end_byte
-        return "", one.body_end, one.body_end
+        is_inside = first and first.start_byte == start and first.end_byte <= one.body_end
+        return docstring_of(first if is_inside else None, one.body_end)
 
     def _above(self, one: Definition) -> list[Node]:
         """Its attributes, and the comments just above on lines of their own. In Java, a `/**`."""
@@ -172,7 +182,7 @@ class _File:
             margin = self._margin(place).strip()
             is_trailing = margin and not margin.endswith((b"{", b"*/"))
             is_of_module = kind == "rust" and text.startswith(("//!", "/*!"))
-            if before.type not in _ATTRIBUTES and (is_apart or is_trailing or is_of_module):
+            if before.type not in ATTRIBUTES and (is_apart or is_trailing or is_of_module):
                 break
             found.insert(0, before)
         return found
@@ -186,15 +196,19 @@ class _File:
             near = near.parent
         node = near.descendant_for_byte_range(end - 1, end) if end else None
         while node and node.end_byte <= place:
-            if node.type.endswith(("comment", *_ATTRIBUTES)) and node.type != "doc_comment":
+            if node.type.endswith(("comment", *ATTRIBUTES)) and node.type != "doc_comment":
                 return node
             node = node.parent
         return None
 
 
-def _literal(text: str) -> object:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # Of escapes such as `\d`.
-            return ast.literal_eval(text)
-    except (SyntaxError, ValueError, TypeError):
-        return None
+def docstring_of(first: Node | None, body_end: int) -> tuple[str, int, int]:
+    """The text of a body's `first` statement if that is a string, and the bytes that it spans."""
+    if first and first.type == "expression_statement" and first.children[0].type in _STRINGS:
+        with (
+            contextlib.suppress(SyntaxError, ValueError, TypeError),
+            warnings.catch_warnings(action="ignore"),  # Of escapes such as `\d`.
+        ):
+            if isinstance(value := ast.literal_eval(text_of(first)), str):
+                return value.encode(errors="replace").decode(), *first.byte_range
+    return "", body_end, body_end

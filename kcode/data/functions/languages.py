@@ -22,7 +22,7 @@ class Language(NamedTuple):
     has_wrappers: bool = False  # What a call makes of a function is commonly a function.
 
 
-def _named(*kinds: str) -> str:
+def named(*kinds: str) -> str:
     return " ".join(f"({kind} name: (_) @name body: (_) @body) @function" for kind in kinds)
 
 
@@ -55,7 +55,7 @@ _SCRIPT = Language(
     "javascript",
     (".js", ".jsx", ".mjs", ".cjs"),
     "tree_sitter_javascript:language",
-    _named("function_declaration", "generator_function_declaration", "method_definition")
+    named("function_declaration", "generator_function_declaration", "method_definition")
     + _literals("arrow_function", "function_expression", "generator_function"),
     _SCRIPT_HEAD,
     f"{_CALLS} (new_expression constructor: (_) @callee) @call",
@@ -70,7 +70,7 @@ LANGUAGES = (
         "python",
         (".py", ".pyw"),
         "tree_sitter_python:language",
-        _named("function_definition") + _literals("lambda"),
+        named("function_definition") + _literals("lambda"),
         rf"(?:async\s+)?def\s+(?P<name>{_WORD})(?:[^(\n]*{_PARAMETERS}[^:\n]*:)?",
         "(call function: (_) @callee) @call",
     ),
@@ -78,7 +78,7 @@ LANGUAGES = (
         "java",
         (".java",),
         "tree_sitter_java:language",
-        _named("method_declaration", "constructor_declaration", "compact_constructor_declaration")
+        named("method_declaration", "constructor_declaration", "compact_constructor_declaration")
         + _literals("lambda_expression"),
         rf"""(?:(?!(?:new|return|else|record)\b)@?[\w$.]++(?:(?<=\w){_PARAMETERS}(?=\s+\w))?
                 (?:\[\]|[ \t]|{_bracketed("<", ">")})++)*?{_GENERICS}
@@ -94,7 +94,7 @@ LANGUAGES = (
         "go",
         (".go",),
         "tree_sitter_go:language",
-        _named("function_declaration", "method_declaration") + _literals("func_literal"),
+        named("function_declaration", "method_declaration") + _literals("func_literal"),
         rf"""func\s*(?:{_PARAMETERS}\s*)?(?P<name>{_WORD})[(\[]
             | (?:var\s+)?(?P<bound>[\w.]+)\s*(?::?=|(:))\s*func\(""",
     ),
@@ -102,7 +102,7 @@ LANGUAGES = (
         "rust",
         (".rs",),
         "tree_sitter_rust:language",
-        _named("function_item") + _literals("closure_expression"),
+        named("function_item") + _literals("closure_expression"),
         rf"""(?:(?:pub(?:\([^)]*\))?|const|async|unsafe|default|extern|"\w+"|\$\w+|\#\[.*?\])\s+)*
             fn\s+(?P<name>(?:r\#)?{_WORD})(?:[^;{{\[]|\[[^\]]*\])*+\{{""",
         f"{_CALLS} (macro_invocation macro: (_) @callee) @call",

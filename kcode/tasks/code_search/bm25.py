@@ -7,6 +7,7 @@ they index, so that no function could be added or hidden afterwards.
 import array
 import collections
 import functools
+import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -89,7 +90,7 @@ class Bm25:
         self._count = int(self._present.sum())
         means = np.maximum(lengths[self._present].sum(axis=0), 1) / max(self._count, 1)
         self._damping = _K1 * (1 - _B + _B * lengths / means)
-        self._weights = functools.lru_cache(maxsize=256)(self._weights_of)
+        self._weights = functools.cache(self._weights_of)  # It can grow no larger than the text.
 
     @classmethod
     def of(cls, documents: Iterable[str]) -> Self:
@@ -107,9 +108,11 @@ class Bm25:
     def _weights_of(self, term: str, is_trigram: bool) -> tuple[np.ndarray, np.ndarray]:
         counts = np.concatenate([part.frequencies(term) for part in self._parts])
         holders = np.flatnonzero((counts > 0) & self._present)
-        rarity = np.log1p((self._count - len(holders) + 0.5) / (len(holders) + 0.5))
+        rarity = math.log(1 + (self._count - len(holders) + 0.5) / (len(holders) + 0.5))
         counts = counts[holders]
-        return holders, rarity * counts / (counts + self._damping[holders, int(is_trigram)])
+        shares = counts / (counts + self._damping[holders, int(is_trigram)])
+        # The rounding decides near ties, and so which hard negatives a resumed run gets.
+        return holders, (np.float32(rarity) * shares).astype(np.float32)
 
 
 def terms_of(query: str, trigrams: bool) -> list[str]:

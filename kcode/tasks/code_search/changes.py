@@ -9,17 +9,16 @@ import logging
 import os
 import time
 import weakref
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from kcode.console import progress_bar
-from kcode.data.functions.extractor import searchable_in
+from kcode.data.functions.extractor import searchable_in, source_paths
 from kcode.data.functions.function import Function
-from kcode.data.functions.languages import language_of
-from kcode.data.source_folders import MAX_FILE_BYTES, Skipped, files_in, read_source_file
+from kcode.data.functions.languages import Language
+from kcode.data.source_folders import MAX_FILE_BYTES, Skipped, read_source_file
 from kcode.tasks.code_search.bm25 import words_of
 from kcode.tasks.code_search.compat import RAW_CODE
 from kcode.tasks.code_search.index_files import Entry, File, Index
@@ -57,11 +56,11 @@ def changes_since(index: Index, model: "Searcher") -> Changes:
         return changes
     numbers = {file.path: number for number, file in enumerate(index.files)}
     functions: dict[str, Function] = {}
-    for name, path in _sources(root):
+    for name, path, language in source_paths(root, Skipped()):
         if name in numbers and _is_same(index.files[numbers[name]], path):
             del numbers[name]
         elif (text := read_source_file(path, Skipped())) is not None:
-            file, found = _parsed(name, text)
+            file, found = _parsed(name, text, language)
             functions |= {entry.digest: function for entry, function in found}
             changes.entries.extend(entry._replace(file=len(changes.files)) for entry, _ in found)
             changes.files.append(file)
@@ -93,16 +92,11 @@ def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def _sources(root: Path) -> Iterator[tuple[str, Path]]:
-    """The name and the path of each file that `index` would try, without reading any."""
-    is_folder = root.is_dir()
-    for path in filter(language_of, files_in(root, Skipped()) if is_folder else [root]):
-        name = "/".join(path.parts[len(root.parts) :]) if is_folder else path.name
-        yield name.encode(errors="replace").decode(), path
-
-
 def _is_same(file: File, path: Path) -> bool:
-    """A file that was only touched or copied has another stamp, and the same text."""
+    """A file that was only touched or copied has another stamp, and the same text.
+
+    That is compared unmasked, to spare a query the loading of the rules for keys.
+    """
     if file.stamp and file.stamp == stamp_of(path, time.time()):
         return True
     try:
@@ -113,10 +107,8 @@ def _is_same(file: File, path: Path) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _parsed(name: str, text: str) -> tuple[File, list[tuple[Entry, Function]]]:
-    language = language_of(Path(name))
-    assert language is not None
-    functions = searchable_in(text, language, name, Skipped())
+def _parsed(name: str, text: str, language: Language) -> tuple[File, list[tuple[Entry, Function]]]:
+    functions = searchable_in(text, language, name)
     return File(name, language.name, ""), [(entry_of(one), one) for one in functions]
 
 

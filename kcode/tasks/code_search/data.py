@@ -1,13 +1,15 @@
 """What `--data` stands for: pairs to train on, and benchmarks that are held out from them."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 
-from kcode.data.functions.extractor import functions_in, source_files
+from kcode.data.functions import extractor, first_extractor
 from kcode.data.functions.function import Function
 from kcode.data.functions.languages import language_of
 from kcode.data.hub import data_path
@@ -55,23 +57,19 @@ class Data:
         return split, found
 
 
-def load_data(settings: DataSettings) -> Data:
-    """Says what was left out."""
+def load_data(settings: DataSettings, recorded: str | None = None) -> Data:
+    """Says what was left out. Data with a run's `recorded` fingerprint is read as it was then."""
     name, skipped = settings.data, Skipped()
     path = STARTER if name.lower() == "starter" else data_path(name)
     if not name or not path.exists():
         raise InputError(f"--data={name} is not a file or a folder. Give one, or starter.")
-    if compat.has_part(path, "train", "valid", "test", "use"):
-        data = _deepcs(path, settings, skipped)
-    elif code_base := file_named(path, record_files.COSQA_CODE):
-        codes, held_out = record_files.read_cosqa(code_base)
-        train = _pairs(codes, skipped)
-        asked = held_out.pop("train", Benchmark([])).queries or ()
-        train += [codes[answer]._replace(description=query) for query, answer in asked]
-        queries = [benchmark.queries for benchmark in held_out.values()]
-        data = Data(name, train, held_out, _digest([train, queries]))
-    else:
-        data = _split(_marked_functions(path, settings, skipped), settings, skipped)
+    data = _read(path, settings, skipped, extractor)
+    if recorded not in (None, data.fingerprint) and not data.vocabularies:
+        with contextlib.suppress(InputError):  # Then it is not what the run had.
+            first = _read(path, settings, lost := Skipped(), first_extractor)
+            if first.fingerprint == recorded:
+                logger.info("The run began with version 1 of the extractor, and keeps its pairs.")
+                data, skipped = first, lost
     if path == STARTER:
         data = dataclasses.replace(data, name="kcode's starter tasks")
     sizes = "".join(f", {len(b.queries or b.codes):,} {s}" for s, b in data.held_out.items())
@@ -80,20 +78,33 @@ def load_data(settings: DataSettings) -> Data:
     return data
 
 
+def _read(path: Path, settings: DataSettings, skipped: Skipped, reader: ModuleType) -> Data:
+    if compat.has_part(path, "train", "valid", "test", "use"):
+        return _deepcs(path, settings, skipped)
+    if not (code_base := file_named(path, record_files.COSQA_CODE)):
+        return _split(_marked_functions(path, settings, skipped, reader), settings, skipped)
+    codes, held_out = record_files.read_cosqa(code_base, reader)
+    train = _pairs(codes, skipped)
+    asked = held_out.pop("train", Benchmark([])).queries or ()
+    train += [codes[answer]._replace(description=query) for query, answer in asked]
+    queries = [benchmark.queries for benchmark in held_out.values()]
+    return Data(settings.data, train, held_out, _digest([train, queries]))
+
+
 def _marked_functions(
-    path: Path, settings: DataSettings, skipped: Skipped
+    path: Path, settings: DataSettings, skipped: Skipped, reader: ModuleType
 ) -> list[tuple[Function, str | None]]:
     """A folder stands for its source files, or for its record files if it has none."""
     if any(map(language_of, files_in(path, Skipped()) if path.is_dir() else [path])):
         return [
             (function.undescribed(), None)
-            for name, text, language in source_files(path, skipped)
-            for function in functions_in(text, language, name, skipped)
+            for name, text, language in extractor.source_files(path, skipped)
+            for function in reader.functions_in(text, language, name, skipped)
         ]
     marked: list[tuple[Function, str | None]] = []
     for file in files_in(path, skipped) if path.is_dir() else [path]:
         if extension(file) in EXTENSIONS or file == path:
-            pairs = record_files.read_pairs(file, settings, skipped)
+            pairs = record_files.read_pairs(file, settings, skipped, reader)
             marked += ((function.undescribed(), split) for function, split in pairs)
         else:
             skipped.add("neither source code nor records", file)

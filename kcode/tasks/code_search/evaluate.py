@@ -3,7 +3,7 @@
 from kcode.config.command import Call, Result
 from kcode.runs.evaluations import save_evaluation
 from kcode.runs.folder import read_config
-from kcode.runs.provenance import Provenance
+from kcode.runs.provenance import Provenance, run_config
 from kcode.tasks.code_search import compat, loading, memory
 from kcode.tasks.code_search.data import load_data
 from kcode.tasks.code_search.presets import DEFAULT_ENCODER, JOINT
@@ -22,10 +22,13 @@ def evaluate(call: Call) -> Result:
     elif not read_config(defaults.output_dir("code_search", given)) and "output_dir" not in given:
         given = {"model": DEFAULT_ENCODER, **given}
     values = defaults.inference_values("code_search", given, {}, [], DataSettings)
+    run = run_config(values["model"])
+    if run:  # One that records no ranker had the plain one.
+        values.setdefault("ranker", run["settings"].get("ranker", "plain"))
     settings = EvaluateSettings.from_flat(values)
     chosen = settings.model
     with using_devices(settings.devices, settings.common.cache_path):
-        data = load_data(settings.data)
+        data = load_data(settings.data, run["inputs"].get("data") if run else None)
         provenance = Provenance.of_model(str(chosen.model), memory.examples_of(data))
         if path := compat.reload_path(chosen):
             name, model = str(path), compat.reloaded(path, data.vocabularies, chosen)

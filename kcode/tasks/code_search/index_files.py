@@ -51,7 +51,7 @@ _TABLES = """
 class File(NamedTuple):
     path: str
     language: str
-    digest: str  # Of its text, or "" if some of it was left out.
+    digest: str  # Of its text, or "" if it must always be read anew.
     stamp: str = ""  # Its size, times and inode, or "" if those might hide a change.
 
 

@@ -152,13 +152,11 @@ def _scan(
         if file.digest and file in unchanged:
             found = unchanged[file]
         else:
-            faults, found = sum(skipped.counts.values()), []
+            found = []
             for function in extract():
                 found.append(entry := entry_of(function))
                 if entry.digest not in known:
                     unknown[entry.digest] = function
-            # So that what was left out of it is counted the next time too.
-            file = file._replace(digest="") if sum(skipped.counts.values()) > faults else file
         entries += [entry._replace(file=len(files)) for entry in found]
         path = root / file.path if root.is_dir() else root
         files.append(file._replace(stamp=stamp_of(path, began)))
@@ -173,5 +171,5 @@ def _files(root: Path, skipped: Skipped) -> Iterator[tuple[File, Callable[[], li
     for path, text, language in source_files(root, skipped):
         yield (
             File(path, language.name, digest_of(text)),
-            functools.partial(searchable_in, text, language, path, skipped),
+            functools.partial(searchable_in, text, language, path),
         )

@@ -17,7 +17,9 @@ def examples_of(data: Data) -> Examples[Function]:
         {"train": data.train} | {split: _pairs(one) for split, one in data.held_out.items()},
         parts=lambda pair: (pair.description, pair.bare),
         label=lambda pair: pair.description,
-        reread=lambda run: examples_of(load_data(DataSettings.from_flat(run.settings))),
+        reread=lambda run: examples_of(
+            load_data(DataSettings.from_flat(run.settings), run.fingerprint)
+        ),
         drawn=data.drawn,
         is_published=any(one.queries for one in data.held_out.values()),
         on_purpose="--split=train",

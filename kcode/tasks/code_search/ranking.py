@@ -69,7 +69,8 @@ class Ranking(Evaluation):
         initial, best = trained.progress.initial, trained.progress.best
         scores, before = dict(trained.after.scores), dict(trained.before or {})
         rivals = before["ranks"] | {"untuned": before["ranks"]["alone"]}
-        scores["tuning"] = payoff([row["rank"] for row in trained.after.rows or ()], rivals)
+        tuned = [row["rank"] for row in trained.after.rows or ()]
+        scores["tuning"] = payoff(tuned, rivals, self.split)
         before = {name: before[name] for name in ranking_scores(np.ones(1))} | initial
         del scores["ranks"]
         rise = f"{initial['validation_mrr']:.3f} to {best['validation_mrr']:.3f}"

@@ -32,7 +32,8 @@ def plan(job: Job[TrainSettings]) -> Plan:
         raise InputError("InfoNCE takes its negatives from the batch; use --batch-size=2 or more.")
 
     # Pairs of a description and a function, and pools of held-out ones to rank.
-    data, seed = load_data(settings.data), settings.data.split_seed
+    recorded = job.earlier["inputs"].get("data") if job.earlier else None
+    data, seed = load_data(settings.data, recorded), settings.data.split_seed
     if len(data.train) < 2:
         raise InputError(f"{data.name} has {len(data.train)} pairs to train on; give more data.")
     provenance, sizes = job.remember(memory.examples_of(data)), settings.validation

@@ -4,8 +4,9 @@ import functools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 
-from kcode.data.functions.extractor import from_snippet
+from kcode.data.functions import extractor
 from kcode.data.functions.function import Function
 from kcode.data.functions.languages import language_named
 from kcode.data.functions.words import first_sentence
@@ -26,7 +27,7 @@ _DESCRIPTIONS = ("docstring", "description", "text", "func_documentation_string"
 
 
 def read_pairs(
-    path: Path, settings: DataSettings, skipped: Skipped
+    path: Path, settings: DataSettings, skipped: Skipped, reader: ModuleType = extractor
 ) -> Iterator[tuple[Function, str | None]]:
     """Each function, with its repository as its `path`, and the split that it is marked for."""
     wanted = settings.description_field
@@ -39,7 +40,7 @@ def read_pairs(
         code = code if path == STARTER else without_keys(code, record.where, skipped)
         language = language_named(str(record.get("language") or "python"))
         name = str(record.get("func_name", "name") or "")
-        function = from_snippet(
+        function = reader.from_snippet(
             code, language, name, functools.partial(faults.append, record.where)
         )
         if wanted or record.has(*_DESCRIPTIONS):
@@ -59,14 +60,14 @@ def read_pairs(
         )
 
 
-def read_cosqa(path: Path) -> tuple[list[Function], dict[str, Benchmark]]:
+def read_cosqa(path: Path, reader: ModuleType) -> tuple[list[Function], dict[str, Benchmark]]:
     """The code base at `path`, and the queries in the `*retrieval*` record files beside it."""
     numbers = {code: n for record in read_records(path) for code, n in record.fields.items()}
     known = set(map(str, range(len(numbers))))
     if set(map(str, numbers.values())) != known:
         raise InputError(f"{path} must number its functions from 0, each once. Copy it again.")
     python, texts = language_named("python"), sorted(numbers, key=lambda code: int(numbers[code]))
-    codes = [from_snippet(text.encode(errors="replace").decode(), python) for text in texts]
+    codes = [reader.from_snippet(text.encode(errors="replace").decode(), python) for text in texts]
     queries: dict[str, list[tuple[str, int]]] = {}
     for file in data_files(path.parent, sorted(path.parent.glob("[!.]*"))):
         has_queries = "retrieval" in file.name.lower() and extension(file) in EXTENSIONS

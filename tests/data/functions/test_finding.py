@@ -17,7 +17,7 @@ from kcode.data.source_folders import Skipped
 
 
 def found(text, name):
-    return searchable_in(text, language_of(Path(name)), name, Skipped())
+    return searchable_in(text, language_of(Path(name)), name)
 
 
 def names(text, name):
@@ -224,7 +224,7 @@ PIECES += ["def ", "fn ", "func ", "function ", "class ", "operator", "m!", "f()
 @settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 def test_any_text_gives_only_pieces_of_itself(language, text):
-    for one in searchable_in(text, language, "", Skipped()):
+    for one in searchable_in(text, language, ""):
         assert re.sub(r"\s", "", one.code) in re.sub(r"\s", "", text)
         assert 1 <= one.line <= text.count("\n") + 1
 

@@ -59,9 +59,7 @@ def source(tmp_path):
 def by_hand(model, root, hubness=0.0, bm25=0.0):
     query, best = model.vectors(model.queries([QUERY]), is_code=False), {}
     files = source_files(root, Skipped())
-    functions = [
-        f for path, text, kind in files for f in searchable_in(text, kind, path, Skipped())
-    ]
+    functions = [f for path, text, kind in files for f in searchable_in(text, kind, path)]
     windows = [model.vectors(pieces, is_code=True) for pieces in model.windows(functions)]
     lexical = trigram_scores([function.code for function in functions], QUERY)
     for function, own, words in zip(functions, windows, lexical / lexical.max(), strict=True):

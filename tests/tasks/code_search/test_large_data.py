@@ -51,9 +51,8 @@ def test_bm25_is_bm25s_with_documents_hidden_and_added():
     plain.index([words.split() for words in documents], show_progress=False)
     expected = [plain.get_scores(words.split()) for words in documents]
     parts = Postings.of(["ba é ba", *documents[:20]]), Postings.of([]), Postings.of(documents[20:])
-    np.testing.assert_allclose(
-        Bm25(parts, np.arange(31) > 0).scores(documents)[:, 1:], expected, rtol=1e-5
-    )
+    # To the bit, as released runs mined their negatives with it.
+    np.testing.assert_array_equal(Bm25(parts, np.arange(31) > 0).scores(documents)[:, 1:], expected)
 
 
 def test_the_fingerprint_is_that_of_all_the_pairs_as_json():

@@ -1,6 +1,7 @@
 """`train` and `evaluate`, end to end."""
 
 import json
+import shutil
 import signal
 import time
 
@@ -52,6 +53,12 @@ def test_an_encoder_learns_and_evaluate_agrees(search, encoder, tmp_path):
     asked = [read_rows(tmp_path / f"run/evaluations/{n}/samples.jsonl") for n in (1, 2)]
     assert {f"{row['query']} too" for row in asked[0]} == {row["query"] for row in asked[1]}
 
+    shutil.copytree(tmp_path / "run", tmp_path / "old")
+    config = json.loads((tmp_path / "old/config.json").read_text())
+    del config["settings"]["ranker"]
+    (tmp_path / "old/config.json").write_text(json.dumps(config))
+    assert search("evaluate", "--model=old", "--limit=2")[0]["ranker"] == "plain"
+
     before = contents(tmp_path / "run")
     for flag, message in [
         ("--temperature=1", "--temperature was 0.05 and is now 1.0"),
@@ -97,7 +104,12 @@ def test_the_originals_command_line_trains_from_its_saved_weights(
     ],
 )
 def test_tuning_pays_only_if_it_beats_every_rival(blend, verdict):
-    found = payoff([1] * 20, {"untuned": [3] * 20, "bm25": [4] * 20, "blend": blend})
+    rivals = {"untuned": [3] * 20, "bm25": [4] * 20, "blend": blend}
+    for split in "validation", "train":
+        found = payoff([1] * 20, rivals, split)
+        assert not found["paid"]
+        assert not payoff_lines(found)[-1].startswith("Tuning paid")
+    found = payoff([1] * 20, rivals, "test")
     assert found["paid"] == (verdict == "Tuning paid")
     assert verdict in payoff_lines(found)[-1]
 
