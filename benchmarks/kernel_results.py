@@ -11,6 +11,7 @@ Other flags are `train`'s. It resumes, and exits with 1 if a figure is short of 
 import argparse
 import json
 import resource
+import signal
 import statistics
 import sys
 import time
@@ -29,7 +30,7 @@ MINUTES, CANDIDATES = 60, 768
 
 def once(path: Path, *words: object) -> dict[str, Any]:
     """A command's result, with the `minutes` and `cpu_seconds` of all of its starts."""
-    clock = path.with_suffix(".clock")
+    clock, command = path.with_suffix(".clock"), [*map(str, words)]
     if not path.exists():
         before, began = json.loads(clock.read_text()) if clock.exists() else [0, 0], clocks()
         try:
@@ -39,8 +40,11 @@ def once(path: Path, *words: object) -> dict[str, Any]:
                 was + now - then for was, now, then in zip(before, clocks(), began, strict=True)
             ]
             clock.write_text(json.dumps(spent))
-        path.write_text(json.dumps(result | {"minutes": spent[0] / 60, "cpu_seconds": spent[1]}))
-    return json.loads(path.read_text())
+        result |= {"minutes": spent[0] / 60, "cpu_seconds": spent[1], "command": command}
+        path.write_text(json.dumps(result))
+    if (result := json.loads(path.read_text()))["command"] != command:
+        sys.exit(f"{path} is of `{' '.join(result['command'])}`; use another --output-dir.")
+    return result
 
 
 def clocks() -> tuple[float, float]:
@@ -60,7 +64,8 @@ def sampling(run: Path, folder: Path, count: int, temperature: float) -> dict[st
         print(
             f"{name} ({' '.join(flags)}): {one['compile_rate']:.1%} of {count:,} compile, "
             f"{one['novel']} are novel ({one['novel_to_corpus']} against the corpus alone), with a "
-            f"median of {one['novel_median_tokens']:g} tokens. A novel kernel costs "
+            f"median of {one['novel_median_tokens']:g} tokens, and {one['novel_with_warning']} "
+            "of them have a warning. A novel kernel costs "
             f"{count / max(1, one['novel']):.2f} samples, and "
             f"{one['cpu_seconds'] / max(1, one['novel']):.3f} CPU-seconds, start included."
         )
@@ -84,7 +89,8 @@ def searching(
         f"{name}: mean proximity {found['mean_proximity']:.3f}, {found['exact']} of {len(rows)} "
         f"exact, after {statistics.fmean(row['candidates'] for row in rows):.0f} candidates on "
         f"average and {found['cpu_seconds']:.0f} CPU-seconds in all. The nearest training kernels "
-        f"have {found['mean_corpus_proximity']:.3f}."
+        f"have {found['mean_corpus_proximity']:.3f}, and "
+        f"{len({str(row['target']) for row in rows})} of the targets are distinct."
     )
     return [row["proximity"] or 0 for row in rows], found["exact"]
 
@@ -99,10 +105,12 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=1000, help="Samples.")
     parser.add_argument("--temperature", type=float, default=0.7, help="Of the guarded ones.")
     parser.add_argument("--targets", type=int, default=24, help="The most of each kind.")
-    parser.add_argument("--plain-search", action="store_true", help="BenchPress's too.")
+    parser.add_argument("--plain-search", action="store_true", help="Unguarded refills too.")
     flags, others = parser.parse_known_args()
     if bool(flags.data) == bool(flags.run) or (flags.run and others):
         parser.error("give --data with any flags of `train`, or else --run")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that its time is counted.
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     (folder := flags.output_dir).mkdir(parents=True, exist_ok=True)
     aims = {}
     if flags.data:

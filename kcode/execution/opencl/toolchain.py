@@ -35,7 +35,8 @@ class Source(NamedTuple):
 class Report(NamedTuple):
     """Each kernel's features by space, or else why the text does not compile.
 
-    Given tokens, it has them with names in order of declaration, and says if they write to memory.
+    Given tokens, it has them with names in order of declaration, says if they write to memory,
+    and has any `warning` of code that is undefined or idle.
     If asked to locate them, `counted` has each occurrence of Grewe's counts in the first kernel:
     its token's place, its feature's among the six, and how much it adds.
     """
@@ -45,6 +46,7 @@ class Report(NamedTuple):
     tokens: Sequence[str] = ()
     writes: bool = False
     counted: Sequence[Sequence[int]] = ()
+    warning: str = ""
 
     @property
     def features(self) -> Mapping[str, dict[str, float]]:

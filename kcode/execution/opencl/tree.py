@@ -20,6 +20,12 @@ _STEPPING = range(1, 5)  # The ++ and -- of CXUnaryOperatorKind.
 # The built-ins that store, each with the place of the argument that says where.
 _STORING = {"atomic_": 0, "atom_": 0, "async_work_group": 0, "vstore": -1}
 
+# Of code that is undefined, or that only pads the counts.
+WARNINGS = (
+    *("-Wuninitialized", "-Wsometimes-uninitialized", "-Wdivision-by-zero", "-Warray-bounds"),
+    *("-Wunsequenced", "-Wunused-value", "-Wunused-comparison", "-Wtautological-compare"),
+)
+
 # The wheel's bindings lack these.
 for _name, _arguments, _result in [
     ("clang_getCursorBinaryOperatorKind", [Cursor], ctypes.c_int),
@@ -52,6 +58,11 @@ def parse(path: str, text: str, arguments: Sequence[str]) -> cindex.TranslationU
             file, line = diagnostic.location.file, diagnostic.location.line
             raise Rejected(located(diagnostic.spelling, file.name if file else path, line, path))
     return unit
+
+
+def warning(unit: cindex.TranslationUnit) -> str:
+    """The first of `WARNINGS`, if it was parsed with them."""
+    return next((one.spelling for one in unit.diagnostics if one.option in WARNINGS), "")
 
 
 def located(error: str, file: str, line: int | str, main: str) -> str:

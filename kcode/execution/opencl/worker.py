@@ -47,7 +47,8 @@ class Compilers:
             flags = [*(_C_FLAGS if is_c else FLAGS), *self._showing(files | {path: text})]
             return {"text": self._clang(request["clang"], path, [*flags, "-E", "-P"])}
 
-        unit = tree.parse(path, text, [*_C_FLAGS, *self._bare] if is_c else self.flags(files))
+        flags = [*_C_FLAGS, *self._bare] if is_c else self.flags(files)
+        unit = tree.parse(path, text, [*(f for f in flags if f != "-w"), *tree.WARNINGS])
         found, kernels = list(grewe.kernel_features(unit)), dict[str, dict[str, Any]]()
         for number, (function, features, _) in enumerate(found):
             overloads = sum(other.spelling == function.spelling for other, *_ in found[:number])
@@ -60,8 +61,8 @@ class Compilers:
                 spaces.update(in_ir[symbol])
         if not request.get("rename"):
             return {"kernels": kernels}
-        tokens = tree.renamed(unit, lex(text))
-        reply = {"kernels": kernels, "tokens": tokens, "writes": tree.writes_memory(unit)}
+        reply: dict[str, Any] = {"kernels": kernels, "tokens": tree.renamed(unit, lex(text))}
+        reply |= {"writes": tree.writes_memory(unit), "warning": tree.warning(unit)}
         if request.get("locate") and found:
             places = tree.places_of(lex(text))
             reply["counted"] = [

@@ -13,7 +13,7 @@ from kcode.execution.opencl.lexer import lex
 from kcode.metrics.features import SPACES, Features, distance, proximity
 from kcode.tasks.kernel_synthesis.checks import refuse_idle_prompt
 from kcode.tasks.kernel_synthesis.edits import Edit, Editor
-from kcode.tasks.kernel_synthesis.filling import Filler, prompt_row
+from kcode.tasks.kernel_synthesis.filling import Filled, Filler, prompt_row
 from kcode.tasks.kernel_synthesis.layouts import Wish
 from kcode.tasks.kernel_synthesis.presets import PLAIN_SEARCH
 from kcode.tasks.kernel_synthesis.recombining import Recombiner
@@ -39,6 +39,7 @@ TABLES = {
 }
 
 _RECOMBINATIONS = 0.25
+_FULL_TOKENS = 2000  # Measuring costs by the token, so a longer feed has fewer candidates.
 
 
 class Survivor(NamedTuple):
@@ -96,14 +97,8 @@ class Beam:
         self._recombinations = _RECOMBINATIONS * (space == "grewe") if share is None else share
         self._recombiner: Recombiner | None = None  # Of the search that is under way.
         self._donated = 0  # The last row of donors that it has read.
-        self._filler = Filler(
-            model,
-            trained.toolchain,
-            using.filling,
-            using.common.seed,
-            (),
-            bool(self._recombinations),
-        )
+        seed, locates = using.common.seed, bool(self._recombinations)
+        self._filler = Filler(model, trained.toolchain, using.filling, seed, locates=locates)
         self._can_direct = (
             space in model.layout.sizes.directed and settings.beam.direct is not False
         )
@@ -111,9 +106,10 @@ class Beam:
         self._editor = Editor(model, settings.holes, longest, settings.beam.insertions)
         # All that a search's rows depend on. A greater depth goes on from a lesser one's.
         self._identity = settings.beam.flat() | settings.holes.flat() | using.filling.flat()
-        self._identity |= {"seed": using.common.seed, "prompt": trained.prompt}
+        self._identity |= {"seed": seed, "prompt": trained.prompt}
         self._identity |= {"start": self._start_from, "recombinations": self._recombinations}
         del self._identity["depth"], self._identity["decode_batch_size"]
+        self._is_plain = all(self._identity[name] == v for name, v in PLAIN_SEARCH.items())
 
     def toward(
         self, target: Target, number: int = 0, advance: Callable[[], None] = lambda: None
@@ -187,8 +183,7 @@ class Beam:
         """`seed` is the search's, and the generation's number."""
         settings, space = self.settings, self.space
         random = np.random.RandomState([int(seed[0][:8], 16), seed[1]])
-        share = settings.workload * (settings.beam_width if len(feeds) == 1 else 1)
-        parents = [feed for feed in feeds for _ in range(share)]
+        parents = [feed for feed in feeds for _ in range(self._workload(feed, len(feeds)))]
         made = self._recombined(key, target, parents, seed[1], random)
         fresh = self._afresh(parents)
         parents = [self.trained.prompt if n in fresh else one for n, one in enumerate(parents)]
@@ -205,7 +200,7 @@ class Beam:
 
         found = {n: one.report.features.get(space) for n, one in enumerate(filled)}
         compiled = [n for n, features in found.items() if features]
-        eligible = (n for n in compiled if filled[n].report.writes or not settings.must_write)
+        eligible = _useful(compiled, filled) if settings.must_write else compiled
         gaps = {n: distance(found[n] or {}, target.features) for n in eligible}
         firsts = {filled[n].text: n for n in reversed(gaps)}
         ranked = sorted(firsts.values(), key=lambda n: (gaps[n], not filled[n].report.writes, n))
@@ -225,12 +220,14 @@ class Beam:
                 add("candidates", place=n, holed=edits[n].row, hidden=edits[n].hidden, **row)
             for text, _, _, report in (filled[n] for n in gaps if self._recombinations):
                 add("donors", sha=digest(text), text=text, counted=report.counted)
-            row = {
-                "candidates": len(filled),
-                "compiled": len(compiled),
-                "feeds": following or feeds,
-            }
-            add("generations", distance=min(gaps.values(), default=None), **row)
+            row = {"candidates": len(filled), "compiled": len(compiled)}
+            row |= {"feeds": following or feeds, "distance": min(gaps.values(), default=None)}
+            add("generations", **row)
+
+    def _workload(self, feed: str, feeds: int) -> int:
+        share = self.settings.workload * (self.settings.beam_width if feeds == 1 else 1)
+        tokens = _FULL_TOKENS if self._is_plain else max(_FULL_TOKENS, len(lex(feed)))
+        return max(1, share * _FULL_TOKENS // tokens)
 
     def _recombined(
         self,
@@ -282,6 +279,12 @@ class Beam:
         if self.settings.direct and not is_whole:
             raise InputError(f"--direct needs a target with every feature of {self.space}.")
         return (self.space, target.features) if self._can_direct and is_whole else None
+
+
+def _useful(places: list[int], filled: list[Filled]) -> list[int]:
+    """Those that write and have no warning. If all have one, it came with their prompt or start."""
+    writing = [n for n in places if filled[n].report.writes]
+    return [n for n in writing if not filled[n].report.warning] or writing
 
 
 def _with_dropout(

@@ -18,7 +18,7 @@ from kcode.tasks.kernel_synthesis.preparing import MOST_TOKENS
 from kcode.tasks.kernel_synthesis.slices import variables_in
 
 _DELETIONS, _PIECES = 12, 192  # The most that one move chooses among.
-_MOST_MOVES = 24
+_MOST_MOVES, _MOST_CUTS = 24, 128
 _TOKEN_COST = 1e-4  # Beside a squared distance, so that of two equal moves the shorter wins.
 
 
@@ -61,15 +61,17 @@ class Recombiner:
         size, vectors = len(host.tokens), host.counts * is_named
         goal = goal * is_named
         for _ in range(_MOST_MOVES):
-            cuts = random.permutation(np.flatnonzero(host.needed[alive].any(axis=0)))
+            cuts = random.permutation(np.flatnonzero(host.needed[alive].any(axis=0)))[:_MOST_CUTS]
             # [choices, effects], what is left by no deletion, that of all, and each part's.
             left = np.vstack([alive, alive & False, alive & (host.needed[:, cuts].T == 0)])
             gaps = goal - (left @ host.needed > 0) @ vectors
             best = 1 + np.argsort((gaps[1:] ** 2).sum(axis=1), kind="stable")[: _DELETIONS // 3]
             rows = list(dict.fromkeys([0, *best, *range(len(left))]))[:_DELETIONS]
 
-            count = min(_PIECES, -(-3 * len(unused) // 4)) * (size < MOST_TOKENS // 2)
-            offered = [unused[n] for n in random.permutation(len(unused))[:count]]
+            room = (MOST_TOKENS // 2 - size) // 2
+            fitting = [one for one in unused if len(self._pieces[one].body) <= room]
+            count = min(_PIECES, -(-3 * len(fitting) // 4))
+            offered = [fitting[n] for n in random.permutation(len(fitting))[:count]]
             counts = np.array([np.zeros_like(goal), *offered]) * is_named
             costs = _TOKEN_COST * np.array([0, *(len(self._pieces[o].body) for o in offered)])
             is_idle = ~(left[rows] & is_store).any(axis=1) & (not added)

@@ -91,6 +91,7 @@ def summary(
         values |= {
             "novel": len(new),
             "novel_to_corpus": len(novel(samples, corpus)),
+            "novel_with_warning": sum(bool(sample.report.warning) for sample in new),
             "novel_median_tokens": statistics.median([len(lex(s.text)) for s in new] or [0]),
             "novel_grewe_vectors": len({tuple(s.report.features["grewe"].values()) for s in new}),
         }

@@ -30,7 +30,8 @@ def search_values(given: Mapping[str, Any]) -> dict[str, Any]:
     if (path := local_folder(values["output_dir"]) / beams.FILE).exists():
         with Store(path, {}) as store:
             first = store.rows("SELECT settings FROM searches ORDER BY id LIMIT 1")
-        if first and "guard" not in first[0][0] and PLAIN_SEARCH.keys().isdisjoint(given):
+        is_asked = any(given.get(name) for name in PLAIN_SEARCH)
+        if first and "guard" not in first[0][0] and not is_asked:
             logger.info("The searches in %s have no guard or recombination, so nor has this.", path)
             return values | PLAIN_SEARCH
     return values

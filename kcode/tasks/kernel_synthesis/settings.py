@@ -253,7 +253,9 @@ class BeamSettings(Settings):
         at_least=0,
         at_most=0.5,
     )
-    must_write: bool = setting(True, "Keeps only kernels that write to global memory.")
+    must_write: bool = setting(
+        True, "Keeps only kernels that write to global memory, and have no undefined or idle code."
+    )
     start: str | None = setting(
         None,
         "From --prompt, the corpus's nearest kernels, its next one, or earlier searches' nearest. "

@@ -52,7 +52,8 @@ class Trained:
 def using_values(given: Mapping[str, Any], searches: bool = True) -> dict[str, Any]:
     """The flags with `model` and `output_dir` settled, over what suits the run's preset."""
     values = defaults.inference_values(RECIPE, given, {}, ["preset"])
-    return (SEARCH_DEFAULTS[values.get("preset") or "quick"] if searches else {}) | values
+    usual = SEARCH_DEFAULTS[values.get("preset") or "quick"]
+    return {name: v for name, v in usual.items() if searches or name == "guard"} | values
 
 
 @contextlib.contextmanager

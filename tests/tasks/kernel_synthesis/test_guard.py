@@ -51,6 +51,32 @@ def test_it_agrees_with_the_compiler(toolchain, around, good, bad):
     assert [allows(prompt, fill) for fill in (good, bad)] == [True, False]
 
 
+@pytest.mark.parametrize(
+    ("prompt", "fill"),
+    [
+        (f"{HEAD} int f = [HOLE]; a[f] = 0; }}", "d + 1"),
+        (f"{HEAD} [HOLE] prefetch(a, 4); }}", "d++;"),
+        (f'{HEAD} [HOLE] printf("%d", d); }}', "d++;"),
+        (f"{HEAD} [HOLE] write_mem_fence(1); }}", "d++;"),
+        (f"{HEAD} [HOLE] constant int f = 1; }}", "d++;"),
+        (f"{HEAD} [HOLE] goto end; end: d++; }}", "d++;"),
+        (f"{HEAD} [HOLE] ptrdiff_t f = 1; a[f] = 0; }}", "d++;"),
+        (f"{HEAD} d = [HOLE] select(d, 1, d); }}", "2 *"),
+        (f"{HEAD} d = [HOLE] ~d; }}", "2 *"),
+        (f"[HOLE] {HEAD} }}", "typedef int z;"),
+        (f"{HEAD} }} [HOLE]", "typedef int z;"),
+    ],
+)
+def test_a_hole_closes_before_what_it_would_not_have_offered(toolchain, prompt, fill):
+    assert not toolchain.measure([prompt.replace("[HOLE]", fill)])[0].error
+    assert allows(prompt, fill)
+
+
+def test_a_fill_may_nest_deeper_than_python_does():
+    row = TOKENIZER.encode_prompt(f"{HEAD} d = [HOLE]; }}")
+    assert Guard(WORDS, row, 9999, TOKENIZER.vocab_size)([TOKENIZER.ids["("]] * 700).any()
+
+
 def test_a_prompt_that_it_cannot_parse_is_not_guarded():
     assert allows(f"{HEAD} switch (d) {{ [HOLE] }} }}", "case 1: break;")
 

@@ -15,6 +15,7 @@ from kcode.tasks.kernel_synthesis import tuning
 from kcode.tasks.kernel_synthesis.corpus import skeleton
 from kcode.tasks.kernel_synthesis.presets import PRESETS
 from kcode.tasks.kernel_synthesis.settings import EMPTY_PROMPT, TrainSettings
+from kcode.tasks.kernel_synthesis.trained import using_values
 from kcode.training.defaults import Flags
 from tests.processes import command
 from tests.tasks.kernel_synthesis.conftest import SMALL, STORED
@@ -220,6 +221,21 @@ def test_a_run_that_records_no_guard_resumes_without_one(stored_run, given, guar
     assert TrainSettings.from_flat(tuning.resolve(flags).values).filling.guard is guard
 
 
+def test_the_originals_samples_are_not_guarded(stored_run):
+    config = json.loads((stored_run / "config.json").read_text())
+    config["settings"]["preset"] = "original"
+    (stored_run / "config.json").write_text(json.dumps(config))
+    assert using_values({"model": str(stored_run)}, searches=False)["guard"] is False
+
+
+def test_a_long_feed_has_fewer_candidates(synthesis, stored_run, monkeypatch):
+    monkeypatch.setattr("kcode.tasks.kernel_synthesis.beam._FULL_TOKENS", 20)
+    synthesis("search", f"--model={stored_run}", "--target=comp=99", "--depth=0")
+    ((start,),) = table(stored_run / "search.sqlite", "SELECT start FROM searches")
+    ((count,),) = table(stored_run / "search.sqlite", "SELECT candidates FROM generations")
+    assert 4 <= count <= 32 * 20 / min(len(lex(text)) for text in json.loads(start)) < 32
+
+
 def test_the_guard_keeps_hot_samples_compiling(synthesis, stored_run):
     flags = "sample", f"--model={stored_run}", "--count=32", "--temperature=2.5"
     guarded, plain = (synthesis(*flags, *more)[0] for more in ([], ["--no-guard"]))
@@ -232,7 +248,7 @@ def test_a_search_recombines_its_way_to_a_kernel_longer_than_a_row(
     flags = "--target=comp=40,mem=60", "--start=prompt", "--store-candidates"
     (found,) = synthesis("search", f"--model={stored_run}", *flags)[0]["targets"]
     (report,) = toolchain.run([toolchain.renaming(lex(Path(found["file"]).read_text()))])
-    assert report.writes
+    assert (report.writes, report.warning) == (True, "")
     assert report.features["grewe"] == found["features"]
     assert found["proximity"] > 0.95
     store = stored_run / "search.sqlite"

@@ -21,6 +21,21 @@ def starter(toolchain):
     return located(toolchain, [one.tokens for text in texts for one in definitions(text)][::6])
 
 
+@pytest.mark.parametrize(
+    ("body", "is_warned"),
+    [
+        ("int c; c = b; a[c] = 1;", False),
+        ("int c; a[c] = 1;", True),
+        ("a; a[b] = 1;", True),
+        ("if (b >= b) return; a[b] = 1;", True),
+        ("a[b / 0] = 1;", True),
+    ],
+)
+def test_undefined_and_idle_code_compiles_with_a_warning(toolchain, body, is_warned):
+    (report,) = located(toolchain, [lex(f"kernel void A(global int* a, int b) {{ {body} }}")])
+    assert (report.error, bool(report.warning)) == ("", is_warned)
+
+
 def test_a_stores_slice_has_what_it_reads_and_no_more(toolchain):
     (report,) = located(toolchain, [lex(WORKED)])
     donor = Donor(report.tokens, report.counted)

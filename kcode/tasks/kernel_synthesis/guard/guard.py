@@ -1,19 +1,24 @@
 """The ids that may come next in a hole, from what stands before it and after it."""
 
 import functools
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
-from kcode.execution.opencl.lexer import VARIABLE, lex
-from kcode.tasks.kernel_synthesis.guard.reader import Unfamiliar, Words
+from kcode.execution.opencl.lexer import PUNCTUATION, VARIABLE, lex
+from kcode.tasks.kernel_synthesis.guard.reader import SPELLED, Unfamiliar, Words
 from kcode.tasks.kernel_synthesis.guard.statements import Statements
 from kcode.tasks.kernel_synthesis.guard.types import NAMED
 from kcode.tasks.kernel_synthesis.tokenizer import END, END_HOLE, HOLE, MASK
 
 _OPENER = {")": "(", "]": "[", "}": "{"}
 _STOP = 1 << END_HOLE
-_OTHERS = lex("switch do ( ; ++ -- private volatile sampler_t event_t return break continue")
+_INSIDE = {*PUNCTUATION, "else"} - {*lex("( { ; * ++ --")}  # No statement begins with one.
+_SYNTAX = {*PUNCTUATION, *NAMED, *lex("if else for while do return break continue const")} - {
+    *lex("~ # ->")
+}
+_OTHER_TYPE = re.compile(r"half\d*|signed|\w+_t")
 _SPARE = 10  # Ids in which to end a statement, once room runs short.
 _ENDINGS = ("; ) ] } :", ",", "'f", "'.", "{", "'1")  # Then the first of these that is allowed.
 
@@ -33,7 +38,8 @@ class Guard:
         self._closed, self._needed, declared = _owed(self._after)
         self._parser = Statements(words, words.union(declared))
         self._steps = self._parser.kernel()
-        self._allowed: int | None = next(self._steps)
+        self._allowed: int | None = None if "kernel" in self._after else next(self._steps)
+        self._is_foreign = bool(self._after) and not _is_familiar(self._after[0], words)
 
     def __call__(self, fill: Sequence[int]) -> np.ndarray:
         """`[size]`, true for the ids that may follow."""
@@ -51,18 +57,18 @@ class Guard:
         try:
             self._allowed = None if self._allowed is None else self._steps.send(piece)
         except StopIteration:  # The kernel is whole.
-            self._allowed = _STOP if self._read >= len(self._before) and not self._after else None
-        except Unfamiliar:
+            self._allowed = _STOP if self._read > len(self._before) and not self._after else None
+        except (Unfamiliar, RecursionError):
             self._allowed = None
 
     def _narrowed(self, allowed: int, length: int) -> int:
         if not self._is_last:  # A later hole may supply whatever is missing.
             return allowed | _STOP
         of, surplus = self._words.of, len(self._open) - len(self._closed)
-        joins = not self._after or allowed & self._words.bit[self._after[0]]
+        joins = not self._after or self._is_foreign or allowed & self._words.bit[self._after[0]]
         # A suffix may begin with a statement that would not be offered.
-        joins = joins or (allowed & of("if") and self._after[0] in _OTHERS)
-        if joins and self._open == self._closed and self._needed <= self._parser.variables().keys():
+        joins = joins or (allowed & of("if") and self._after[0] not in _INSIDE)
+        if joins and self._open == self._closed and self._needed <= self._parser.names():
             allowed |= _STOP * bool(self._after)
         if self._open == ["{"] and self._closed:
             allowed &= ~of("}")
@@ -70,6 +76,12 @@ class Guard:
             endings = (allowed & ids for ids in (_STOP, *map(of, _ENDINGS)))
             return next(filter(None, endings), allowed)
         return allowed
+
+
+def _is_familiar(piece: str, words: Words) -> bool:
+    """Whether the parsers know where it may stand."""
+    is_word = piece in _SYNTAX or piece in words.signatures or piece in words.constants
+    return is_word or bool(VARIABLE.fullmatch(piece)) or piece.removeprefix(SPELLED).isdigit()
 
 
 def _owed(after: Sequence[str]) -> tuple[list[str], set[str], set[str]]:
@@ -88,7 +100,8 @@ def _owed(after: Sequence[str]) -> tuple[list[str], set[str], set[str]]:
             depth = max(0, depth - 1)
         in_list = None if piece in (";", "{") else in_list
         if VARIABLE.fullmatch(piece) and last not in (".", "->") and piece not in declared:
-            if last in NAMED or (last == "," and in_list == depth):
+            is_typed = last in NAMED or _OTHER_TYPE.fullmatch(last)
+            if is_typed or (last == "," and in_list == depth):
                 declared.add(piece)
                 in_list = depth
             else:

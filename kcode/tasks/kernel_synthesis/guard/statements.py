@@ -27,7 +27,12 @@ class Statements(Expressions):
         super().__init__(words)
         self._reserved, self._loops = reserved, 0
         self._is_conditional = False  # A jump anywhere else would leave what follows it dead.
+        self._initialized = ""  # Its own value is not yet of any use.
         self._types = words.where("types", lambda: TYPES)
+
+    def names(self) -> set[str]:
+        """Those that the next statement could use."""
+        return {*self.variables(), self._initialized}
 
     def kernel(self) -> Parser[None]:
         yield from self.expect("kernel void")
@@ -113,9 +118,10 @@ class Statements(Expressions):
                 kind = kind._replace(depth=kind.depth + 1, is_array=True, is_variable=False)
                 self.scopes[-1][name] = kind
             if token == "=":
-                del self.scopes[-1][name]  # Its own value is not yet of any use.
+                del self.scopes[-1][name]
+                self._initialized = name
                 yield from self._initializer(kind if kind.depth or kind.width > 1 else SCALAR)
-                self.scopes[-1][name] = kind
+                self.scopes[-1][name], self._initialized = kind, ""
                 token = yield from self.take(self.of(", ;"))
             if token != ",":
                 return
