@@ -115,7 +115,8 @@ def _literal(
             break
         if outer.type in _ARGUMENTS and not call:
             call = parent(outer)
-            is_first = node == next(one for one in outer.named_children if not one.is_extra)
+            given = filter(None, map(outer.named_child, range(outer.named_child_count)))
+            is_first = node == next(one for one in given if not one.is_extra)
             is_consumed |= bool(_CONSUMER.search(_callee(outer)[0]))
         elif is_direct and outer.child_by_field_name("function") == node:
             is_consumed = True  # It is called on the spot.
@@ -133,10 +134,10 @@ def _literal(
         one = _definition(node if is_consumed else literal, literal.children[0], body)
         return one._replace(name="anonymous"), _Role.CALLBACK
     callee, start = _callee(arguments)
-    label = arguments.named_children[0]
+    label = arguments.named_child(0) or literal
     is_labelled = "string" in label.type
     text = " ".join(text_of(label).split())[:_LONGEST_NAME]
-    one = _definition(call, arguments.children[0], body)
+    one = _definition(call, arguments.child(0) or arguments, body)
     one = one._replace(name=f"{callee}({text})" if is_labelled else callee, name_start=start)
     if callee.startswith("."):  # One of a chain of calls.
         one = one._replace(start=start, name=one.name[1:], node=None)

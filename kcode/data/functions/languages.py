@@ -103,7 +103,7 @@ LANGUAGES = (
         (".rs",),
         "tree_sitter_rust:language",
         named("function_item") + _literals("closure_expression"),
-        rf"""(?:(?:pub(?:\([^)]*\))?|const|async|unsafe|default|extern|"\w+"|\$\w+|\#\[.*?\])\s+)*
+        rf"""(?:(?:pub(?:\([^)]*\))?|const|async|unsafe|default|extern|"\w+"|\$\w+|\#\[.*?\])\s+)*+
             fn\s+(?P<name>(?:r\#)?{_WORD})(?:[^;{{\[]|\[[^\]]*\])*+\{{""",
         f"{_CALLS} (macro_invocation macro: (_) @callee) @call",
     ),

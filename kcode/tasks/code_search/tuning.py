@@ -13,6 +13,8 @@ from kcode.tasks.code_search.settings import EmbedderSettings, OriginalSettings,
 from kcode.training.defaults import Flags, Resolved, absolute_paths
 from kcode.training.job import Job, source_inputs
 
+_MICROBATCH = 8  # Pairs.
+
 
 def resolve(flags: Flags) -> Resolved:
     """There is no source for a model that is new, or that `--reload-from` gives."""
@@ -30,6 +32,9 @@ def resolve(flags: Flags) -> Resolved:
     paths = absolute_paths(values, ["starter"])
     paths |= {"reload_from": str(reload.absolute())} if reload else {}
     values = suited_values(values["preset"], is_joint, is_new) | values | paths
+    if not is_joint and flags.backend == "cpu":  # There it saves gigabytes, and costs no time.
+        usual = max(1, values["batch_size"] // _MICROBATCH)
+        values.setdefault("accumulation", flags.stored.get("accumulation", usual))
     refuse_idle_flags(typed, flags.kind.defaults() | values, is_trained=not is_new)
     return Resolved(values, source)
 

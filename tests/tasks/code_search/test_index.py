@@ -25,6 +25,7 @@ from kcode.tasks.code_search import changes, indexing
 from kcode.tasks.code_search.search import _descending
 from tests import embedders
 from tests.embedders import WORDS
+from tests.environments.repository.projects import KEY
 from tests.processes import command
 from tests.training.kill_points import contents
 
@@ -126,6 +127,22 @@ def test_a_query_reads_only_the_files_that_were_written(search, source, joint, m
     os.utime(path, ns=(was.st_atime_ns, was.st_mtime_ns))  # As `cp -p` leaves it.
     (source / ".gitignore").write_text("long.py")
     assert names() & {"gu", "hi", "fo", "ignored"} == {"hi", "ignored"}
+
+
+def test_a_query_keeps_out_what_an_index_would(search, source, joint, tmp_path):
+    search("index", "src", "--model", joint)
+    (tmp_path / "private.py").write_text("def outside(): ba()")
+    (source / "lib/copy.py").unlink()
+    (source / "lib/copy.py").symlink_to(tmp_path / "private.py")
+    (source / "alias.py").symlink_to("ignored.py")
+    (source / "new.py").write_text(f"\n\ndef log_in(): ba('{KEY}')")
+    (source / "a.py").write_text("\n" + FILES["a.py"])
+    hits = search("query", QUERY, "--top=99")[0]["hits"]
+    assert {"outside", "ignored", "log_in"} & {hit["name"] for hit in hits} == {"log_in"}
+    assert KEY not in str(hits)
+    search("index", "src")
+    again = search("query", QUERY, "--top=99")[0]["hits"]
+    assert hits == [hit | {"score": pytest.approx(hit["score"], abs=1e-5)} for hit in again]
 
 
 def test_a_new_extractor_parses_every_file_again(search, source, joint, monkeypatch):

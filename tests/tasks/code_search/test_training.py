@@ -114,18 +114,16 @@ def test_tuning_pays_only_if_it_beats_every_rival(blend, verdict):
     assert verdict in payoff_lines(found)[-1]
 
 
-def test_a_run_that_records_no_ranker_keeps_the_plain_one(encoder):
-    def ranker(stored):
+def test_a_run_keeps_its_ranker_and_its_microbatches(encoder):
+    def resolved(stored):
         flags = Flags("code_search", TrainSettings, PRESETS, {"model": str(encoder)}, afresh=True)
         vars(flags)["stored"] = stored
-        return tuning.resolve(flags).values.get("ranker")
+        return tuple(map(tuning.resolve(flags).values.get, ("ranker", "accumulation")))
 
-    released = {"preset": "quick", "bm25_weight": 0.0}
-    assert [ranker(one) for one in ({}, released, released | {"ranker": None})] == [
-        None,
-        "plain",
-        None,
-    ]
+    released = {"preset": "quick", "bm25_weight": 0.0, "accumulation": 1}
+    assert resolved({}) == (None, 8)
+    assert resolved(released) == ("plain", 1)
+    assert resolved(released | {"ranker": None, "accumulation": 8}) == (None, 8)
 
 
 def test_a_collapse_is_announced(caplog):
