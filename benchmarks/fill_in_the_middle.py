@@ -153,30 +153,30 @@ def main() -> None:
         print(f"{name} gets {room} tokens of {prompt}.", flush=True)
         return filled(name, flags.split, prompts[prompt], room)
 
-    def command(name: str, *words: str) -> tuple[Path, dict[str, Any]]:
-        def run() -> Any:
+    def command(name: str, *words: str) -> Path:
+        def run() -> None:
             loaded.cache_clear()
             if status := kcode_main(["causal_lm", *words, f"--output-dir={folder}"]):
                 raise SystemExit(status)
-            return json.loads((folder / "results.json").read_text())
 
-        return (folder := stages.place(name, words)), stages.kept(folder, run)
+        stages.kept(folder := stages.place(name, words), run)
+        return folder
 
     words = ["--preset=quick", f"--model={flags.model}", f"--data={stages.place('train')}"]
     words += ["--validation-fraction=0", "--lines=0", "--fim-rate=0.9"]
     words += [f"--block-size={BLOCK}", f"--batch-size={BATCH}", f"--max-steps={flags.steps}"]
-    run, _ = command("run", *words, *others)
+    run = command("run", *words, *others)
     models = {"untuned": flags.model, "tuned": str(run)}
     rows = {"untuned": at_best(flags.model, PROMPTS), "tuned": at_best(str(run), {"FIM": ()})}
     columns = {title: scores_of(own) for title, own in rows.items()}
     if flags.tasks and flags.split == "test":
         words = [f"--data={stages.place('validation')}", f"--tasks={flags.tasks}", "--lines=0"]
         for title, name in models.items():
-            folder, scores = command(
-                "tasks", "evaluate", f"--model={name}", "--block-size=256", *words
-            )
+            folder = command("tasks", "evaluate", f"--model={name}", "--block-size=256", *words)
+            file = max(folder.rglob("results.json"))
+            scores, samples = json.loads(file.read_text()), file.with_name("samples.jsonl")
             columns[title] |= {k: v for k, v in scores.items() if k.startswith(OTHER_SCORES)}
-            rows[title] += map(json.loads, (folder / "samples.jsonl").read_text().splitlines())
+            rows[title] += map(json.loads, samples.read_text().splitlines())
 
     sources = len({hole.file.path for hole in holes[flags.split]})
     heading = f"{flags.library}: {len(holes[flags.split])} {flags.split} lines of {sources} files"
