@@ -7,6 +7,9 @@ beginning make room for the sentinels and paths, which are given and never predi
 
 In SPM the prefix is given too. Nothing there marks where the middle begins, so a model that
 predicted the prefix would learn that the suffix is mostly far off, and in a prompt it is near.
+
+A row that reaches the block's end is made shorter at random, or runs a little past it and is cut.
+If every middle ended with its block, a model would learn to stop at that position, in mid-line.
 """
 
 import bisect
@@ -110,7 +113,7 @@ class InfillBlocks(Blocks):
         return self._stream.corpus.document(document)[len(self._prefix) : -1]
 
     def _with_hole(self, dice: Dice, piece: _Piece, earlier: Sequence[_Piece]) -> _Row | None:
-        """A row that is no longer than these pieces, or None to leave them as they are."""
+        """A row to take the place of these pieces, or None to leave them as they are."""
         if not dice.chance(self._rate) or len(piece.ids) < _FEWEST_TOKENS:
             return None
         tokenizer, suffix_first = self._tokenizer, dice.chance(self._spm_rate)
@@ -125,12 +128,15 @@ class InfillBlocks(Blocks):
         path = path and dice.pick([path, path, "", "" if suffix_first else UNNAMED])
         related = [(self._paths[one.document], one.ids) for one in earlier]
         room = sum(len(one.ids) + one.is_last for one in (*earlier, piece))
+        least = room // 4  # Of the suffix.
+        if not piece.is_last:
+            room -= dice.pick(range(-len(middle) // 2, room // 4))
 
         def excess() -> int:
             head, _ = self._infiller.head(path, related, suffix_first)
             return max(len(head) + len(prefix) + len(suffix) + len(middle) + 3 - room, 0)
 
-        suffix = suffix[: max(len(suffix) - excess(), room // 4)]
+        suffix = suffix[: max(len(suffix) - excess(), least)]
         while related and (over := excess()):
             name, ids = related.pop(0)
             related[:0] = [(name, ids[over:])] if ids[over:] else []

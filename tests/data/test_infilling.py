@@ -207,7 +207,8 @@ def test_every_hole_puts_its_file_together_again(plain, tmp_path, kind):
             assert not len(ids) or tuple(ids[: len(plain.prefix_ids)]) == plain.prefix_ids
             row = tokenizer.spelled([*ids, *labels[-1:][labels[-1:] >= 0]])
             holes = re.findall(f"{pre}(.*?){suf}(.*?){mid}(.*?)</s>", row, re.DOTALL)
-            assert len(holes) == row.count(QWEN[0])
+            is_cut = len(ids) == 128 and row.rfind(QWEN[0]) > row.rfind("</s>")
+            assert len(holes) + is_cut == row.count(QWEN[0])
             for prefix, suffix, middle in holes:
                 text = (prefix + middle + suffix).strip("\ufffd").strip(" ")
                 assert any(text in whole for whole in FILES.values())
@@ -227,7 +228,7 @@ def test_a_prefix_is_predicted_in_psm_and_only_read_in_spm(plain, tmp_path):
             if Sentinels.of(tokenizer).middle not in ids:
                 continue
             pre, suf, mid = map(ids.index, Sentinels.of(tokenizer)[:3])
-            end = mid + labels[mid:].tolist().index(tokenizer.eos_id)
+            end = mid + [*labels[mid:].tolist(), tokenizer.eos_id].index(tokenizer.eos_id)
             layouts.add(is_spm := suf == pre + 1)
             assert (labels[pre : suf - 1] >= 0).all()
             assert (labels[suf : mid - 1] >= 0).all()
@@ -235,6 +236,20 @@ def test_a_prefix_is_predicted_in_psm_and_only_read_in_spm(plain, tmp_path):
             assert (labels[mid + given : end] >= 0).all()
             assert bool(given) == is_spm
     assert layouts == {False, True}
+
+
+def test_no_position_tells_where_a_middle_ends(plain, tmp_path):
+    tokenizer, ends = with_sentinels(plain, True), collections.Counter()
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/long.py").write_text(SOURCE, "utf-8")
+    blocks, _ = blocks_of(tokenizer, tmp_path)
+    for batch in map(blocks.batch, range(2 * blocks.steps_per_epoch)):
+        for ids, labels in zip(batch.target.ids.tolist(), batch.labels.tolist(), strict=True):
+            if (mark := Sentinels.of(tokenizer).middle) in ids:
+                later = range(ids.index(mark), 128)
+                ends[next((at for at in later if labels[at] == tokenizer.eos_id), None)] += 1
+    assert 0 < ends.pop(None) < 0.5 * ends.total()  # Those that the block's end cuts.
+    assert max(ends.values()) < 0.1 * ends.total()
 
 
 def test_holes_follow_from_the_seed_and_the_step_and_differ_by_epoch(plain, tmp_path):
