@@ -6,8 +6,9 @@ The files are dealt into training, validation and test by a hash of their paths.
 the length of prompt that is best on validation lines, and the untuned one the best of several
 layouts too. Both then fill in the same test lines, which no training file holds in any spacing.
 
-Choose settings with `--split validation`, which scores no test line and no task. Other flags go to
-`kcode causal_lm`. Each stage is kept in `--output-dir` with its time, so the same command goes on.
+Choose settings with `--split validation`, which scores no test line and no task, and with the same
+`--tasks`, on which the deal depends. Other flags go to `kcode causal_lm`. Each stage is kept in
+`--output-dir` with its time, so the same command goes on: use a new one once kcode has changed.
 """
 
 import argparse

@@ -40,8 +40,8 @@ def draw_span(
 def echoed_span(dice: Dice, text: str) -> Span | None:
     """A line with a name that is new in `text`, and that one of the next two lines repeats.
 
-    Only the suffix can tell that name. Other spans so seldom need the suffix that a short run
-    does not learn to read it. The line has two before it, and late ones are likelier.
+    The suffix then often tells what the prefix cannot. Other spans so seldom need it that a short
+    run does not learn to read it. The line has two before it, and late ones are likelier.
     """
     lines, seen, found = list(LINE.finditer(text)), set[str](), []
     names = [set(_NAME.findall(line[1])) for line in lines]
