@@ -36,7 +36,7 @@ from kcode.tasks.causal_lm.filling import answered, request_of
 from kcode.tasks.causal_lm.holes import LABELS, File, Hole, held_out_holes, scores_of
 
 BLOCK, BATCH = 128, 8
-ROOMS = 448, 224, 128  # Tokens in a prompt.
+ROOMS = 448, 896, 224, 128  # Tokens in a prompt. The layout is chosen at the first.
 HELD_OUT = {"test": (0.15, 400_000), "validation": (0.06, 80_000)}  # A share, and most characters.
 FEWEST_FILES = 4  # In each of those, so that no one file decides the score.
 OTHER_SCORES = "pass@1", "perplexity"
