@@ -1,18 +1,48 @@
-"""What the Keras and the NumPy form of a BERT or RoBERTa share: its sizes, ids and weights' names.
+"""What the Keras and the NumPy form of an encoder share: its sizes, ids and weights' names.
 
 Imports no JAX.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from kcode.data.packed_texts import Encoded
 from kcode.data.tokenizer import Tokenizer
 from kcode.errors import InputError
 from kcode.models.config import ConfigReader
+from kcode.models.distance_buckets import distance_buckets
 from kcode.models.sentence_config import SentenceConfig, usable_positions
 
 _OLD_NORM_NAMES = {"gamma": "weight", "beta": "bias"}
+MPNET_BIAS, MPNET_BUCKETS, _MPNET_DISTANCE = "encoder.relative_attention_bias", 32, 128
+CLASSES = {"bert": "BertModel", "roberta": "RobertaModel", "mpnet": "MPNetModel"}
+
+
+class AttentionNames(NamedTuple):
+    """Where a layer's attention is in a checkpoint."""
+
+    qkv: tuple[str, ...]
+    out: str
+    norm: str  # The parent of its `LayerNorm`.
+
+
+_BERT_ATTENTION = AttentionNames(
+    ("attention.self.query", "attention.self.key", "attention.self.value"),
+    "attention.output.dense",
+    "attention.output",
+)
+MPNET_ATTENTION = AttentionNames(
+    ("attention.attn.q", "attention.attn.k", "attention.attn.v"), "attention.attn.o", "attention"
+)
+
+
+def mpnet_buckets(length: int) -> np.ndarray:
+    """`[queries, keys]`. They go by distance alone, so they hold for each text in a packed row."""
+    offsets = np.arange(length) - np.arange(length)[:, None]
+    buckets = distance_buckets(MPNET_BUCKETS, _MPNET_DISTANCE, bidirectional=True)
+    return buckets[offsets.clip(-_MPNET_DISTANCE, _MPNET_DISTANCE) + _MPNET_DISTANCE]
 
 
 class EncoderFormat:
@@ -22,6 +52,7 @@ class EncoderFormat:
         sentence: with its `max_tokens` settled.
         width: of a vector, which may be cut shorter than `hidden`.
         positions: the rows of the position table that a text may use.
+        is_mpnet: it then has a bias by distance on its attention scores, and no token types.
     """
 
     def __init__(
@@ -29,6 +60,10 @@ class EncoderFormat:
     ) -> None:
         read = ConfigReader(config)
         read.only(position_embedding_type="absolute", is_decoder=False)
+        self.is_mpnet = config["model_type"] == "mpnet"
+        self.attention = MPNET_ATTENTION if self.is_mpnet else _BERT_ATTENTION
+        if self.is_mpnet:  # transformers computes with these, whatever the config says.
+            read.only(relative_attention_num_buckets=MPNET_BUCKETS, pad_token_id=1)
         self.hidden, self.positions = read.size("hidden_size"), usable_positions(config)
         self.width = min(sentence.dimensions or self.hidden, self.hidden)
         self._tokenizer, self._model_type = tokenizer, config["model_type"]

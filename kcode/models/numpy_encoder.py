@@ -1,4 +1,4 @@
-"""A BERT or RoBERTa's forward pass in NumPy, for a query that should not wait for Keras.
+"""A Transformer encoder's forward pass in NumPy, for a query that should not wait for Keras.
 
 It gives `TextEncoder`'s vectors, on the CPU. It checks no weight, so load only a model that
 `TextEncoder` has loaded, as an index's fingerprint shows.
@@ -15,7 +15,7 @@ from kcode.data.functions.function import Function
 from kcode.data.packed_texts import Encoded
 from kcode.data.tokenizer import Tokenizer
 from kcode.models.config import ConfigReader
-from kcode.models.encoder_format import EncoderFormat
+from kcode.models.encoder_format import MPNET_BIAS, EncoderFormat, mpnet_buckets
 from kcode.models.sentence_config import SentenceConfig
 
 _TOKENS_AT_ONCE = 256
@@ -104,15 +104,17 @@ class NumpyEncoder:
 
     def _embed(self, ids: np.ndarray) -> np.ndarray:
         """`[texts, length]` to `[texts, width]`."""
-        words, positions, types = (
-            self._weights[f"embeddings.{kind}_embeddings.weight"]
-            for kind in ("word", "position", "token_type")
-        )
-        x = words[ids] + positions[self._format.positions.start :][: ids.shape[1]] + types[0]
+        length, names = ids.shape[1], self._format.attention
+        x = self._table("word")[ids] + self._table("position")[self._format.positions[:length]]
+        bias = np.zeros((), np.float32)
+        if self._format.is_mpnet:
+            bias = self._weights[f"{MPNET_BIAS}.weight"].T[:, mpnet_buckets(length)]
+        else:
+            x += self._table("token_type")[0]
         x = self._norm(x, "embeddings")
         for layer in (f"encoder.layer.{number}" for number in range(self._layers)):
-            mixed = self._dense(self._attend(x, layer), f"{layer}.attention.output.dense")
-            x = self._norm(x + mixed, f"{layer}.attention.output")
+            mixed = self._dense(self._attend(x, layer, bias), f"{layer}.{names.out}")
+            x = self._norm(x + mixed, f"{layer}.{names.norm}")
             inner = self._activation(self._dense(x, f"{layer}.intermediate.dense"))
             x = self._norm(x + self._dense(inner, f"{layer}.output.dense"), f"{layer}.output")
         pooled = _POOLINGS[self._format.sentence.pooling](x)
@@ -120,14 +122,15 @@ class NumpyEncoder:
             pooled = pooled / np.maximum(np.linalg.norm(pooled, axis=1, keepdims=True), 1e-12)
         return pooled[:, : self.width]
 
-    def _attend(self, x: np.ndarray, layer: str) -> np.ndarray:
+    def _table(self, kind: str) -> np.ndarray:
+        return self._weights[f"embeddings.{kind}_embeddings.weight"]
+
+    def _attend(self, x: np.ndarray, layer: str, bias: np.ndarray) -> np.ndarray:
         queries, keys, values = (  # [texts, heads, length, head width]
-            self._dense(x, f"{layer}.attention.self.{part}")
-            .reshape(*x.shape[:2], self._heads, -1)
-            .swapaxes(1, 2)
-            for part in ("query", "key", "value")
+            self._dense(x, f"{layer}.{part}").reshape(*x.shape[:2], self._heads, -1).swapaxes(1, 2)
+            for part in self._format.attention.qkv
         )
-        scores = queries / math.sqrt(keys.shape[-1]) @ keys.swapaxes(2, 3)
+        scores = queries / math.sqrt(keys.shape[-1]) @ keys.swapaxes(2, 3) + bias
         shares = np.exp(scores - scores.max(axis=-1, keepdims=True))
         mixed = shares @ values / shares.sum(axis=-1, keepdims=True)
         return mixed.swapaxes(1, 2).reshape(x.shape)

@@ -119,9 +119,9 @@ class SentenceConfig(NamedTuple):
 
 
 def usable_positions(config: Mapping[str, Any]) -> range:
-    """Of an encoder's `config.json`. RoBERTa's begin after its padding id."""
+    """Of an encoder's `config.json`. All but BERT's begin after the padding id."""
     read = ConfigReader(config)
-    first = int(read.number("pad_token_id", 1)) + 1 if config["model_type"] == "roberta" else 0
+    first = 0 if config["model_type"] == "bert" else int(read.number("pad_token_id", 1)) + 1
     return range(first, read.size("max_position_embeddings", 512))
 
 

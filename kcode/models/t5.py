@@ -1,20 +1,19 @@
 """The T5 family of encoder-decoders: T5, Flan-T5 and CodeT5 (Raffel et al., arXiv 1910.10683)."""
 
 import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import keras
-import numpy as np
 
 from kcode.data.batch import Example, Tokens
 from kcode.errors import InputError
 from kcode.models.arithmetic import ACTIVATIONS, dropout, shard_rows
 from kcode.models.attention import Attention
 from kcode.models.config import ConfigReader
+from kcode.models.distance_buckets import distance_buckets
 from kcode.models.generator import Generator, context_lengths, next_tokens
 from kcode.models.kv_cache import KVCache
 from kcode.models.layers import Embedding, FeedForward, Linear, Module, RMSNorm
@@ -66,16 +65,7 @@ class RelativeBias(Embedding):
     def __init__(self, name: str, c: T5Config, bidirectional: bool) -> None:
         super().__init__(name, c.buckets, c.heads, c.width**-0.5)
         self.max_distance = c.max_distance
-        # Short distances get a bucket each; longer ones share buckets that widen geometrically.
-        offsets = np.arange(-c.max_distance, c.max_distance + 1)
-        count = c.buckets // 2 if bidirectional else c.buckets
-        distance = np.abs(offsets) if bidirectional else np.maximum(-offsets, 0)
-        exact = count // 2
-        # float32, as in the published code: 16, 32 and 64 lie exactly on the edges of buckets.
-        logs = np.log(np.maximum(distance, 1) / exact).astype(np.float32)
-        far = exact + (logs / math.log(c.max_distance / exact) * (count - exact)).astype(int)
-        self.buckets = np.where(distance < exact, distance, np.minimum(far, count - 1))
-        self.buckets += bidirectional * count * (offsets > 0)
+        self.buckets = distance_buckets(c.buckets, c.max_distance, bidirectional)
 
     def add_to(self, mask: AttentionMask, queries: jax.Array) -> AttentionMask:
         """Gives `mask` the bias for queries at `[rows or 1, queries]`, with key `i` at `i`."""

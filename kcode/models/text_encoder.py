@@ -1,4 +1,4 @@
-"""BERT and RoBERTa as embedders, on KerasHub's encoder layer. Importing this takes seconds.
+"""BERT and RoBERTa, on KerasHub's layer, and MPNet as embedders. Importing this takes seconds.
 
 KerasHub's whole backbones take no positions or masks for packed rows, and its BERT has the tanh
 form of GELU, so the layers are put together here. There is no dropout.
@@ -21,9 +21,16 @@ from kcode.errors import InputError
 from kcode.models.arithmetic import ACTIVATIONS
 from kcode.models.config import ConfigReader
 from kcode.models.embedder import Embedder
-from kcode.models.encoder_format import EncoderFormat
+from kcode.models.encoder_format import (
+    CLASSES,
+    MPNET_BIAS,
+    MPNET_BUCKETS,
+    EncoderFormat,
+    mpnet_buckets,
+)
 from kcode.models.hugging_face import without_path, write_model
 from kcode.models.layers import Embedding, LayerNorm
+from kcode.models.mpnet import MpnetBlock
 from kcode.models.sentence_config import SentenceConfig
 from kcode.models.storable import NAMES
 
@@ -35,7 +42,6 @@ except ModuleNotFoundError as error:
         '".[search]"`, or train the joint embedder with --model=JointEmbeder.'
     ) from None
 
-_CLASSES = {"bert": "BertModel", "roberta": "RobertaModel"}
 _SHORTEST_ROW, _TOKENS_FOR_A_SLOT = 64, 8
 _HUGGING_FACE_NAMES = {
     "query": "attention.self.query",
@@ -73,28 +79,22 @@ class TextEncoder(Embedder):
             object.__setattr__(self, name, value)  # Keras would wrap these to track them.
         self.tokenizer = tokenizer
 
-        counts = read.size("vocab_size"), positions, read.size("type_vocab_size", 2)
-        self.words, self.positions, self.types = (
-            Embedding(f"embeddings.{kind}_embeddings", count, self._hidden, std=0)
-            for kind, count in zip(("word", "position", "token_type"), counts, strict=True)
-        )
+        def table(kind: str, count: int) -> Embedding:
+            return Embedding(f"embeddings.{kind}_embeddings", count, self._hidden, std=0)
+
+        self.words = table("word", read.size("vocab_size"))
+        self.positions = table("position", positions)
+        if self._format.is_mpnet:
+            heads = read.size("num_attention_heads")
+            self.distances = Embedding(MPNET_BIAS, MPNET_BUCKETS, heads, std=0)
+        else:
+            self.types = table("token_type", read.size("type_vocab_size", 2))
         epsilon = read.number("layer_norm_eps", 1e-12)
         self.norm = LayerNorm("embeddings.LayerNorm", self._hidden, epsilon)
-        self.blocks = []
-        self._matrices: dict[str, tuple[int, ...]] = {}  # Hugging Face's shape of each weight.
-        for number in range(read.size("num_hidden_layers")):
-            block = TransformerEncoder(
-                read.size("intermediate_size"),
-                read.size("num_attention_heads"),
-                activation=ACTIVATIONS[read.choice("hidden_act", "gelu", ACTIVATIONS)],
-                layer_norm_epsilon=epsilon,
-                kernel_initializer=_HostZeros(),
-                bias_initializer=_HostZeros(),
-            )
-            block.build((None, None, self._hidden))
-            self.blocks.append(block)
-            for variable in block.variables:
-                self._rename(variable, f"encoder.layer.{number}")
+        self._matrices: dict[str, tuple[int, ...]] = {}  # Hugging Face's shapes of KerasHub's.
+        block = MpnetBlock if self._format.is_mpnet else self._bert_block
+        layers = range(read.size("num_hidden_layers"))
+        self.blocks = [block(f"encoder.layer.{number}", read) for number in layers]
 
     def windows(self, functions: Sequence[Function]) -> list[list[Encoded]]:
         return self._format.documents([function.code for function in functions])
@@ -110,17 +110,20 @@ class TextEncoder(Embedder):
     def embed(self, streams: tuple[Tokens, ...], slots: int, is_code: bool) -> jax.Array:
         (tokens,) = streams
         x = self.words(tokens.ids) + self.positions(tokens.positions + self._offset)
-        x = self.norm(x + self.types.weight.value[0])
-        mask = tokens.segments[:, :, None] == tokens.segments[:, None, :]
-        first = self.blocks[0]
+        given = {"attention_mask": tokens.segments[:, :, None] == tokens.segments[:, None, :]}
+        if self._format.is_mpnet:
+            given["bias"] = jnp.moveaxis(self.distances(mpnet_buckets(x.shape[1])), -1, 0)
+        else:
+            x += self.types.weight.value[0]
+        x, first = self.norm(x), self.blocks[0]
 
         @jax.jit  # The blocks differ only in their weights, so one is traced for all.
-        def layer(weights: list[jax.Array], x: jax.Array, mask: jax.Array) -> jax.Array:
+        def layer(weights: list[jax.Array], x: jax.Array, given: dict[str, Any]) -> jax.Array:
             with keras.StatelessScope(list(zip(first.variables, weights, strict=True))):
-                return first(x, attention_mask=mask)
+                return first(x, **given)
 
         for block in self.blocks:
-            x = layer([variable.value for variable in block.variables], x, mask)
+            x = layer([variable.value for variable in block.variables], x, given)
         pooled = _pooled(x.astype("float32"), tokens, slots, self.sentence.pooling)
         if self.sentence.normalizes:
             pooled *= jax.lax.rsqrt(jnp.maximum((pooled**2).sum(-1, keepdims=True), 1e-24))
@@ -165,8 +168,22 @@ class TextEncoder(Embedder):
             weights[name] = weights[name].reshape(shape[::-1]).T
         self.tokenizer.save(folder)
         self.sentence.write(folder, self._hidden)
-        config = self.config | {"architectures": [_CLASSES[self.config["model_type"]]]}
+        config = self.config | {"architectures": [CLASSES[self.config["model_type"]]]}
         write_model(folder, config, weights | self.pooler)
+
+    def _bert_block(self, name: str, read: ConfigReader) -> keras.Layer:
+        block = TransformerEncoder(
+            read.size("intermediate_size"),
+            read.size("num_attention_heads"),
+            activation=ACTIVATIONS[read.choice("hidden_act", "gelu", ACTIVATIONS)],
+            layer_norm_epsilon=self.norm.epsilon,
+            kernel_initializer=_HostZeros(),
+            bias_initializer=_HostZeros(),
+        )
+        block.build((None, None, self._hidden))
+        for variable in block.variables:
+            self._rename(variable, name)
+        return block
 
     def _rename(self, variable: keras.Variable, block: str) -> None:
         """Checkpoints and the optimizer need names that are unique, and Keras has no setter."""

@@ -43,10 +43,14 @@ def test_a_keras_file_holds_the_whole_model_and_a_stored_one_opens(kind, tmp_pat
     assert files(stored, tmp_path / "stored") == files(model, tmp_path / "own")
 
 
-def test_so_does_an_encoders(transformers, torch, tmp_path, capsys):
-    model = kcode.load_model(embedders.save_encoder(transformers, torch, tmp_path / "encoder"))
+@pytest.mark.parametrize("kind", ["bert", "mpnet"])
+def test_so_does_an_encoders(kind, transformers, torch, tmp_path, capsys):
+    model = kcode.load_model(embedders.save_encoder(transformers, torch, tmp_path / kind, kind))
     model.pooler["pooler.dense.bias"] = np.arange(16, dtype=np.float32)
     check_round_trip(model, tmp_path, capsys)
+
+
+def test_a_stored_encoder_gives_the_vectors_that_it_gave():
     stored = kcode.load_model(STORED / "keras" / "encoder.keras")
     expected = np.load(STORED / "keras" / "encoder.npy")
     np.testing.assert_allclose(

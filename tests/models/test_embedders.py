@@ -63,7 +63,13 @@ def test_the_originals_sizes_give_its_count_of_weights():
 
 @pytest.mark.parametrize(
     ("kind", "pooling"),
-    [("roberta", None), ("bert", "cls"), ("bert", "max"), ("bert", "mean_sqrt_len_tokens")],
+    [
+        ("roberta", None),
+        ("mpnet", None),
+        ("bert", "cls"),
+        ("bert", "max"),
+        ("bert", "mean_sqrt_len_tokens"),
+    ],
 )
 def test_an_encoder_and_its_export_agree_with_sentence_transformers(
     kind, pooling, transformers, torch, sentence_transformers, tmp_path

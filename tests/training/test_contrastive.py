@@ -24,9 +24,9 @@ LOSSES = {
 }
 
 
-def first_step(model, settings, accumulation=1):
-    mined = hard_negatives(model, PAIRS, settings)
-    batches = PairBatches(model, PAIRS, 12, settings, mined, device_count() * accumulation, seed=0)
+def first_step(model, settings, accumulation=1, pairs=PAIRS):
+    mined = hard_negatives(model, pairs, settings)
+    batches = PairBatches(model, pairs, 12, settings, mined, device_count() * accumulation, seed=0)
     objective = Contrastive(model, LOSSES[settings.loss], batches.counts, accumulation)
     step = jax.jit(lambda w, b: objective.loss_and_gradients(w, jax.tree.map(shard_rows, b)))
     loss, gradients = step([v.value for v in objective.trainable_variables], batches.batch(0))
@@ -88,6 +88,22 @@ def encoder_folder(transformers, torch, tmp_path_factory):
 def test_accumulation_keeps_every_negative(encoder_folder):
     model = embedders.load(encoder_folder)
     assert_close(first_step(model, LossSettings(), 3)[1], first_step(model, LossSettings())[1])
+
+
+@pytest.mark.slow
+def test_an_mpnets_gradients_are_those_of_transformers(transformers, torch, tmp_path):
+    model = embedders.load(embedders.save_encoder(transformers, torch, tmp_path, "mpnet"))
+    pairs, settings = embedders.pairs(12, seed=1), LossSettings()
+    found = first_step(model, settings, pairs=pairs)[1]
+    peer = transformers.AutoModel.from_pretrained(tmp_path, add_pooling_layer=False)
+    codes, queries = (
+        torch.stack([peer(torch.tensor(text)).last_hidden_state[0].mean(0) for text in texts])
+        for texts in (model.codes(pairs), model.queries([pair.description for pair in pairs]))
+    )
+    scores = torch.cosine_similarity(queries[:, None], codes, dim=2) / 0.2
+    (loss := torch.nn.functional.cross_entropy(scores, torch.arange(12))).backward()
+    expected = {name: weight.grad.numpy() for name, weight in peer.named_parameters()}
+    assert_close(found, expected | {"loss": loss.item()})
 
 
 def both_models(folder):

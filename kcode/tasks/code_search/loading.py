@@ -16,6 +16,7 @@ from kcode.data.tokenizer import Tokenizer
 from kcode.data.vocabularies import FIELDS, WordVocabulary, read_vocabularies
 from kcode.errors import InputError
 from kcode.models import deepcs_format
+from kcode.models.encoder_format import CLASSES
 from kcode.models.numpy_encoder import NumpyEncoder
 from kcode.models.sentence_config import SentenceConfig
 from kcode.models.sources import Source, locate
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 Searcher: TypeAlias = "Embedder | NumpyEncoder"
 Vocabularies = Mapping[str, WordVocabulary]
 
-MODEL_TYPES = ("bert", "roberta", deepcs_format.MODEL_TYPE)
+MODEL_TYPES = (*CLASSES, deepcs_format.MODEL_TYPE)
 
 
 def find_model(name: str | None, revision: str | None, cache_dir: Path | None) -> Source:
@@ -41,7 +42,7 @@ def find_model(name: str | None, revision: str | None, cache_dir: Path | None) -
     if (kind := config.get("model_type")) not in MODEL_TYPES:
         raise InputError(
             f"{name} is not an embedder that kcode implements: its model_type is {kind!r}. Give a "
-            f"BERT or a RoBERTa, such as {DEFAULT_ENCODER}, or a run of code_search."
+            f"BERT, RoBERTa or MPNet, such as {DEFAULT_ENCODER}, or a run of code_search."
         )
     if (
         kind == deepcs_format.MODEL_TYPE

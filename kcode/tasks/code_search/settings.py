@@ -18,8 +18,8 @@ class EmbedderSettings(Settings):
     # These three are free because a run compares the contents, so that a folder may move.
     model: str | None = setting(
         None,
-        "A BERT or RoBERTa on the hub or in a folder, a run folder, JointEmbeder to train that "
-        "from scratch, or SelfAttnModel for the default, all-MiniLM-L6-v2.",
+        "A BERT, RoBERTa or MPNet on the hub or in a folder, a run folder, JointEmbeder to train "
+        "that from scratch, or SelfAttnModel for the default, all-MiniLM-L6-v2.",
         sticky=True,
     )
     revision: str | None = setting(None, "The hub branch, tag or commit to load.", sticky=True)
