@@ -51,13 +51,15 @@ QUERIES = "read a file line by line", "parse a date", "remove a directory tree",
 
 
 def embed(flags: argparse.Namespace) -> None:
-    """Both sides tokenise, cut at the model's 256 ids, and compute in float32."""
+    """Both sides tokenise, cut at the model's length, and compute in float32."""
     from sentence_transformers import SentenceTransformer
 
     functions = load_data(DataSettings(flags.data)).benchmark(None)[1].codes[: flags.functions]
-    peer, found = SentenceTransformer(loading.DEFAULT_ENCODER, device="cpu"), {}
+    peer, found = SentenceTransformer(flags.model, device="cpu"), {}
     with using_devices(DeviceSettings(device="cpu")):
-        model = loading.load_embedder(loading.find_model(None, None, None), EmbedderSettings())
+        model = loading.load_embedder(
+            loading.find_model(flags.model, None, None), EmbedderSettings()
+        )
 
         def ours() -> int:
             found["ours"] = model.vectors(model.codes(functions), is_code=True)
@@ -72,10 +74,10 @@ def embed(flags: argparse.Namespace) -> None:
     np.testing.assert_allclose(found["ours"], found["theirs"], atol=1e-4)
 
 
-def run_index(root: Path, folder: Path) -> tuple[float, dict]:
+def run_index(root: Path, folder: Path, model: str) -> tuple[float, dict]:
     command = [sys.executable, "-m", "kcode", "code_search", "index", root, f"--index={folder}"]
     start = time.perf_counter()
-    result = json.loads(subprocess.check_output([*command, "--json"]))
+    result = json.loads(subprocess.check_output([*command, f"--model={model}", "--json"]))
     return time.perf_counter() - start, result
 
 
@@ -93,9 +95,9 @@ def add_a_function(root: Path) -> None:
 def index(flags: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         root = library(flags, scratch)
-        first, result = run_index(root, Path(scratch, "index"))
+        first, result = run_index(root, Path(scratch, "index"), flags.model)
         add_a_function(root)
-        second, again = run_index(root, Path(scratch, "index"))
+        second, again = run_index(root, Path(scratch, "index"), flags.model)
     print(f"{result['functions']:,} functions in {result['files']:,} files: {first:.0f} s")
     print(f"Again, embedding {again['embedded']}: {second:.1f} s, or {second / first:.1%}")
 
@@ -103,15 +105,15 @@ def index(flags: argparse.Namespace) -> None:
 def query(flags: argparse.Namespace) -> None:
     """Whole commands, on the standard library. Its vectors are random, which changes no time."""
 
-    def random_vectors(model: Any, functions: list[Any]) -> tuple[np.ndarray, np.ndarray]:
-        counts = np.array([len(windows) for windows in model.windows(functions)])
-        shape = counts.sum(), model.width
-        return np.random.default_rng(0).standard_normal(shape, np.float32), counts
+    def random_vectors(model: Any, windows: list[Any], _: object) -> list[np.ndarray]:
+        return [random.standard_normal((len(one), model.width), np.float32) for one in windows]
 
+    random = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as scratch:
         root, folder = library(flags, scratch), f"{scratch}/index"
-        with mock.patch("kcode.tasks.code_search.indexing.code_vectors", random_vectors):
-            print(kcode.run("code_search index", path=root, index=folder)["functions"], "functions")
+        with mock.patch("kcode.tasks.code_search.unfinished.vectors_by_function", random_vectors):
+            made = kcode.run("code_search index", path=root, index=folder, model=flags.model)
+        print(made["functions"], "functions")
         time_queries(folder, "Unchanged", flags.rounds)
         add_a_function(root)
         time_queries(folder, "After an edit", flags.rounds)
@@ -133,11 +135,12 @@ def time_queries(folder: str, title: str, rounds: int) -> None:
 
 
 def rank(flags: argparse.Namespace) -> None:
-    """Random unit vectors, in an index that is the default encoder's in every other way."""
+    """Random unit vectors, in an index that is the encoder's in every other way."""
     with tempfile.TemporaryDirectory() as scratch:
         (source := Path(scratch, "a.py")).write_text("def f():\n    return 1\n")
-        run_index(source, folder := Path(scratch, "index"))
-        vectors = np.random.default_rng(0).standard_normal((10**6, 1, 384), np.float32)
+        run_index(source, folder := Path(scratch, "index"), flags.model)
+        width = np.load(next(folder.glob("*/vectors.npy"))).shape[1]
+        vectors = np.random.default_rng(0).standard_normal((10**6, 1, width), np.float32)
         vectors /= np.linalg.norm(vectors, axis=-1, keepdims=True)
         entries = [
             index_files.Entry(0, n, f"f{n}", f"def f{n}(): 1", "read file", "")
@@ -166,6 +169,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parts = {"embed": embed, "index": index, "query": query, "rank": rank}
     parser.add_argument("part", choices=parts)
+    parser.add_argument("--model", default=loading.DEFAULT_ENCODER)
     parser.add_argument("--data", default="starter")
     parser.add_argument("--functions", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=3)

@@ -101,7 +101,8 @@ def workspace(tmp_path, monkeypatch, real_data, transformers, torch):
     monkeypatch.setitem(sources._BUNDLED, "tally", lambda: tally_records()[::20])
     texts = Path("avatar-tc/valid.java-python.java").read_text().splitlines()
     load_model(locate("scratch-t5"), ModelSettings(), texts).save(Path("google-t5/t5-small"))
-    embedders.save_encoder(transformers, torch, Path("sentence-transformers/all-MiniLM-L6-v2"))
+    for name, kind in ("all-MiniLM-L6-v2", "bert"), ("all-mpnet-base-v2", "mpnet"):
+        embedders.save_encoder(transformers, torch, Path("sentence-transformers", name), kind)
     shutil.copytree(ROOT / "kcode/data", "path/to/repository/src")
     shutil.copytree(Path(optax.__file__).with_name("losses"), "site-packages/optax")
 

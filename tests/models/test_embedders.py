@@ -157,12 +157,16 @@ def test_what_would_give_other_vectors_is_refused(
 
 
 @pytest.mark.slow
-def test_minilm_agrees_with_sentence_transformers(sentence_transformers, hub_folder, real_data):
-    hub_folder(loading.DEFAULT_ENCODER)
+@pytest.mark.parametrize(
+    ("name", "count"), [(loading.FAST_ENCODER, 30), (loading.DEFAULT_ENCODER, 3)]
+)
+def test_a_published_encoder_agrees_with_sentence_transformers(
+    name, count, sentence_transformers, hub_folder, real_data
+):
+    hub_folder(name)
     codes = list(json.loads((real_data / "codesearch/cosqa/code_idx_map.txt").read_bytes()))
-    texts = [*codes[:30], max(codes, key=len), "Sort a list, naïvely"]
-    model = loading.load_embedder(loading.find_model(None, None, None), EmbedderSettings())
-    reference = sentence_transformers.SentenceTransformer(loading.DEFAULT_ENCODER, device="cpu")
-    expected = reference.encode(texts)
-    for one in model, in_numpy(loading.DEFAULT_ENCODER):
+    texts = [*codes[:count], max(codes, key=len), "Sort a list, naïvely"]
+    model = loading.load_embedder(loading.find_model(name, None, None), EmbedderSettings())
+    expected = sentence_transformers.SentenceTransformer(name, device="cpu").encode(texts)
+    for one in model, in_numpy(name):
         np.testing.assert_allclose(vectors(one, texts), expected, atol=1e-4)

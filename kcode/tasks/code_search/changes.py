@@ -5,10 +5,12 @@ Nothing is written: an index may be read-only, or open in another process.
 
 import functools
 import hashlib
+import itertools
 import logging
 import os
 import time
 import weakref
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,6 +20,7 @@ from kcode.console import progress_bar
 from kcode.data.functions.extractor import searchable_in, source_paths
 from kcode.data.functions.function import Function
 from kcode.data.functions.languages import Language
+from kcode.data.packed_texts import Encoded
 from kcode.data.source_folders import MAX_FILE_BYTES, Skipped, read_source_file
 from kcode.tasks.code_search.bm25 import words_of
 from kcode.tasks.code_search.compat import RAW_CODE
@@ -30,7 +33,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _COARSEST_CLOCK = 2  # Seconds within which a file system may give two writes the same time.
-_MANY_FUNCTIONS = 20  # So many take about a second to embed.
+_MANY_FUNCTIONS = 4  # So many take the default encoder about a second.
 # A model's vectors of the functions that its index lacks, by digest, for the next query.
 _embedded: "weakref.WeakKeyDictionary[Searcher, dict[str, np.ndarray]]" = (
     weakref.WeakKeyDictionary()
@@ -92,6 +95,15 @@ def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+def vectors_by_function(
+    model: "Searcher", windows: Sequence[Sequence[Encoded]], advance: Callable[[], None]
+) -> list[np.ndarray]:
+    """`[windows, width]` for each function, as an index holds them."""
+    vectors = model.vectors([*itertools.chain(*windows)], is_code=True, advance=advance)
+    vectors = unit(vectors) if model.measure == "cos" else vectors
+    return np.split(vectors, np.cumsum([len(pieces) for pieces in windows])[:-1])
+
+
 def _is_same(file: File, path: Path) -> bool:
     """A file that was only touched or copied has another stamp, and the same text.
 
@@ -122,11 +134,7 @@ def _vectors(model: "Searcher", functions: dict[str, Function]) -> dict[str, np.
                 f"{len(unknown):,}",
             )
         windows = model.windows([functions[digest] for digest in unknown])
-        texts = [piece for pieces in windows for piece in pieces]
-        with progress_bar("embedding", len(texts)) as advance:
-            vectors = model.vectors(texts, is_code=True, advance=advance)
-        vectors = unit(vectors) if model.measure == "cos" else vectors
-        ends = np.cumsum([len(pieces) for pieces in windows])
-        found |= zip(unknown, np.split(vectors, ends[:-1]), strict=True)
+        with progress_bar("embedding", sum(map(len, windows))) as advance:
+            found |= zip(unknown, vectors_by_function(model, windows, advance), strict=True)
     _embedded[model] = found
     return found

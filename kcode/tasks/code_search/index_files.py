@@ -29,7 +29,9 @@ from kcode.tasks.code_search.ranker import own_hubness
 FORMAT_VERSION = 2
 HEADER = "index.json"
 OWN_MODEL = "model"  # Where a version keeps the weights that `--reload-from` gave it.
+UNFINISHED = ".unfinished.sqlite"  # The vectors so far of a run that has not published yet.
 
+_UNFINISHED_FILES = UNFINISHED, f"{UNFINISHED}-journal"
 _VERSION = re.compile(r"version-[0-9a-f]{12}")
 _VERSION_FILE = re.compile(
     r"(vectors|owners|homes|hubs)\.npy|functions\.sqlite|index\.json"
@@ -246,6 +248,8 @@ def publish(
     for old in _versions(version.parent):
         if old != version:
             _discard(old)
+    for name in _UNFINISHED_FILES:
+        (version.parent / name).unlink(missing_ok=True)
 
 
 def _versions(folder: Path) -> list[Path]:
@@ -278,6 +282,8 @@ def _refuse_if_foreign(folder: Path) -> None:
     for path in sorted(folder.glob("*")):
         if path.name == ".lock":
             is_foreign = not is_fixed(path)
+        elif path.name in _UNFINISHED_FILES:
+            is_foreign = path.is_symlink() or not (path.is_file() and (folder / ".lock").exists())
         elif is_index:
             is_foreign = path == header and path.is_symlink()
         else:

@@ -25,6 +25,7 @@ from kcode.tasks.code_search import compat, loading
 from kcode.tasks.code_search.changes import digest_of, entry_of, stamp_of
 from kcode.tasks.code_search.index_files import (
     OWN_MODEL,
+    UNFINISHED,
     Entry,
     File,
     Header,
@@ -34,13 +35,11 @@ from kcode.tasks.code_search.index_files import (
     read_header,
 )
 from kcode.tasks.code_search.ranker import default_ranker
-from kcode.tasks.code_search.scoring import code_vectors
 from kcode.tasks.code_search.settings import EmbedderSettings, IndexSettings
+from kcode.tasks.code_search.unfinished import embedded
 from kcode.training.devices.mesh import using_devices
 
 logger = logging.getLogger(__name__)
-
-_NORMED_AT_ONCE = 4096  # `norm` makes a copy.
 
 
 def index(call: Call) -> Result:
@@ -77,11 +76,8 @@ def index(call: Call) -> Result:
         measure = old.header.measure if old else ""
         if unknown:
             model = loading.load_embedder(source, chosen)
-            vectors, counts = code_vectors(model, list(unknown.values()))
-            if (measure := model.measure) == "cos":
-                for block in np.array_split(vectors, 1 + len(vectors) // _NORMED_AT_ONCE):
-                    block /= np.maximum(np.linalg.norm(block, axis=1, keepdims=True), 1e-12)
-            known |= zip(unknown, np.split(vectors, counts.cumsum()[:-1]), strict=True)
+            measure, key = model.measure, f"{record['fingerprint']} {source.reading}"
+            known |= embedded(model, unknown, folder / UNFINISHED, key)
         windows = [known[entry.digest] for entry in entries]
         ranker = default_ranker(loading.is_joint(source), measure)
         header = Header(place, record, measure, ranker=ranker, extractor=EXTRACTOR_VERSION)
@@ -111,7 +107,10 @@ def _model(
         (version / OWN_MODEL).mkdir()
         compat.reloaded(path, vocabularies, chosen).export_to(version / OWN_MODEL)
         chosen = dataclasses.replace(chosen, model=str(version / OWN_MODEL), reload_from=None)
-    source = loading.find_model(chosen.model, chosen.revision, cache)
+    name = chosen.model
+    if old and not name and not old.header.model["is_inside"]:
+        name = old.header.model["name"]
+    source = loading.find_model(name, chosen.revision, cache)
     source = source.as_read_by(old.header.model if old else None)
     record = {
         "name": source.name if source.commit else os.path.abspath(path or str(source.folder)),

@@ -22,7 +22,7 @@ from kcode.models.sentence_config import SentenceConfig
 from kcode.models.sources import Source, locate
 from kcode.models.weight_files import read_weights
 from kcode.tasks.code_search.index_files import OWN_MODEL, Index
-from kcode.tasks.code_search.presets import DEFAULT_ENCODER, names_default
+from kcode.tasks.code_search.presets import DEFAULT_ENCODER, FAST_ENCODER, names_fast
 from kcode.tasks.code_search.settings import EmbedderSettings, JointSettings
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ MODEL_TYPES = (*CLASSES, deepcs_format.MODEL_TYPE)
 
 def find_model(name: str | None, revision: str | None, cache_dir: Path | None) -> Source:
     """A trained embedder's small files."""
-    name = DEFAULT_ENCODER if name is None or names_default(name) else name
+    name = DEFAULT_ENCODER if name is None else FAST_ENCODER if names_fast(name) else name
     source = locate(name, revision, cache_dir)
     config = source.read_json("config.json")
     if (kind := config.get("model_type")) not in MODEL_TYPES:

@@ -6,7 +6,9 @@ from typing import Any
 # The original program's names for some flags. Those with no equal are in `OriginalSettings`.
 OLD_FLAGS = {"valid_every": "eval_steps", "save_every": "save_steps"}
 
-DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+# The first ranks best untuned. The second is several times as fast, and so is the one to tune.
+DEFAULT_ENCODER = "sentence-transformers/all-mpnet-base-v2"
+FAST_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 JOINT = "JointEmbeder"  # The original's spelling.
 ORIGINAL_WARMUP = 5000
 
@@ -15,7 +17,7 @@ _SMALL_JOINT = {"embedding_size": 128, "lstm_dims": 64, "n_hidden": 256}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "tiny": _ADAMW | {"model": JOINT, "embedding_size": 64, "lstm_dims": 32, "n_hidden": 64},
-    "quick": _ADAMW | {"model": DEFAULT_ENCODER},
+    "quick": _ADAMW | {"model": FAST_ENCODER},
     "original": _ADAMW
     | {
         "model": JOINT,
@@ -46,7 +48,7 @@ def names_joint(name: str | None) -> bool:
     return _folded(name) in (JOINT.lower(), "jointembedder")
 
 
-def names_default(name: str) -> bool:
+def names_fast(name: str) -> bool:
     return _folded(name) == "selfattnmodel"
 
 

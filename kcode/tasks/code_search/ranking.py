@@ -14,6 +14,7 @@ from kcode.runs.provenance import Provenance
 from kcode.tasks.code_search import memory
 from kcode.tasks.code_search.data import Data
 from kcode.tasks.code_search.payoff import payoff, payoff_lines
+from kcode.tasks.code_search.presets import DEFAULT_ENCODER, FAST_ENCODER, names_fast
 from kcode.tasks.code_search.ranker import Ranker, default_ranker
 from kcode.tasks.code_search.scoring import Scorer, ranking_table
 from kcode.tasks.code_search.settings import (
@@ -78,7 +79,18 @@ class Ranking(Evaluation):
             ranking_table("trained", scores),
             "",
             *payoff_lines(scores["tuning"]),
+            *self._other_rival(),
             f"\nValidation MRR went from {rise}, among {self._validation_pool:,} functions.",
             trained.where(),
         ]
         return Result(trained.results | {"before": before} | scores, "\n".join(lines))
+
+    def _other_rival(self) -> list[str]:
+        """A gain over the fast encoder need not be one over what `index` would use instead."""
+        name = self._settings.model.model or ""
+        if name != FAST_ENCODER and not names_fast(name):
+            return []
+        return [
+            "`index` defaults to a stronger untuned encoder, which is not among those. To score "
+            f"it, `evaluate` the same data with --model={DEFAULT_ENCODER}."
+        ]

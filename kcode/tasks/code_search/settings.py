@@ -19,7 +19,8 @@ class EmbedderSettings(Settings):
     model: str | None = setting(
         None,
         "A BERT, RoBERTa or MPNet on the hub or in a folder, a run folder, JointEmbeder to train "
-        "that from scratch, or SelfAttnModel for the default, all-MiniLM-L6-v2.",
+        "that from scratch, or SelfAttnModel for all-MiniLM-L6-v2, which `quick` tunes. `index` "
+        "and `evaluate` default to all-mpnet-base-v2, which ranks better and is slower.",
         sticky=True,
     )
     revision: str | None = setting(None, "The hub branch, tag or commit to load.", sticky=True)

@@ -21,7 +21,7 @@ from kcode.data.source_folders import Skipped
 from kcode.data.vocabularies import read_vocabularies
 from kcode.metrics.similarity import similarities
 from kcode.models.deepcs import JointEmbedder
-from kcode.tasks.code_search import changes, indexing
+from kcode.tasks.code_search import changes, indexing, loading, unfinished
 from kcode.tasks.code_search.search import _descending
 from tests import embedders
 from tests.embedders import WORDS
@@ -264,6 +264,54 @@ def test_a_kill_at_the_last_moment_leaves_the_old_index(search, source, joint, t
     assert search("query", QUERY)[0] == before
     assert search("index", "src")[0]["functions"] == 3
     assert len(list(tmp_path.glob(".kcode-index/version-*"))) == 1
+
+
+@pytest.fixture
+def interrupted(search, source, joint, monkeypatch):
+    """Stops `index` in its third part of 4 functions. Returns the sizes of the later parts."""
+    parts = []
+
+    def embed(model, windows, advance):
+        parts.append(len(windows))
+        if parts == [4, 4, 4]:
+            raise KeyboardInterrupt
+        return changes.vectors_by_function(model, windows, advance)
+
+    monkeypatch.setattr(unfinished, "vectors_by_function", embed)
+    monkeypatch.setattr(unfinished, "_FUNCTIONS_AT_ONCE", 4)
+    monkeypatch.setattr(unfinished, "_SAVE_SECONDS", 0)
+    assert main(["code_search", "index", "src", f"--model={joint}"]) == 130
+    return lambda: parts[3:]
+
+
+@pytest.mark.parametrize(("measure", "parts"), [(None, [4]), ("dot", [4, 4, 4])])
+def test_an_interrupted_index_keeps_its_vectors_for_the_same_model(
+    measure, parts, interrupted, search, source, joint
+):
+    assert "no index" in search("query", QUERY, status=2)[0]
+    search("index", "src", "--model", joint, *["--sim-measure", measure] * bool(measure))
+    assert interrupted() == parts
+    expected = by_hand(embedders.load(joint, sim_measure=measure), source)
+    assert_hits(search("query", QUERY, "--top=99")[0], expected)
+    assert not list(Path(".kcode-index").glob(".unfinished*"))
+
+
+def test_unfinished_vectors_that_are_damaged_or_a_link_are_refused(interrupted, search, joint):
+    (store := Path(".kcode-index/.unfinished.sqlite")).write_text("mine " * 99)
+    assert "Delete it, and index again" in search("index", "src", "--model", joint, status=2)[0]
+    store.symlink_to(store.rename("mine").absolute())
+    assert "is not an index" in search("index", "src", "--model", joint, status=2)[0]
+    assert Path("mine").read_text() == "mine " * 99
+
+
+def test_an_index_keeps_its_model_where_the_default_is_another(
+    search, source, joint, encoder, monkeypatch
+):
+    monkeypatch.setattr(loading, "DEFAULT_ENCODER", str(joint))
+    search("index", "src", "--model", encoder, "--max-tokens=40")
+    again, _ = search("index", "src", "--max-tokens=40")
+    assert (again["model"], again["embedded"]) == (str(encoder), 0)
+    assert search("index", "src", "--rebuild")[0]["model"] == str(joint)
 
 
 def test_the_originals_folder_and_weights_are_indexed(search, deepcs_folder, torch, tmp_path):
