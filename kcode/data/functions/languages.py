@@ -119,7 +119,8 @@ NAMES = tuple(dict.fromkeys(language.name for language in LANGUAGES))
 
 
 def language_of(path: PurePath) -> Language | None:
-    return next((one for one in LANGUAGES if path.suffix.lower() in one.extensions), None)
+    suffix = path.suffix.lower()
+    return next((one for one in LANGUAGES if suffix in one.extensions), None)
 
 
 def language_named(name: str) -> Language | None:

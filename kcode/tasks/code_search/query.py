@@ -98,10 +98,10 @@ def _listing(hits: Sequence[Hit], root: Path, most_lines: int) -> Text:
         listing.append(printable(f"{path}:{hit.line}"), "bold blue")
         listing.append(f"  {printable(hit.name)}" * bool(hit.name), "bold")
         listing.append(f"  {hit.score:.3f}\n", "dim")
-        code = printable(hit.code)
-        lines = Syntax(code, hit.language, theme="ansi_dark").highlight(code).split()
-        for line in lines[:most_lines]:
-            listing.append("    ").append(line[:_LONGEST_LINE]).append("\n")
         if most_lines:
+            lines = printable(hit.code).removesuffix("\n").split("\n")
+            code = "\n".join(lines[:most_lines])  # Colouring all of it takes as long as the search.
+            for line in Syntax(code, hit.language, theme="ansi_dark").highlight(code).split():
+                listing.append("    ").append(line[:_LONGEST_LINE]).append("\n")
             listing.append("    ...\n" * (len(lines) > most_lines) + "\n", "dim")
     return listing
