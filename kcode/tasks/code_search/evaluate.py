@@ -6,7 +6,7 @@ from kcode.runs.folder import read_config
 from kcode.runs.provenance import Provenance, run_config
 from kcode.tasks.code_search import compat, loading, memory
 from kcode.tasks.code_search.data import load_data
-from kcode.tasks.code_search.presets import DEFAULT_ENCODER, JOINT
+from kcode.tasks.code_search.presets import JOINT, untuned_encoder
 from kcode.tasks.code_search.ranking import Ranking
 from kcode.tasks.code_search.scoring import ranking_table
 from kcode.tasks.code_search.settings import DataSettings, EvaluateSettings
@@ -20,7 +20,7 @@ def evaluate(call: Call) -> Result:
     if given.get("reload_from", "-1") != "-1":
         given = {"model": JOINT, **given}
     elif not read_config(defaults.output_dir("code_search", given)) and "output_dir" not in given:
-        given = {"model": DEFAULT_ENCODER, **given}
+        given = {"model": untuned_encoder(given.get("preset")), **given}
     values = defaults.inference_values("code_search", given, {}, [], DataSettings)
     run = run_config(values["model"])
     if run:  # One that records no ranker had the plain one.

@@ -248,8 +248,6 @@ def publish(
     for old in _versions(version.parent):
         if old != version:
             _discard(old)
-    for name in _UNFINISHED_FILES:
-        (version.parent / name).unlink(missing_ok=True)
 
 
 def _versions(folder: Path) -> list[Path]:
@@ -279,11 +277,12 @@ def _refuse_if_foreign(folder: Path) -> None:
     header, versions = folder / HEADER, _versions(folder)
     is_index = any((version / "functions.sqlite").exists() for version in versions)
     is_index |= header.is_file() and b'"version": "version-' in header.read_bytes()
+    is_ours = is_index or is_fixed(folder / ".gitignore")  # Some filelocks delete `.lock`.
     for path in sorted(folder.glob("*")):
         if path.name == ".lock":
             is_foreign = not is_fixed(path)
         elif path.name in _UNFINISHED_FILES:
-            is_foreign = path.is_symlink() or not (path.is_file() and (folder / ".lock").exists())
+            is_foreign = path.is_symlink() or not (is_ours and path.is_file())
         elif is_index:
             is_foreign = path == header and path.is_symlink()
         else:

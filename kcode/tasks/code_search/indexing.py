@@ -34,9 +34,10 @@ from kcode.tasks.code_search.index_files import (
     publish,
     read_header,
 )
+from kcode.tasks.code_search.presets import untuned_encoder
 from kcode.tasks.code_search.ranker import default_ranker
 from kcode.tasks.code_search.settings import EmbedderSettings, IndexSettings
-from kcode.tasks.code_search.unfinished import embedded
+from kcode.tasks.code_search.unfinished import embedded, forget
 from kcode.training.devices.mesh import using_devices
 
 logger = logging.getLogger(__name__)
@@ -74,14 +75,16 @@ def index(call: Call) -> Result:
         found += f" and {pieces:,} pieces that do not parse" * bool(pieces)
         logger.info("Found %s in %s files.%s", found, f"{len(files):,}", left_out)
         measure = old.header.measure if old else ""
+        store, key = folder / UNFINISHED, f"{record['fingerprint']} {source.reading}"
         if unknown:
             model = loading.load_embedder(source, chosen)
-            measure, key = model.measure, f"{record['fingerprint']} {source.reading}"
-            known |= embedded(model, unknown, folder / UNFINISHED, key)
+            measure = model.measure
+            known |= embedded(model, unknown, store, key)
         windows = [known[entry.digest] for entry in entries]
         ranker = default_ranker(loading.is_joint(source), measure)
         header = Header(place, record, measure, ranker=ranker, extractor=EXTRACTOR_VERSION)
         publish(version, header, files, entries, windows)
+        forget(store, key)
     results = {"index": str(folder), "model": record["name"], "functions": len(entries) - pieces}
     results |= {
         "unparsed": pieces,
@@ -108,8 +111,10 @@ def _model(
         compat.reloaded(path, vocabularies, chosen).export_to(version / OWN_MODEL)
         chosen = dataclasses.replace(chosen, model=str(version / OWN_MODEL), reload_from=None)
     name = chosen.model
-    if old and not name and not old.header.model["is_inside"]:
-        name = old.header.model["name"]
+    if old and not name:
+        is_inside = old.header.model["is_inside"]
+        name = str(old.data / OWN_MODEL) if is_inside else old.header.model["name"]
+    name = name or untuned_encoder(settings.common.preset)
     source = loading.find_model(name, chosen.revision, cache)
     source = source.as_read_by(old.header.model if old else None)
     record = {

@@ -44,6 +44,11 @@ def suited_values(preset: str, is_joint: bool, is_new: bool) -> dict[str, Any]:
     return _SMALL_JOINT | {"learning_rate": 5e-3, "epochs": 12, "temperature": 0.1}
 
 
+def untuned_encoder(preset: str | None) -> str:
+    """What `index` and `evaluate` use when they have no other model."""
+    return FAST_ENCODER if preset == "quick" else DEFAULT_ENCODER
+
+
 def names_joint(name: str | None) -> bool:
     return _folded(name) in (JOINT.lower(), "jointembedder")
 

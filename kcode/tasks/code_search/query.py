@@ -100,8 +100,10 @@ def _listing(hits: Sequence[Hit], root: Path, most_lines: int) -> Text:
         listing.append(f"  {hit.score:.3f}\n", "dim")
         if most_lines:
             lines = printable(hit.code).removesuffix("\n").split("\n")
-            code = "\n".join(lines[:most_lines])  # Colouring all of it takes as long as the search.
-            for line in Syntax(code, hit.language, theme="ansi_dark").highlight(code).split():
+            # Colouring all of it takes as long as the search. A comment that is cut is closed.
+            code = "\n".join([*lines[:most_lines], "*/"])
+            coloured = Syntax(code, hit.language, theme="ansi_dark").highlight(code).split()
+            for line in coloured[: min(most_lines, len(lines))]:
                 listing.append("    ").append(line[:_LONGEST_LINE]).append("\n")
             listing.append("    ...\n" * (len(lines) > most_lines) + "\n", "dim")
     return listing

@@ -92,5 +92,5 @@ class Ranking(Evaluation):
             return []
         return [
             "`index` defaults to a stronger untuned encoder, which is not among those. To score "
-            f"it, `evaluate` the same data with --model={DEFAULT_ENCODER}."
+            f"it, `evaluate --model={DEFAULT_ENCODER}` with the same data and scoring flags."
         ]

@@ -15,14 +15,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kcode.cli import main
+from kcode.console import console
 from kcode.data.functions.extractor import searchable_in, source_files
 from kcode.data.functions.words import split_words
 from kcode.data.source_folders import Skipped
 from kcode.data.vocabularies import read_vocabularies
 from kcode.metrics.similarity import similarities
 from kcode.models.deepcs import JointEmbedder
-from kcode.tasks.code_search import changes, indexing, loading, unfinished
-from kcode.tasks.code_search.search import _descending
+from kcode.tasks.code_search import changes, indexing, presets, unfinished
+from kcode.tasks.code_search.query import _listing
+from kcode.tasks.code_search.search import Hit, _descending
 from tests import embedders
 from tests.embedders import WORDS
 from tests.environments.repository.projects import KEY
@@ -289,10 +291,14 @@ def test_an_interrupted_index_keeps_its_vectors_for_the_same_model(
     measure, parts, interrupted, search, source, joint
 ):
     assert "no index" in search("query", QUERY, status=2)[0]
+    Path(".kcode-index/.lock").unlink(missing_ok=True)
     search("index", "src", "--model", joint, *["--sim-measure", measure] * bool(measure))
     assert interrupted() == parts
     expected = by_hand(embedders.load(joint, sim_measure=measure), source)
     assert_hits(search("query", QUERY, "--top=99")[0], expected)
+    if measure:  # The other model's vectors are still there.
+        search("index", "src", "--model", joint, "--rebuild")
+        assert interrupted() == [*parts, 4]
     assert not list(Path(".kcode-index").glob(".unfinished*"))
 
 
@@ -304,14 +310,35 @@ def test_unfinished_vectors_that_are_damaged_or_a_link_are_refused(interrupted, 
     assert Path("mine").read_text() == "mine " * 99
 
 
+def test_an_index_of_vectors_that_are_all_alike_is_announced(search, source, joint, monkeypatch):
+    def alike(model, windows, advance):
+        return [np.ones((len(one), model.width), np.float32) for one in windows]
+
+    assert "collapsed" not in search("index", "src", "--model", joint)[1]
+    monkeypatch.setattr(unfinished, "vectors_by_function", alike)
+    assert "collapsed" in search("index", "src", "--model", joint, "--rebuild")[1]
+
+
 def test_an_index_keeps_its_model_where_the_default_is_another(
     search, source, joint, encoder, monkeypatch
 ):
-    monkeypatch.setattr(loading, "DEFAULT_ENCODER", str(joint))
+    monkeypatch.setattr(presets, "DEFAULT_ENCODER", str(joint))
     search("index", "src", "--model", encoder, "--max-tokens=40")
     again, _ = search("index", "src", "--max-tokens=40")
     assert (again["model"], again["embedded"]) == (str(encoder), 0)
     assert search("index", "src", "--rebuild")[0]["model"] == str(joint)
+    monkeypatch.setattr(presets, "FAST_ENCODER", str(encoder))
+    assert search("index", "src", "--rebuild", "--preset=quick")[0]["model"] == str(encoder)
+
+
+def test_a_hit_is_cut_to_its_lines_and_a_cut_comment_stays_one():
+    code = "/** Is for a new\n class?\n\n */\nvoid f() {}"
+    hit = Hit("A.java", 1, "f", 1.0, "java", code)
+    cut, whole = (_listing([hit], Path("/src"), count) for count in (3, 9))
+    assert cut.plain.split("\n")[1:5] == ["    /** Is for a new", "     class?", "    ", "    ..."]
+    assert whole.plain.endswith("    void f() {}\n\n")
+    place = cut.plain.index("class")
+    assert cut.get_style_at_offset(console, place) == whole.get_style_at_offset(console, place)
 
 
 def test_the_originals_folder_and_weights_are_indexed(search, deepcs_folder, torch, tmp_path):

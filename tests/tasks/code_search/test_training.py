@@ -8,6 +8,7 @@ import time
 import numpy as np
 import pytest
 
+from kcode.cli import main
 from kcode.data.vocabularies import read_vocabularies
 from kcode.models.deepcs import JointEmbedder
 from kcode.tasks.code_search import tuning
@@ -124,6 +125,15 @@ def test_a_run_keeps_its_ranker_and_its_microbatches(encoder):
     assert resolved({}) == (None, 8)
     assert resolved(released) == ("plain", 1)
     assert resolved(released | {"ranker": None, "accumulation": 8}) == (None, 8)
+
+
+def test_self_attn_model_is_the_fast_encoder_and_its_run_names_the_default(
+    encoder, tmp_path, capfd
+):
+    shutil.copytree(encoder, "sentence-transformers/all-MiniLM-L6-v2")
+    data = write_rows(tmp_path / "a.jsonl", ROWS)
+    assert main(["code_search", "--model=SelfAttnModel", f"--data={data}", "--max-steps=1"]) == 0
+    assert "--model=sentence-transformers/all-mpnet-base-v2" in capfd.readouterr().out
 
 
 def test_a_collapse_is_announced(caplog):
