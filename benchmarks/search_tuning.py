@@ -1,34 +1,32 @@
-"""Whether tuning the search encoder pays on a repository's held-out files.
+"""Whether tuning the search encoder, at its defaults, pays on a repository's held-out files.
 
     python benchmarks/search_tuning.py path/to/networkx path/to/sklearn --output-dir runs/tuning
 
-Each setting is a run, scored on the validation files. The best is then scored once on the test
-files, beside the untuned encoder and its blend with BM25. Run it again to resume.
+The tuned model is paired with its untuned self, with their blend with BM25, and with the larger
+untuned encoder that `index` defaults to. Run it again to resume.
 """
 
 import argparse
-import itertools
 import json
 from pathlib import Path
 from typing import Any
 
 import kcode
+from kcode.judging.comparison import by_task, compare, measured
 from kcode.tasks.code_search.payoff import payoff_lines
-from kcode.tasks.code_search.ranker import BM25_WEIGHT
+from kcode.tasks.code_search.presets import DEFAULT_ENCODER
 
 GAIN, CHANCE = 0.03, 0.01
 # A large test split, as a gain of 0.03 is lost in the noise of a few hundred queries.
-FIXED = {"test_fraction": 0.3, "validation_fraction": 0.1, "batch_size": 32, "query_noise": 0}
-FIXED |= {"ranker": "hybrid", "bm25_weight": BM25_WEIGHT}
+FRACTIONS = {"test_fraction": 0.3, "validation_fraction": 0.1}
 
 
-def scored(data: Path, folder: Path, rate: float, epochs: int, split: str) -> dict[str, Any]:
-    """A run's results, which are kept. A finished run is only scored on another split."""
-    run = folder / f"rate-{rate}-epochs-{epochs}"
-    if not (kept := folder / f"{run.name}-{split}.json").exists():
-        flags = FIXED | {"learning_rate": rate, "epochs": epochs, "split": split}
-        results = kcode.train("code_search", data=data, output_dir=run, **flags)
-        (partial := kept.with_suffix(".partial")).write_text(json.dumps(dict(results)))
+def scored(verb: str, folder: Path, **flags: Any) -> dict[str, Any]:
+    """A command's results and its queries' ranks, which are kept."""
+    if not (kept := folder.with_name(f"{folder.name}-{flags['split']}.json")).exists():
+        results = kcode.run(f"code_search {verb}", output_dir=folder, **FRACTIONS, **flags)
+        text = json.dumps({**results, "rows": results.rows})
+        (partial := kept.with_suffix(".partial")).write_text(text)
         partial.replace(kept)
     return json.loads(kept.read_text())
 
@@ -37,25 +35,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("repositories", type=Path, nargs="+")
     parser.add_argument("--output-dir", type=Path, required=True)
-    parser.add_argument("--rates", type=float, nargs="+", default=[5e-5, 1e-4])
-    parser.add_argument("--epochs", type=int, nargs="+", default=[1, 3])
+    parser.add_argument("--split", choices=["validation", "test"], default="test")
     flags = parser.parse_args()
     for data in flags.repositories:
-        folder = flags.output_dir / data.resolve().name
-        best, *others = grid = list(itertools.product(flags.rates, flags.epochs))
-        if others:
-            best = max(grid, key=lambda one: scored(data, folder, *one, "validation")["mrr"])
-        results = scored(data, folder, *best, "test")
-        print(f"{folder.name}, at a rate of {best[0]} for {best[1]} epochs:", end=" ")
-        print("MRR {mrr:.3f} on {queries} queries among {pool} functions.".format(**results))
-        print(*payoff_lines(results["tuning"]), sep="\n")
-        rival = max((results["tuning"][name] for name in ("untuned", "blend")), key=_mrr)
+        name, common = data.resolve().name, {"data": data, "split": flags.split}
+        tuned = scored("train", flags.output_dir / name, **common)
+        print(name, "has MRR {mrr:.3f} on {queries} queries, in pools of {pool}.".format(**tuned))
+        print(*payoff_lines(tuned["tuning"]), sep="\n")
+        rival = max(tuned["tuning"]["untuned"], tuned["tuning"]["blend"], key=lambda r: r["mrr"])
         is_met = rival["difference"] >= GAIN and rival["p_value"] < CHANCE
         print(f"A gain of {GAIN} at p < {CHANCE}: {'met' if is_met else 'not met'}.", flush=True)
-
-
-def _mrr(rival: dict[str, Any]) -> float:
-    return rival["mrr"]
+        folder = flags.output_dir / f"{name}-untuned"
+        large = scored("evaluate", folder, model=DEFAULT_ENCODER, **common)
+        comparison = compare(by_task(large["rows"]), by_task(tuned["rows"])) or {}
+        print(f"Against {DEFAULT_ENCODER} ({large['mrr']:.3f}): {measured(comparison)}.")
 
 
 if __name__ == "__main__":

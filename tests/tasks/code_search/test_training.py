@@ -128,8 +128,9 @@ def test_a_run_keeps_its_ranker_and_its_microbatches(encoder):
 
 
 def test_self_attn_model_is_the_fast_encoder_and_its_run_names_the_default(
-    encoder, tmp_path, capfd
+    encoder, tmp_path, capfd, monkeypatch
 ):
+    monkeypatch.chdir(tmp_path)
     shutil.copytree(encoder, "sentence-transformers/all-MiniLM-L6-v2")
     data = write_rows(tmp_path / "a.jsonl", ROWS)
     assert main(["code_search", "--model=SelfAttnModel", f"--data={data}", "--max-steps=1"]) == 0
