@@ -3,19 +3,23 @@
     python benchmarks/fill_in_the_middle.py project/library --tasks tasks.jsonl
 
 The files are dealt into training, validation and test by a hash of their paths. Each model gets
-the length of prompt that is best on validation lines, and the untuned one the best of several
-layouts too. Both then fill in the same test lines, which no training file holds in any spacing.
+the layout and length of prompt that are best on validation lines. Some layouts show the training
+files that are most like the hole's, which is what a user could do instead of tuning. Both models
+then fill in the same test lines, which no training file holds in any spacing.
+Of the tasks, those are scored that are in held-out files and have no copy in a training file.
 
-Choose settings with `--split validation`, which scores no test line and no task, and with the same
-`--tasks`, on which the deal depends. Other flags go to `kcode causal_lm`. Each stage is kept in
-`--output-dir` with its time, so the same command goes on: use a new one once kcode has changed.
+Choose settings with `--split validation`, which scores no test line and no task. Other flags go to
+`kcode causal_lm`. Each stage is kept in `--output-dir` with its time, so the same command goes on:
+use a new one once kcode has changed.
 """
 
 import argparse
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
+import re
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -25,6 +29,8 @@ from kcode.cli import main as kcode_main
 from kcode.data.corpus_settings import CorpusSettings
 from kcode.data.source_folders import Skipped
 from kcode.decoding.holes import Asked, at_its_best
+from kcode.environments.repository.copies import functions_in, shape_of
+from kcode.environments.repository.task_file import read_task_file, row_of
 from kcode.judging.comparison import measured
 from kcode.judging.summary import table
 from kcode.models.language_model import LanguageModel, load_model
@@ -35,11 +41,15 @@ from kcode.runs.reports.pairing import comparisons
 from kcode.tasks.causal_lm.filling import answered, request_of
 from kcode.tasks.causal_lm.holes import LABELS, File, Hole, held_out_holes, scores_of
 
-BLOCK, BATCH = 128, 8
-ROOMS = 448, 896, 224, 128  # Tokens in a prompt. The layout is chosen at the first.
+# Short blocks have many holes for their cost. Long ones then teach the model to use a long prompt.
+SHORT = "--block-size=128", "--batch-size=8"
+LONG = "--seed=1", "--learning-rate=5e-4", "--block-size=1024", "--batch-size=1"
+ROOMS = 448, 896, 1792  # Tokens in a prompt. The layout is chosen at the first.
+TUNED_ROOMS = ROOMS[:2]  # Those that fit its blocks.
 HELD_OUT = {"test": (0.15, 400_000), "validation": (0.06, 80_000)}  # A share, and most characters.
 FEWEST_FILES = 4  # In each of those, so that no one file decides the score.
 OTHER_SCORES = "pass@1", "perplexity"
+WORD = re.compile(r"\w+")
 
 # What the untuned model reads before the prefix. `END` is its end-of-text id.
 PROMPTS = {
@@ -47,11 +57,17 @@ PROMPTS = {
     "path, prefix": ("# {path}\n",),
     "suffix, prefix": ("{suffix}", "\n\n"),
     "suffix, end of text, path, prefix": ("{suffix}", "END", "# {path}\n"),
+    "similar files, path, prefix": ("SIMILAR", "# {path}\n"),
+    "suffix, end of text, similar files, path, prefix": (
+        *("{suffix}", "END"),
+        *("SIMILAR", "# {path}\n"),
+    ),
 }
+TUNED_PROMPTS = {"FIM": (), "a similar file, FIM": ("SIMILAR",)}
 
 
-def dealt(library: str, tasks: str | None) -> dict[str, list[File]]:
-    corpus, _ = corpora_of(CorpusSettings(data=library, tasks=tasks, notebooks=False))
+def dealt(library: str) -> dict[str, list[File]]:
+    corpus, _ = corpora_of(CorpusSettings(data=library, notebooks=False))
     paths = {text: corpus.path_of(where) for text, where in corpus.documents(Skipped())}
     files = [File(path, path, text) for text, path in paths.items()]
     files.sort(key=lambda file: hashlib.sha256(file.path.encode()).digest())
@@ -66,15 +82,65 @@ def dealt(library: str, tasks: str | None) -> dict[str, list[File]]:
     return splits
 
 
-def asked(model: LanguageModel, hole: Hole, room: int, parts: Sequence[str]) -> Asked:
-    """The suffix may have a quarter of the room, as for the tuned model."""
+def held_out_tasks(
+    tasks: Path, library: Path, files: dict[str, list[File]]
+) -> list[dict[str, Any]]:
+    """The rows of a task file whose functions no training file holds, all as test tasks."""
+    paths = {library.resolve() / file.path for name in HELD_OUT for file in files[name]}
+    seen = {copy.shape for file in files["train"] for copy in functions_in(file.text)}
+    found = read_task_file(tasks).tasks.values()
+    return [
+        row_of(task, "test", library)
+        for task in found
+        if Path(task.repository.root, task.path) in paths and shape_of(task.code) not in seen
+    ]
+
+
+def similar_files(holes: Sequence[Hole], files: Sequence[File]) -> list[list[File]]:
+    """For each hole, `files` by the Jaccard index of their words and those around it.
+
+    That is RepoCoder's retriever (Zhang et al., EMNLP 2023). BM25 would favour long files.
+    """
+    words = {file: set(WORD.findall(f"{file.path}\n{file.text}")) for file in files}
+
+    def ranked(hole: Hole) -> list[File]:
+        own = set(WORD.findall(f"{hole.file.path}\n{hole.prefix}{hole.suffix}"))
+        return sorted(files, key=lambda file: -len(own & words[file]) / len(own | words[file]))
+
+    return [ranked(hole) for hole in holes]
+
+
+def asked(
+    model: LanguageModel, hole: Hole, room: int, parts: Sequence[str], similar: Sequence[File]
+) -> Asked:
+    """The suffix may have a quarter of the room, as for the tuned model, and similar files half."""
     encode, head = model.tokenizer.encode, []
+    if model.sentinels and parts:
+        space, related = model.infill_overlap(hole.prefix), [(similar[0].path, similar[0].text)]
+        texts = hole.prefix.removesuffix(space), hole.suffix
+        ids = model.encode_infill(*texts, room, hole.file.path, related)
+        return Asked(dataclasses.replace(request_of(hole), prompt=ids, continues=True), space)
     for part in parts:
-        text = part.format(path=hole.file.path, suffix=hole.suffix[: 4 * room])
-        head += model.stop_ids[:1] if part == "END" else encode(text)[: room // 4]
+        if part == "SIMILAR":
+            head += examples(encode, similar, room // 2)
+        elif part == "END":
+            head += model.stop_ids[:1]
+        else:
+            text = part.format(path=hole.file.path, suffix=hole.suffix[: 4 * room])
+            head += encode(text)[: room // 4]
     rest = hole.prefix, hole.suffix, room - len(head), hole.file.path, request_of(hole)
     request, overlap = at_its_best(model, *rest)
     return Asked(dataclasses.replace(request, prompt=[*head, *request.prompt]), overlap)
+
+
+def examples(encode: Callable[[str], list[int]], files: Sequence[File], room: int) -> list[int]:
+    """As many of `files` as fit, under their paths, with the first of them last."""
+    ids, gap = list[int](), encode("\n\n")
+    for file in files:
+        if (left := room - len(ids) - len(gap)) <= 0:
+            break
+        ids = [*encode(f"# {file.path}\n{file.text.rstrip()}")[:left], *gap, *ids]
+    return ids
 
 
 class Stages:
@@ -108,7 +174,8 @@ def read_flags() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--output-dir", type=Path, default=Path("runs/fill_in_the_middle"))
     parser.add_argument("--split", choices=list(HELD_OUT), default="test")
-    parser.add_argument("--steps", type=int, default=380)
+    parser.add_argument("--steps", type=int, default=130)
+    parser.add_argument("--long-steps", type=int, default=70)
     parser.add_argument("--lines", type=int, default=500)
     parser.add_argument("--validation-lines", type=int, default=100)
     return parser.parse_known_args()
@@ -116,7 +183,7 @@ def read_flags() -> tuple[argparse.Namespace, list[str]]:
 
 def main() -> None:
     flags, others = read_flags()
-    files = dealt(flags.library, flags.tasks)
+    files = dealt(flags.library)
     stages = Stages(flags.output_dir, [flags.model, files])
     for name in "train", "validation":
         for file in files.get(name, ()):
@@ -136,21 +203,26 @@ def main() -> None:
 
     def filled(name: str, split: str, parts: Sequence[str], room: int) -> list[dict[str, Any]]:
         def fill() -> list[dict[str, Any]]:
-            prompts = [asked(loaded(name), hole, room, parts) for hole in holes[split]]
+            pairs = zip(holes[split], similar_files(holes[split], files["train"]), strict=True)
+            prompts = [asked(loaded(name), hole, room, parts, similar) for hole, similar in pairs]
             return answered(loaded(name), holes[split], prompts)
 
         key = name, parts, room, len(holes[split])
         return stages.kept(stages.place(f"{split}-lines", *key), fill)
 
-    def at_best(name: str, prompts: dict[str, Sequence[str]]) -> list[dict[str, Any]]:
+    def at_best(
+        name: str, prompts: dict[str, Sequence[str]], rooms: Sequence[int]
+    ) -> list[dict[str, Any]]:
         @functools.cache
         def merit(prompt: str, room: int) -> tuple[float, float]:
             scores = scores_of(filled(name, "validation", prompts[prompt], room))
             print(f"{name}, validation, {room} tokens of {prompt}: {scores['exact_match']:.3f}")
             return scores["exact_match"], scores["edit_similarity"]
 
-        prompt = max(prompts, key=lambda prompt: merit(prompt, ROOMS[0]))
-        room = max(ROOMS, key=lambda room: merit(prompt, room))
+        # Similar files need room to show, so the best layout with them gets every length too.
+        kinds = itertools.groupby(prompts, lambda prompt: "SIMILAR" in prompts[prompt])
+        best = [max(kind, key=lambda prompt: merit(prompt, rooms[0])) for _, kind in kinds]
+        prompt, room = max(itertools.product(best, rooms), key=lambda pair: merit(*pair))
         print(f"{name} gets {room} tokens of {prompt}.", flush=True)
         return filled(name, flags.split, prompts[prompt], room)
 
@@ -163,15 +235,22 @@ def main() -> None:
         stages.kept(folder := stages.place(name, words), run)
         return folder
 
-    words = ["--preset=quick", f"--model={flags.model}", f"--data={stages.place('train')}"]
-    words += ["--validation-fraction=0", "--lines=0", "--fim-rate=0.9"]
-    words += [f"--block-size={BLOCK}", f"--batch-size={BATCH}", f"--max-steps={flags.steps}"]
-    run = command("run", *words, *others)
+    def tuned(start: object, blocks: Sequence[str], steps: int) -> Path:
+        words = ["--preset=quick", f"--model={start}", f"--data={stages.place('train')}"]
+        words += ["--validation-fraction=0", "--lines=0", "--fim-rate=0.9"]
+        return command("run", *words, *blocks, f"--max-steps={steps}", *others)
+
+    first = tuned(flags.model, SHORT, flags.steps)
+    run = tuned(first, LONG, flags.long_steps)
     models = {"untuned": flags.model, "tuned": str(run)}
-    rows = {"untuned": at_best(flags.model, PROMPTS), "tuned": at_best(str(run), {"FIM": ()})}
+    rows = {"untuned": at_best(flags.model, PROMPTS, ROOMS)}
+    rows["tuned"] = at_best(str(run), TUNED_PROMPTS, TUNED_ROOMS)
     columns = {title: scores_of(own) for title, own in rows.items()}
     if flags.tasks and flags.split == "test":
-        words = [f"--data={stages.place('validation')}", f"--tasks={flags.tasks}", "--lines=0"]
+        kept = held_out_tasks(Path(flags.tasks), Path(flags.library), files)
+        tasks = stages.place("held-out", kept).with_suffix(".jsonl")
+        tasks.write_text("".join(json.dumps(row) + "\n" for row in kept))
+        words = [f"--data={stages.place('validation')}", f"--tasks={tasks}", "--lines=0"]
         for title, name in models.items():
             folder = command("tasks", "evaluate", f"--model={name}", "--block-size=256", *words)
             file = max(folder.rglob("results.json"))
@@ -185,7 +264,7 @@ def main() -> None:
     print(table([heading], columns, labels))
     for comparison in comparisons(rows["untuned"], rows["tuned"]).values():
         print(f"Difference in {comparison['metric']}: {measured(comparison)}.")
-    tuning = stages.seconds.pop(run) / 60
+    tuning = (stages.seconds.pop(first) + stages.seconds.pop(run)) / 60
     print(f"Tuning took {tuning:.1f} minutes, and scoring {sum(stages.seconds.values()) / 60:.1f}.")
 
 
