@@ -3,9 +3,9 @@
     python benchmarks/fill_in_the_middle.py project/library --tasks tasks.jsonl
 
 The files are dealt into training, validation and test by a hash of their paths. Each model gets
-the layout and length of prompt that are best on validation lines. Some layouts show the training
-files that are most like the hole's, which is what a user could do instead of tuning. Both models
-then fill in the same test lines, which no training file holds in any spacing.
+the layout and length of prompt that are best on validation lines. The untuned one is scored twice:
+from the hole's own file, and with retrieval of similar training files, which a user could do
+instead of tuning. All fill in the same test lines, which no training file holds in any spacing.
 Of the tasks, those are scored that are in held-out files and have no copy in a training file.
 
 Choose settings with `--split validation`, which scores no test line and no task. Other flags go to
@@ -57,6 +57,8 @@ PROMPTS = {
     "path, prefix": ("# {path}\n",),
     "suffix, prefix": ("{suffix}", "\n\n"),
     "suffix, end of text, path, prefix": ("{suffix}", "END", "# {path}\n"),
+}
+RETRIEVAL_PROMPTS = {
     "similar files, path, prefix": ("SIMILAR", "# {path}\n"),
     "suffix, end of text, similar files, path, prefix": (
         *("{suffix}", "END"),
@@ -244,6 +246,7 @@ def main() -> None:
     run = tuned(first, LONG, flags.long_steps)
     models = {"untuned": flags.model, "tuned": str(run)}
     rows = {"untuned": at_best(flags.model, PROMPTS, ROOMS)}
+    rows["with retrieval"] = at_best(flags.model, RETRIEVAL_PROMPTS, ROOMS)
     rows["tuned"] = at_best(str(run), TUNED_PROMPTS, TUNED_ROOMS)
     columns = {title: scores_of(own) for title, own in rows.items()}
     if flags.tasks and flags.split == "test":
@@ -262,8 +265,9 @@ def main() -> None:
     heading = f"{flags.library}: {len(holes[flags.split])} {flags.split} lines of {sources} files"
     labels = LABELS | {"perplexity": "validation perplexity", "pass@1": "tasks: pass@1"}
     print(table([heading], columns, labels))
-    for comparison in comparisons(rows["untuned"], rows["tuned"]).values():
-        print(f"Difference in {comparison['metric']}: {measured(comparison)}.")
+    for title in "untuned", "with retrieval":
+        for comparison in comparisons(rows[title], rows["tuned"]).values():
+            print(f"Tuned less {title}, {comparison['metric']}: {measured(comparison)}.")
     tuning = (stages.seconds.pop(first) + stages.seconds.pop(run)) / 60
     print(f"Tuning took {tuning:.1f} minutes, and scoring {sum(stages.seconds.values()) / 60:.1f}.")
 
