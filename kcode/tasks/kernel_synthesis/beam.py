@@ -4,73 +4,28 @@ stored whole or not at all, so a search that was killed resumes to the same rows
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from kcode.errors import InputError
 from kcode.execution.opencl.lexer import lex
-from kcode.metrics.features import SPACES, Features, distance, proximity
+from kcode.metrics.features import SPACES, Features, distance
 from kcode.tasks.kernel_synthesis.checks import refuse_idle_prompt
 from kcode.tasks.kernel_synthesis.edits import Edit, Editor
 from kcode.tasks.kernel_synthesis.filling import Filled, Filler, prompt_row
 from kcode.tasks.kernel_synthesis.layouts import Wish
 from kcode.tasks.kernel_synthesis.presets import PLAIN_SEARCH
-from kcode.tasks.kernel_synthesis.recombining import Recombiner
+from kcode.tasks.kernel_synthesis.recombinations import Recombinations
+from kcode.tasks.kernel_synthesis.search_rows import Outcome, Survivor
 from kcode.tasks.kernel_synthesis.settings import EMPTY_PROMPT, BeamSettings, SearchingSettings
 from kcode.tasks.kernel_synthesis.stores import Store, digest
 from kcode.tasks.kernel_synthesis.targets import Target
 from kcode.tasks.kernel_synthesis.tokenizer import HOLE, MASK
 from kcode.tasks.kernel_synthesis.trained import Trained
 
-FILE = "search.sqlite"
-TABLES = {
-    "searches": "sha TEXT UNIQUE, name TEXT, source TEXT, space TEXT, version TEXT, "
-    "target JSON TEXT, model TEXT, settings JSON TEXT, start JSON TEXT",
-    "generations": "search TEXT, generation INTEGER, candidates INTEGER, compiled INTEGER, "
-    "distance REAL, feeds JSON TEXT, UNIQUE (search, generation)",
-    "survivors": "search TEXT, generation INTEGER, sha TEXT, text TEXT, tokens INTEGER, "
-    "features JSON TEXT, distance REAL, writes INTEGER, parent TEXT, UNIQUE (search, sha)",
-    "candidates": "search TEXT, generation INTEGER, place INTEGER, parent TEXT, holed JSON TEXT, "
-    "hidden INTEGER, new_ids JSON TEXT, text TEXT, error TEXT, features JSON TEXT, distance REAL, "
-    "UNIQUE (search, generation, place)",
-    "donors": "search TEXT, generation INTEGER, sha TEXT, text TEXT, counted JSON TEXT, "
-    "UNIQUE (search, sha)",
-}
-
 _RECOMBINATIONS = 0.25
 _FULL_TOKENS = 2000  # Measuring costs by the token, so a longer feed has fewer candidates.
-
-
-class Survivor(NamedTuple):
-    text: str
-    features: dict[str, float]
-    distance: float
-    generation: int
-
-
-class Outcome(NamedTuple):
-    """`survivors` are all that any generation kept, nearest first. There may be none."""
-
-    key: str
-    target: Target
-    survivors: list[Survivor]
-    distances: list[float]  # The least so far, after each generation.
-    candidates: int
-    compiled: int
-
-    def summary(self) -> dict[str, Any]:
-        best = self.survivors[0] if self.survivors else None
-        return {
-            "name": self.target.name,
-            "target": self.target.features,
-            "distance": best and best.distance,
-            "proximity": best and proximity(best.distance, self.target.features),
-            "features": best and best.features,
-            "generations": len(self.distances),
-            "candidates": self.candidates,
-            "compile_rate": self.compiled / self.candidates,
-        }
 
 
 class Beam:
@@ -92,11 +47,10 @@ class Beam:
             raise InputError(f"--start={start} needs a run folder as --model.")
         refuse_idle_prompt(start, trained.prompt)
         self._prompt = prompt_row(model, trained.prompt, needs_hole=False)
+        self._has_hole = bool({HOLE, MASK} & set(self._prompt))
         if (share := settings.beam.recombinations) and space != "grewe":
             raise InputError("--recombinations needs --space=grewe, whose counts add up; drop it.")
         self._recombinations = _RECOMBINATIONS * (space == "grewe") if share is None else share
-        self._recombiner: Recombiner | None = None  # Of the search that is under way.
-        self._donated = 0  # The last row of donors that it has read.
         seed, locates = using.common.seed, bool(self._recombinations)
         self._filler = Filler(model, trained.toolchain, using.filling, seed, locates=locates)
         self._can_direct = (
@@ -120,7 +74,8 @@ class Beam:
         seed = digest([target.features, self._identity["seed"], place])
         own = {k: v for k, v in self._identity.items() if (k, v) not in PLAIN_SEARCH.items()}
         key = digest([seed, self.space, self.version, model.fingerprint, own])
-        self._recombiner = None
+        share, prompt = self._recombinations, self.trained.prompt
+        recombinations = Recombinations(store, key, target.features, share, prompt)
         wish, query = self._wish(target), "SELECT start FROM searches WHERE sha = ?"
         if not store.rows(query, key):
             row: dict[str, Any] = {"name": target.name, "source": target.source}
@@ -132,7 +87,7 @@ class Beam:
         candidates = compiled = 0
         for generation in range(depth + 1):
             if not store.rows(query, key, generation):
-                self._generation(key, (seed, generation), target, wish, feeds)
+                self._generation(key, (seed, generation), target, wish, feeds, recombinations)
             (done,) = store.rows(query, key, generation)
             feeds, gap = done["feeds"], np.inf if done["distance"] is None else done["distance"]
             candidates, compiled = candidates + done["candidates"], compiled + done["compiled"]
@@ -178,14 +133,21 @@ class Beam:
         return feeds
 
     def _generation(
-        self, key: str, seed: tuple[str, int], target: Target, wish: Wish | None, feeds: list[str]
+        self,
+        key: str,
+        seed: tuple[str, int],
+        target: Target,
+        wish: Wish | None,
+        feeds: list[str],
+        recombinations: Recombinations,
     ) -> None:
         """`seed` is the search's, and the generation's number."""
         settings, space = self.settings, self.space
         random = np.random.RandomState([int(seed[0][:8], 16), seed[1]])
         parents = [feed for feed in feeds for _ in range(self._workload(feed, len(feeds)))]
-        made = self._recombined(key, target, parents, seed[1], random)
-        fresh = self._afresh(parents)
+        made = recombinations.made(parents, seed[1], random)
+        lacking = recombinations.lacking(parents) if self._has_hole else {}
+        fresh = {n: (space, counts) for n, counts in lacking.items()}  # Begun from the prompt.
         parents = [self.trained.prompt if n in fresh else one for n, one in enumerate(parents)]
         places = [n for n in range(len(parents)) if n not in made]
         edits = {n: self._cut(parents[n], random) for n in places}
@@ -229,50 +191,10 @@ class Beam:
         tokens = _FULL_TOKENS if self._is_plain else max(_FULL_TOKENS, len(lex(feed)))
         return max(1, share * _FULL_TOKENS // tokens)
 
-    def _recombined(
-        self,
-        key: str,
-        target: Target,
-        parents: list[str],
-        generation: int,
-        random: np.random.RandomState,
-    ) -> dict[int, list[str]]:
-        """The tokens of the candidates that need no model, by place. A start is first measured."""
-        if not (places := self._places(len(parents))):
-            return {}
-        if self._recombiner is None:
-            self._recombiner, self._donated = Recombiner(target.features), 0
-        query = "SELECT id, text, counted FROM donors WHERE search = ? AND id > ? ORDER BY id"
-        for number, text, counted in self._store.rows(query, key, self._donated):
-            self._recombiner.add(text, counted)
-            self._donated = number
-        if not generation:
-            starts = {parents[n]: n for n in reversed(places) if parents[n] != self.trained.prompt}
-            return {n: lex(parents[n]) for n in sorted(starts.values())}
-        able = (n for n in places if self._recombiner.can_change(parents[n]))
-        made = {tuple(self._recombiner.changed(parents[n], random)): n for n in able}
-        new = ((n, list(one)) for one, n in made.items() if not self._recombiner.has_measured(one))
-        return dict(sorted(new))  # A repeat leaves its place to the model.
-
-    def _places(self, candidates: int) -> list[int]:
-        """Those that are recombined, spread over the feeds. The one after each begins afresh."""
-        count = int(self._recombinations * candidates)
-        return [n * candidates // count for n in range(count)]
-
-    def _afresh(self, parents: list[str]) -> dict[int, Wish]:
-        """The places that begin again from the prompt, each wishing for what its feed lacks."""
-        recombiner = self._recombiner
-        if not recombiner or not {HOLE, MASK} & set(self._prompt):
-            return {}
-        after = (n + 1 for n in self._places(len(parents)))
-        able = (n for n in after if recombiner.can_change(parents[n]))
-        return {n: (self.space, recombiner.missing(parents[n])) for n in able}
-
     def _cut(self, feed: str, random: np.random.RandomState) -> Edit:
         if feed != self.trained.prompt:
             return self._editor.cut(feed, random)
-        has_hole = {HOLE, MASK} & set(self._prompt)
-        return Edit(self._prompt) if has_hole else self._editor.in_row(self._prompt, random)
+        return Edit(self._prompt) if self._has_hole else self._editor.in_row(self._prompt, random)
 
     def _wish(self, target: Target) -> Wish | None:
         is_whole = len(target.features) == len(SPACES[self.space])

@@ -11,11 +11,11 @@ from kcode.config.command import Call, Result
 from kcode.console import progress_bar
 from kcode.errors import InputError
 from kcode.metrics.features import SPACES, Features, proximity
-from kcode.tasks.kernel_synthesis import beam as beams
-from kcode.tasks.kernel_synthesis import memory, plots
-from kcode.tasks.kernel_synthesis.beam import Beam, Outcome
+from kcode.tasks.kernel_synthesis import memory, plots, search_rows
+from kcode.tasks.kernel_synthesis.beam import Beam
 from kcode.tasks.kernel_synthesis.checks import refuse_idle_header
 from kcode.tasks.kernel_synthesis.presets import PLAIN_SEARCH
+from kcode.tasks.kernel_synthesis.search_rows import Outcome
 from kcode.tasks.kernel_synthesis.settings import SearchingSettings, SearchSettings
 from kcode.tasks.kernel_synthesis.stores import Store, local_folder
 from kcode.tasks.kernel_synthesis.targets import Target, numbered, read_targets, shown
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 def search_values(given: Mapping[str, Any]) -> dict[str, Any]:
     """`using_values`. A folder whose searches record no guard goes on as those did."""
     values = using_values(given)
-    if (path := local_folder(values["output_dir"]) / beams.FILE).exists():
+    if (path := local_folder(values["output_dir"]) / search_rows.FILE).exists():
         with Store(path, {}) as store:
             first = store.rows("SELECT settings FROM searches ORDER BY id LIMIT 1")
         is_asked = any(given.get(name) for name in PLAIN_SEARCH)
@@ -42,7 +42,7 @@ def open_search(settings: SearchingSettings, space: str = "grewe") -> Iterator[B
     """`settings` are made from `search_values`."""
     with (
         open_trained(settings.using) as trained,
-        Store(trained.folder / beams.FILE, beams.TABLES) as store,
+        Store(trained.folder / search_rows.FILE, search_rows.TABLES) as store,
     ):
         yield Beam(trained, settings, space, store)
 
@@ -75,7 +75,7 @@ def search(call: Call) -> Result:
         lines = [f"// {shown(one.features)}\n{one.text}\n" for one in outcomes[0].survivors[:1]]
         lines.append(_line(rows[0]))
     folder = beam.trained.folder / "search"
-    lines.append(f"The nearest kernels are in {folder}, and all in {beams.FILE}.")
+    lines.append(f"The nearest kernels are in {folder}, and all in {search_rows.FILE}.")
     return Result(values, "\n".join(lines))
 
 
