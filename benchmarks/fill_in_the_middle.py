@@ -48,7 +48,6 @@ ROOMS = 448, 896, 1792  # Tokens in a prompt. The layout is chosen at the first.
 TUNED_ROOMS = ROOMS[:2]  # Those that fit its blocks.
 HELD_OUT = {"test": (0.15, 400_000), "validation": (0.06, 80_000)}  # A share, and most characters.
 FEWEST_FILES = 4  # In each of those, so that no one file decides the score.
-OTHER_SCORES = "pass@1", "perplexity"
 WORD = re.compile(r"\w+")
 
 # What the untuned model reads before the prefix. `END` is its end-of-text id.
@@ -258,12 +257,12 @@ def main() -> None:
             folder = command("tasks", "evaluate", f"--model={name}", "--block-size=256", *words)
             file = max(folder.rglob("results.json"))
             scores, samples = json.loads(file.read_text()), file.with_name("samples.jsonl")
-            columns[title] |= {k: v for k, v in scores.items() if k.startswith(OTHER_SCORES)}
+            columns[title] |= {k: v for k, v in scores.items() if k.startswith("pass@1")}
             rows[title] += map(json.loads, samples.read_text().splitlines())
 
     sources = len({hole.file.path for hole in holes[flags.split]})
     heading = f"{flags.library}: {len(holes[flags.split])} {flags.split} lines of {sources} files"
-    labels = LABELS | {"perplexity": "validation perplexity", "pass@1": "tasks: pass@1"}
+    labels = LABELS | {"pass@1": "tasks: pass@1"}
     print(table([heading], columns, labels))
     for title in "untuned", "with retrieval":
         for comparison in comparisons(rows[title], rows["tuned"]).values():
