@@ -114,9 +114,9 @@ def similar_files(holes: Sequence[Hole], files: Sequence[File]) -> list[list[Fil
 def asked(
     model: LanguageModel, hole: Hole, room: int, parts: Sequence[str], similar: Sequence[File]
 ) -> Asked:
-    """The suffix may have a quarter of the room, as for the tuned model, and similar files half."""
+    """The suffix may have a quarter of the room, and similar files half, or in FIM a quarter."""
     encode, head = model.tokenizer.encode, []
-    if model.sentinels and parts:
+    if model.sentinels and "SIMILAR" in parts:
         space, related = model.infill_overlap(hole.prefix), [(similar[0].path, similar[0].text)]
         texts = hole.prefix.removesuffix(space), hole.suffix
         ids = model.encode_infill(*texts, room, hole.file.path, related)
